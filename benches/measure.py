@@ -1,0 +1,69 @@
+"""One library on one workload, in a process of its own. Prints a line of JSON."""
+
+import ctypes
+import dataclasses
+import gc
+import importlib
+import json
+import re
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import workloads
+
+WARM_UP_ROWS = 400
+REPEAT_FOR_SECONDS = 1.0
+
+
+def _memory_mb(field: str) -> float:
+    status = Path("/proc/self/status").read_text()
+    return int(re.search(rf"{field}:\s+(\d+)", status).group(1)) / 1024
+
+
+def _settled_memory_mb() -> float:
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    return _memory_mb("VmRSS")
+
+
+def _timed(call: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
+
+
+def _least_time(call: Callable[[], Any], first: float) -> float:
+    times = [first]
+    while sum(times) < REPEAT_FOR_SECONDS:
+        times.append(_timed(call)[0])
+    return min(times)
+
+
+def main(suite_name: str, library: str, name: str, threads: str, data: str, fashion: str) -> None:
+    suite = importlib.import_module(suite_name)
+    fit = suite.LIBRARIES[library]
+    work = workloads.load(name, Path(data), Path(fashion))
+    # Imports and thread pools are not part of a fit.
+    fit(dataclasses.replace(work, x=work.x[:WARM_UP_ROWS], y=work.y[:WARM_UP_ROWS]), int(threads))
+
+    before = _settled_memory_mb()
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    fit_s, (_model, predict) = _timed(lambda: fit(work, int(threads)))
+    peak, kept = _memory_mb("VmHWM"), _settled_memory_mb()
+    predict_s, predicted = _timed(lambda: predict(work.x_test))
+    result = {
+        "fit_s": _least_time(lambda: fit(work, int(threads)), fit_s),
+        "predict_us": _least_time(lambda: predict(work.x_test), predict_s) / len(predicted) * 1e6,
+        "loss": work.loss(predicted, suite.CLASS_LOSS),
+        "peak_mb": peak - before,
+        "model_mb": kept - before,
+        "table_mb": work.x.shape[0] * work.x.shape[1] * 4 / 2**20,
+    }
+    print(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,108 @@
+"""Time forestrs beside its peers, through Python. Memory is read from /proc, so it needs Linux."""
+
+import argparse
+import importlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from statistics import geometric_mean
+
+import workloads
+
+SUITES = ["forests"]
+TIMES = ["fit_s", "predict_us"]
+# A peer this far behind the leaders after one round is not timed again.
+OUT_OF_THE_RACE = 1.5
+
+Result = dict[str, float]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("suite", choices=SUITES)
+    add("workloads", nargs="*", help="tables, each optionally with :frame, :float64 or :fortran")
+    add("--data", type=Path, help="a folder of Parquet tables, each with a `target` column")
+    add("--fashion", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
+    add(
+        "--libraries",
+        nargs="+",
+        help="default: all. forestrs@1 is one thread; forestrs@avx2 forces an instruction set",
+    )
+    add("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    add("--rounds", type=int, default=2, help="interleaved rounds; the least time counts")
+    return parser.parse_args()
+
+
+def measure(options: argparse.Namespace, entrant: str, workload: str) -> Result | None:
+    library, _, variant = entrant.partition("@")
+    threads = variant if variant.isdigit() else str(options.threads)
+    environment = {**os.environ, "OMP_NUM_THREADS": threads, "RAYON_NUM_THREADS": threads}
+    if variant and not variant.isdigit():
+        environment["FORESTRS_SIMD"] = variant
+    script = Path(__file__).with_name("measure.py")
+    arguments = [options.suite, library, workload, threads, options.data, options.fashion]
+    command = [sys.executable, script, *map(str, arguments)]
+    run = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if run.returncode:
+        print(f"  {entrant} failed: {run.stderr.strip().splitlines()[-1:]}")
+        return None
+    return json.loads(run.stdout.splitlines()[-1])
+
+
+def fastest_peer(results: dict[str, Result], time: str) -> float | None:
+    peers = [row[time] for name, row in results.items() if not name.startswith("forestrs")]
+    return min(peers, default=None)
+
+
+def race(options: argparse.Namespace, entrants: list[str], workload: str) -> dict[str, Result]:
+    results = {name: row for name in entrants if (row := measure(options, name, workload))}
+    for _ in range(options.rounds - 1):
+        for name, best in results.items():
+            close = (best[t] <= OUT_OF_THE_RACE * fastest_peer(results, t) for t in TIMES)
+            if name.startswith("forestrs") or any(close):
+                again = measure(options, name, workload) or best
+                best.update({time: min(best[time], again[time]) for time in TIMES})
+    return results
+
+
+def report(results: dict[str, Result], reference: str) -> dict[str, list[float]]:
+    """Print one workload's table, and return each library's speed-ups over the fastest peer."""
+    speed_ups = {}
+    print(f"  {'':24}{'fit s':>9}{'ratio':>7}{'µs/row':>9}{'ratio':>7}", end="")
+    print(f"{'loss':>11}{'vs ref':>8}{'peak MB':>9}{'model MB':>9}")
+    for name, row in results.items():
+        fit, predict = ((fastest_peer(results, t) or row[t]) / row[t] for t in TIMES)
+        excess = row["loss"] / results.get(reference, row)["loss"] - 1
+        print(f"  {name:24}{row['fit_s']:9.4f}{fit:7.2f}{row['predict_us']:9.3f}", end="")
+        print(f"{predict:7.2f}{row['loss']:11.5g}{excess:+8.1%}", end="")
+        print(f"{row['peak_mb']:9.1f}{row['model_mb']:9.1f}", flush=True)
+        speed_ups[name] = [fit, predict]
+    return speed_ups
+
+
+def main() -> None:
+    options = parse_arguments()
+    suite = importlib.import_module(options.suite)
+    entrants = options.libraries or list(suite.LIBRARIES)
+    speed_ups = []
+    for workload in options.workloads or suite.WORKLOADS:
+        if not workloads.available(workload, options.data, options.fashion):
+            print(f"{workload}: not found; see --data and --fashion")
+            continue
+        print(workload, flush=True)
+        results = race(options, entrants, workload)
+        speed_ups.append(report(results, suite.LOSS_REFERENCE))
+        if results:
+            print(f"  the table is {next(iter(results.values()))['table_mb']:.1f} MB as float32")
+    for name in (name for name in entrants if name.startswith("forestrs")):
+        ratios = [row[name] for row in speed_ups if name in row]
+        for label, column in zip(["fit", "predict"], zip(*ratios, strict=True), strict=False):
+            mean, least = geometric_mean(column), min(column)
+            print(f"{name} {label}: {mean:.2f}x by geometric mean, {least:.2f}x at least")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+"""The tables that the benchmark runs on."""
+
+import gzip
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+SYNTHETIC = {
+    "dense-classes": (200_000, True),
+    "dense-numbers": (200_000, False),
+    "dense-1m": (1_000_000, True),
+    "dense-10m": (10_000_000, True),
+}
+FASHION_ROWS = 20_000
+
+
+@dataclass
+class Workload:
+    """Three quarters of a table to fit, and the rest to predict."""
+
+    x: Any
+    y: np.ndarray
+    x_test: Any
+    y_test: np.ndarray
+    n_classes: int
+
+    def loss(self, predicted: np.ndarray, class_loss: str) -> float:
+        """RMSE for numbers; for classes, log loss or the root of the Brier score."""
+        if not self.n_classes:
+            return float(np.sqrt(np.mean((predicted - self.y_test) ** 2)))
+        if predicted.ndim == 1:
+            predicted = np.column_stack([1 - predicted, predicted])
+        truth = np.eye(self.n_classes)[self.y_test]
+        if class_loss == "log":
+            return float(-np.log(np.maximum((predicted * truth).sum(axis=1), 1e-4)).mean())
+        return float(np.sqrt(((predicted - truth) ** 2).sum(axis=1).mean()))
+
+
+def available(name: str, data: Path | None, fashion: Path) -> bool:
+    table = name.partition(":")[0]
+    if table == "fashion":
+        return fashion.is_dir()
+    return table in SYNTHETIC or (data is not None and (data / f"{table}.parquet").exists())
+
+
+def load(name: str, data: Path, fashion: Path) -> Workload:
+    """`name` is a table, then optionally `:frame`, `:float64` or `:fortran`."""
+    table, _, form = name.partition(":")
+    if table in SYNTHETIC:
+        x, y = _dense(*SYNTHETIC[table])
+    elif table == "fashion":
+        x, y = _fashion(fashion)
+    else:
+        x, y = _parquet(data / f"{table}.parquet", keep_frame=form == "frame")
+    held_out = np.arange(len(y)) % 4 == 0
+    train, test = _in_form(form, x[~held_out], x[held_out])
+    n_classes = int(y.max()) + 1 if y.dtype.kind in "iu" else 0
+    return Workload(train, y[~held_out], test, y[held_out], n_classes)
+
+
+def _in_form(form: str, *parts: Any) -> Iterator[Any]:
+    for part in parts:
+        if form == "frame":
+            yield part.reset_index(drop=True)
+        else:
+            dtype = np.float64 if form == "float64" else np.float32
+            yield np.asarray(part, dtype=dtype, order="F" if form == "fortran" else "C")
+
+
+def _dense(n_rows: int, classes: bool) -> tuple[np.ndarray, np.ndarray]:
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((n_rows, 28), dtype=np.float32)
+    signal = x[:, 0] * x[:, 1] + np.sin(2 * x[:, 2]) + np.abs(x[:, 3]) - 0.8
+    signal = signal + x[:, 4:12] @ np.linspace(0.6, 0.1, 8) + rng.standard_normal(n_rows)
+    return x, (signal > 0).astype(np.int64) if classes else signal
+
+
+def _fashion(folder: Path) -> tuple[np.ndarray, np.ndarray]:
+    def read(name: str, header: int) -> np.ndarray:
+        return np.frombuffer(gzip.decompress((folder / name).read_bytes()), np.uint8, offset=header)
+
+    images = read("train-images-idx3-ubyte.gz", 16).reshape(-1, 784)
+    labels = read("train-labels-idx1-ubyte.gz", 8)
+    return images[:FASHION_ROWS], labels[:FASHION_ROWS].astype(np.int64)
+
+
+def _parquet(path: Path, keep_frame: bool) -> tuple[Any, np.ndarray]:
+    frame = pd.read_parquet(path)
+    target = frame.pop("target")
+    y = target.cat.codes.to_numpy(np.int64) if target.dtype == "category" else target.to_numpy()
+    if keep_frame:
+        return frame, y
+    codes = {name: frame[name].cat.codes for name in frame.select_dtypes("category")}
+    numbers = frame.assign(**codes).astype(np.float32)
+    return numbers.fillna(numbers.median()).to_numpy(), y

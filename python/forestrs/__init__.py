@@ -1,0 +1,31 @@
+"""Decision trees and random forests, on all cores and vector instructions."""
+
+import os as _os
+
+from . import _native
+from ._base import NotFittedError
+from .forest import (
+    BaggedTreesClassifier,
+    BaggedTreesRegressor,
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from .tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+__all__ = [
+    "BaggedTreesClassifier",
+    "BaggedTreesRegressor",
+    "DecisionTreeClassifier",
+    "DecisionTreeRegressor",
+    "ExtraTreesClassifier",
+    "ExtraTreesRegressor",
+    "NotFittedError",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
+]
+__version__ = _native.VERSION
+
+if _forced := _os.environ.get("FORESTRS_SIMD"):
+    _native.force_instruction_set(_forced)

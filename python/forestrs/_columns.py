@@ -1,0 +1,120 @@
+"""One column of the user's data, as numbers or as coded labels, whatever held it."""
+
+import datetime
+import sys
+from numbers import Complex, Number, Real
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Quantity = Literal["number", "datetime", "duration"]
+
+
+class Numbers(NamedTuple):
+    """Ordered values, with NaN for a gap. Instants and durations are in seconds."""
+
+    values: NDArray[Any]
+    quantity: Quantity = "number"
+
+    def is_empty(self) -> bool:
+        return self.values.dtype.kind == "f" and bool(np.isnan(self.values).all())
+
+
+class Labels(NamedTuple):
+    """Places in a list of values, with -1 for a gap. Some values may have no rows."""
+
+    codes: NDArray[Any]
+    values: list[Any]
+    declared: bool = False
+    """Whether the column's dtype says that it is a category."""
+
+    def used(self) -> list[int]:
+        """The places of the values that have rows, and are not gaps."""
+        has_rows = np.zeros(len(self.values) + 1, bool)
+        has_rows[self.codes] = True
+        return [i for i in np.flatnonzero(has_rows[:-1]).tolist() if not is_gap(self.values[i])]
+
+    def recode(self, new_codes: list[int]) -> NDArray[Any]:
+        """Each row's item of `new_codes`, and -1 for a gap."""
+        dtype = np.min_scalar_type(-1 - max([0, *new_codes]))
+        return np.array([*new_codes, -1], dtype).take(self.codes)
+
+
+Column = Numbers | Labels
+
+
+def is_gap(value: Any) -> bool:
+    if isinstance(value, str):
+        return False
+    pandas = sys.modules.get("pandas")
+    return value is None or (pandas is not None and value is pandas.NA) or bool(value != value)
+
+
+def from_array(array: NDArray[Any]) -> Column:
+    """Numbers keep their shape; anything else must have one dimension."""
+    kind = array.dtype.kind
+    if isinstance(array, np.ma.MaskedArray):
+        if not np.ma.is_masked(array):
+            return from_array(np.asarray(array))
+        column = from_array(np.asarray(array))
+        if isinstance(column, Numbers):
+            return column._replace(values=np.where(array.mask, np.nan, column.values))
+        return column._replace(codes=np.where(array.mask, -1, column.codes))
+    if kind in "biuf":
+        return Numbers(array)
+    if kind in "Mm":
+        return Numbers(_seconds(array), "datetime" if kind == "M" else "duration")
+    if kind in "cV":
+        raise ValueError(f"its dtype is {array.dtype}. Complex data not supported, nor records")
+    items = array.tolist()
+    places = {item: place for place, item in enumerate(dict.fromkeys(items))}
+    return Labels(np.fromiter(map(places.__getitem__, items), np.intp, len(items)), list(places))
+
+
+def _seconds(times: NDArray[Any]) -> NDArray[np.float64]:
+    # Whole seconds and the rest apart, so that the unit cannot change the rounding.
+    whole = times.astype(f"{times.dtype.kind}8[s]")
+    seconds: NDArray[np.float64] = whole.view(np.int64) + (times - whole) / np.timedelta64(1, "s")
+    return seconds
+
+
+def as_labels(column: Column) -> Labels:
+    if isinstance(column, Labels):
+        return column
+    values, codes = np.unique(column.values, return_inverse=True)
+    return Labels(codes, values.tolist())
+
+
+def as_numbers(column: Column) -> Numbers | None:
+    """The column as ordered values, or None if it holds text or mixes quantities."""
+    if isinstance(column, Numbers):
+        return column
+    if column.values and isinstance(column.values[column.codes[0]], str) and column.codes[0] >= 0:
+        return None
+    values = np.full(len(column.values) + 1, np.nan)
+    quantities: set[Quantity] = set()
+    for place in column.used():
+        measured = _measure(column.values[place])
+        if measured is None:
+            return None
+        values[place] = measured[0]
+        quantities.add(measured[1])
+    return Numbers(values.take(column.codes), *quantities) if len(quantities) < 2 else None
+
+
+def _measure(value: Any) -> tuple[float, Quantity] | None:
+    if isinstance(value, datetime.time):
+        value = datetime.datetime.combine(datetime.date.min, value, None) - datetime.datetime.min
+    if isinstance(value, datetime.datetime) and value.tzinfo:
+        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
+    if hasattr(value, "to_numpy"):  # pandas' scalars, which have nanoseconds
+        value = value.to_numpy()
+    if isinstance(value, datetime.date | np.datetime64):
+        return _seconds(np.array([np.datetime64(value)]))[0], "datetime"
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return _seconds(np.array([np.timedelta64(value)]))[0], "duration"
+    is_decimal = isinstance(value, Number) and not isinstance(value, Complex)
+    if is_decimal or isinstance(value, Real | np.bool_):
+        return float(value), "number"
+    return None

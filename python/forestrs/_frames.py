@@ -1,0 +1,165 @@
+"""Reading arrays and pandas, polars and pyarrow frames. None of those libraries is imported here:
+whoever passes one of their objects has done that already."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._columns import Column, Labels, Numbers, from_array
+
+
+class Frame(NamedTuple):
+    """A table whose columns are read on demand."""
+
+    n_rows: int
+    n_columns: int
+    names: list[Any] | None
+    column: Callable[[int], Column]
+    matrix: NDArray[Any] | None = None
+    """The whole table, if it is plain numbers that can be had at once."""
+
+
+@contextmanager
+def naming(subject: str) -> Iterator[None]:
+    """Say in any error what it is about."""
+    try:
+        yield
+    except TypeError as error:
+        raise TypeError(f"{subject}: {error}") from None
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{subject}: {error}") from None
+
+
+def _is(data: object, library: str, *classes: str) -> bool:
+    module = sys.modules.get(library)
+    return module is not None and isinstance(data, tuple(getattr(module, c) for c in classes))
+
+
+def read_frame(data: Any) -> Frame:
+    if isinstance(data, np.ndarray):
+        return _array_frame(data)
+    if _is(data, "pandas", "DataFrame"):
+        dtypes = set(data.dtypes.tolist())
+        uniform = len(dtypes) == 1 and all(_is_plain(dtype) for dtype in dtypes)
+        matrix = data.to_numpy() if uniform else None
+        names = data.columns.tolist()
+        return _named(len(data), names, lambda place: _pandas(data[names[place]]), matrix)
+    if _is(data, "polars", "DataFrame"):
+        return _named(data.height, data.columns, lambda place: _polars(data.to_series(place)))
+    if _is(data, "pyarrow", "Table", "RecordBatch"):
+        return _named(data.num_rows, data.schema.names, lambda place: _arrow(data.column(place)))
+    if hasattr(data, "tocsr"):
+        raise TypeError("X is a sparse matrix, which is not supported; pass X.toarray()")
+    if not isinstance(data, list | tuple) and not hasattr(data, "__array__"):
+        raise TypeError(
+            f"X is a {type(data).__name__}; pass an array, or a pandas, polars or pyarrow frame"
+        )
+    with naming("X"):
+        return _array_frame(_to_array(data))
+
+
+def read_vector(data: Any) -> Column:
+    """A series, a list, or an array or frame with one column."""
+    if _is(data, "pandas", "Series", "Index", "Categorical"):
+        return _pandas(sys.modules["pandas"].Series(data))
+    if _is(data, "polars", "Series"):
+        return _polars(data)
+    if _is(data, "pyarrow", "Array", "ChunkedArray"):
+        return _arrow(data)
+    if not hasattr(data, "columns"):
+        data = _to_array(data)
+        if data.ndim == 1:
+            return from_array(data)
+    if len(data.shape) != 2 or data.shape[1] != 1:
+        raise ValueError(f"it should be a 1d array or one column, but has shape {data.shape}")
+    return read_frame(data).column(0)
+
+
+def _to_array(data: Any) -> NDArray[Any]:
+    array = np.asanyarray(data)
+    # NumPy would turn the numbers and NaNs in a list that has text into text.
+    return np.array(data, object) if array is not data and array.dtype.kind == "U" else array
+
+
+def _is_plain(dtype: object) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+def _array_frame(array: NDArray[Any]) -> Frame:
+    if array.ndim != 2:
+        raise ValueError(
+            f"X must have two dimensions, rows by features, but has shape {array.shape}. Reshape "
+            "your data with X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row"
+        )
+    if not np.ma.is_masked(array):
+        array = np.asarray(array)
+    matrix = array if type(array) is np.ndarray and _is_plain(array.dtype) else None
+    return Frame(*array.shape, None, lambda place: from_array(array[:, place]), matrix)
+
+
+def _named(
+    n_rows: int,
+    names: list[Any],
+    column: Callable[[int], Column],
+    matrix: NDArray[Any] | None = None,
+) -> Frame:
+    if len(set(names)) < len(names):
+        raise ValueError(f"X has two columns named {Counter(names).most_common(1)[0][0]!r}")
+    return Frame(n_rows, len(names), names, column, matrix)
+
+
+def _pandas(series: Any) -> Column:
+    pandas, dtype = sys.modules["pandas"], series.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return from_array(series.to_numpy())
+    if isinstance(dtype, pandas.CategoricalDtype):
+        return Labels(series.array.codes, dtype.categories.tolist(), declared=True)
+    if isinstance(dtype, pandas.ArrowDtype):
+        return _arrow(sys.modules["pyarrow"].array(series))
+    if isinstance(dtype, pandas.DatetimeTZDtype):
+        return _pandas(series.dt.tz_convert(None))
+    if isinstance(dtype, pandas.PeriodDtype):
+        return _pandas(series.dt.to_timestamp())
+    if dtype.kind in "biuf" and series.hasnans:
+        return Numbers(series.to_numpy(np.float64, na_value=np.nan))
+    if dtype.kind in "biuf":
+        return Numbers(series.to_numpy(dtype.type))
+    codes, values = series.factorize()
+    return Labels(codes, values.tolist())
+
+
+def _polars(series: Any) -> Column:
+    polars, dtype = sys.modules["polars"], series.dtype
+    if dtype in (polars.String, polars.Categorical, polars.Enum):
+        values = series.drop_nulls().unique().cast(polars.String)
+        # Its own codes would not do: polars shares them between columns.
+        codes = series.cast(polars.String).cast(polars.Enum(values)).to_physical()
+        codes = codes.cast(polars.Int32).fill_null(-1)
+        return Labels(codes.to_numpy(), values.to_list(), declared=dtype != polars.String)
+    if dtype.is_nested():
+        raise TypeError(f"its dtype is {dtype}; give each of its parts a column")
+    has_no_array = dtype.is_decimal() or str(dtype).endswith("Int128")
+    if has_no_array or (dtype == polars.Boolean and series.has_nulls()):
+        series = series.cast(polars.Float64)
+    return from_array(series.to_numpy())
+
+
+def _arrow(array: Any) -> Column:
+    arrow = sys.modules["pyarrow"]
+    types, kind = arrow.types, array.type
+    if types.is_nested(kind):
+        raise TypeError(f"its type is {kind}; give each of its parts a column")
+    if types.is_decimal(kind) or (types.is_boolean(kind) and array.null_count):
+        return _arrow(array.cast(arrow.float64()))
+    if types.is_primitive(kind) or types.is_null(kind):
+        return from_array(array.to_numpy(zero_copy_only=False))
+    coded = array.dictionary_encode()
+    if isinstance(coded, arrow.ChunkedArray):
+        coded = coded.combine_chunks()
+    codes = coded.indices.cast(arrow.int64()).fill_null(-1).to_numpy()
+    return Labels(codes, coded.dictionary.to_pylist(), declared=types.is_dictionary(kind))

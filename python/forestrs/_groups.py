@@ -1,0 +1,194 @@
+"""The parameters that several estimators share."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from ._params import (
+    FLAG,
+    FRACTION,
+    NONE,
+    SEQUENCE,
+    Allowed,
+    Params,
+    instance,
+    integer,
+    is_integer,
+    number,
+    one_of,
+    param,
+)
+
+MAX_TREES = 1_000_000
+N_JOBS = NONE | Allowed(
+    "an integer other than 0", lambda value: is_integer(value) and 0 < abs(value) < 2**31
+)
+SEED = (
+    NONE
+    | integer(0, 2**64 - 1)
+    | Allowed(
+        "a NumPy generator", lambda v: isinstance(v, np.random.RandomState | np.random.Generator)
+    )
+)
+
+
+def draw_seed(random_state: Any) -> int:
+    if is_integer(random_state):
+        return int(random_state)
+    # As in scikit-learn, None draws from NumPy's global generator, which `np.random.seed` fixes.
+    return int.from_bytes((np.random if random_state is None else random_state).bytes(8), "little")
+
+
+class Inputs(Params):
+    categorical_features: Any = param(
+        default="auto",
+        allowed=one_of("auto", "from_dtype") | SEQUENCE | NONE,
+        doc="'auto' or 'from_dtype': text, category and enum columns. Names, indices or a mask: "
+        "those columns, and any text. None: no column.",
+    )
+    on_unknown: Literal["missing", "raise"] = param(
+        default="missing",
+        allowed=one_of("missing", "raise"),
+        doc="What a level that the fit did not see is: a missing value, or an error.",
+    )
+
+
+class Running(Params):
+    random_state: Any = param(
+        default=None,
+        allowed=SEED,
+        doc="The same integer gives the same model, on any threads and instruction set.",
+    )
+    n_jobs: int | None = param(
+        default=None,
+        allowed=N_JOBS,
+        doc="Threads. None or -1 is every core that the process may use, -2 all but one.",
+    )
+    verbose: bool | int | None = param(
+        default=None,
+        allowed=NONE | FLAG | integer(0),
+        doc="Whether to show a progress bar. None: on a terminal or in a notebook, after 2 s.",
+    )
+
+
+class TreeShape(Params):
+    max_depth: int | None = param(
+        default=None, allowed=NONE | integer(1), doc="The most splits on a path."
+    )
+    max_leaf_nodes: int | None = param(
+        default=None,
+        allowed=NONE | integer(2),
+        doc="The most leaves. With it, the best split in the whole tree is made first.",
+    )
+    min_samples_split: int | float = param(
+        default=2,
+        allowed=integer(2) | FRACTION,
+        doc="The fewest distinct rows in a node that is split, or that fraction of all rows.",
+    )
+    min_samples_leaf: int | float = param(
+        default=1,
+        allowed=integer(1) | FRACTION,
+        doc="The fewest distinct rows in a leaf, or that fraction of all rows.",
+    )
+    min_weight_fraction_leaf: float = param(
+        default=0.0, allowed=number(0, 0.5), doc="The least share of the total weight in a leaf."
+    )
+    min_impurity_decrease: float = param(
+        default=0.0,
+        allowed=number(0),
+        doc="The least fall in impurity, times the node's share of the total weight.",
+    )
+    max_features: int | float | Literal["sqrt", "log2"] | None = param(
+        default=None,
+        allowed=integer(1) | FRACTION | one_of("sqrt", "log2") | NONE,
+        doc="Features drawn for each node: a count, a fraction, 'sqrt', 'log2', or None for all.",
+    )
+
+    def _shape_options(self, n_rows: int, n_features: int) -> dict[str, Any]:
+        def rows(count: Any) -> int:
+            return int(count) if is_integer(count) else math.ceil(count * n_rows)
+
+        return {
+            "max_depth": self.max_depth,
+            "max_leaf_nodes": self.max_leaf_nodes,
+            "min_samples_split": rows(self.min_samples_split),
+            "min_samples_leaf": rows(self.min_samples_leaf),
+            "min_weight_fraction_leaf": self.min_weight_fraction_leaf,
+            "min_impurity_decrease": self.min_impurity_decrease,
+            "max_features": max(1, int(self._features_drawn(n_features))),
+        }
+
+    def _features_drawn(self, n_features: int) -> float:
+        if self.max_features is None:
+            return n_features
+        if isinstance(self.max_features, str):
+            return math.sqrt(n_features) if self.max_features == "sqrt" else math.log2(n_features)
+        if not is_integer(self.max_features):
+            return self.max_features * n_features
+        return min(self.max_features, n_features)
+
+
+class NumberCriterion(Params):
+    criterion: Literal["squared_error"] = param(
+        default="squared_error", allowed=one_of("squared_error"), doc="What splits reduce."
+    )
+
+
+class ClassCriterion(Params):
+    criterion: Literal["gini", "entropy", "log_loss", "misclassification"] = param(
+        default="gini",
+        allowed=one_of("gini", "entropy", "log_loss", "misclassification"),
+        doc="What splits reduce: 'gini', 'entropy' (or 'log_loss'), or 'misclassification'.",
+    )
+
+
+class ClassWeight(Params):
+    class_weight: dict[Any, float] | Literal["balanced"] | None = param(
+        default=None,
+        allowed=instance(dict, "a dict") | one_of("balanced") | NONE,
+        doc="A factor on each label's weights; 'balanced' gives every class the same total.",
+    )
+
+
+class Ensemble(Params):
+    n_estimators: int = param(
+        default=100, allowed=integer(1, MAX_TREES), doc="The number of trees.", kw_only=False
+    )
+    warm_start: bool = param(
+        default=False, allowed=FLAG, doc="Whether `fit` keeps the trees it has, and adds to them."
+    )
+
+
+class Bootstrap(Params):
+    bootstrap: bool = param(
+        default=True,
+        allowed=FLAG,
+        doc="Whether each tree draws rows with replacement. Weights are then the odds of the draw.",
+    )
+    max_samples: int | float | None = param(
+        default=None,
+        allowed=NONE | number(0, 2**30, ends="(]"),
+        doc="Rows drawn for a tree: a count, a fraction of the total weight, or None for all.",
+    )
+    oob_score: Any = param(
+        default=False,
+        allowed=FLAG | Allowed("a function", callable),
+        doc="Whether to score each row by the trees that did not see it; or metric(y, predicted).",
+    )
+
+
+class Buckets(Params):
+    max_bins: int | None = param(
+        default=256,
+        allowed=NONE | integer(2),
+        doc="The most thresholds tried for a feature in a large node. None tries every one.",
+    )
+
+
+class Voting(Params):
+    voting: Literal["soft", "hard"] = param(
+        default="soft",
+        allowed=one_of("soft", "hard"),
+        doc="'soft' averages the trees' class shares; 'hard' counts their votes.",
+    )

@@ -1,0 +1,118 @@
+"""Declaring a parameter once: its default, its allowed values and its documentation."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, NamedTuple, Self, dataclass_transform
+
+import numpy as np
+
+LARGEST_COUNT = 2**63 - 1
+
+
+class Allowed(NamedTuple):
+    """A set of values, and how to name it in an error."""
+
+    description: str
+    holds: Callable[[Any], bool]
+
+    def __or__(self, other: "Allowed") -> "Allowed":
+        description = f"{self.description} or {other.description}"
+        return Allowed(description, lambda value: self.holds(value) or other.holds(value))
+
+
+def is_integer(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def integer(least: int, most: int = LARGEST_COUNT) -> Allowed:
+    bounds = f"of at least {least}" if most == LARGEST_COUNT else f"from {least} to {most}"
+    return Allowed(f"an integer {bounds}", lambda v: is_integer(v) and least <= v <= most)
+
+
+def number(least: float, most: float = math.inf, *, ends: str = "[]") -> Allowed:
+    """A finite number in an interval, whose `ends` are written as in mathematics."""
+
+    def holds(value: Any) -> bool:
+        if not isinstance(value, Real) or isinstance(value, bool) or abs(value) == math.inf:
+            return False
+        at_open_end = (ends[0] == "(" and value == least) or (ends[1] == ")" and value == most)
+        return bool(least <= float(value) <= most and not at_open_end)
+
+    closing = ")" if most == math.inf else ends[1]
+    return Allowed(f"a number in {ends[0]}{least:g}, {most:g}{closing}", holds)
+
+
+def one_of(*names: str) -> Allowed:
+    return Allowed(" or ".join(map(repr, names)), lambda v: isinstance(v, str) and v in names)
+
+
+def instance(kind: type | tuple[type, ...], description: str) -> Allowed:
+    return Allowed(description, lambda value: isinstance(value, kind))
+
+
+NONE = instance(type(None), "None")
+FLAG = instance((bool, np.bool_), "True or False")
+SEQUENCE = Allowed("a list", lambda v: hasattr(v, "__len__") and not isinstance(v, str | dict))
+FRACTION = Allowed(
+    "a float in (0, 1]", lambda v: not is_integer(v) and number(0, 1, ends="(]").holds(v)
+)
+
+
+def check(name: str, value: object, allowed: Allowed) -> None:
+    if not allowed.holds(value):
+        raise ValueError(f"{name} must be {allowed.description}, but is {value!r}")
+
+
+def param(*, default: Any, allowed: Allowed, doc: str, kw_only: bool = True) -> Any:
+    metadata = {"allowed": allowed, "doc": doc}
+    return dataclasses.field(default=default, kw_only=kw_only, metadata=metadata)
+
+
+def redefault(group: Any, name: str, *, default: Any, kw_only: bool = True) -> Any:
+    """A parameter of `group`, with another default."""
+    return param(default=default, kw_only=kw_only, **group.__dataclass_fields__[name].metadata)
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(param, redefault))
+class Params:
+    """Subclasses are dataclasses of `param` fields, with scikit-learn's `get_params` protocol."""
+
+    def __init_subclass__(cls) -> None:
+        # Groups need no constructor of their own, and making one slows the import.
+        is_public = not cls.__module__.rpartition(".")[2].startswith("_")
+        is_ours = cls.__module__.startswith(f"{__package__}.")
+        if is_ours:
+            cls.__doc__ = cls.__doc__ or cls.__name__
+            dataclasses.dataclass(cls, init=is_public, repr=False, eq=False, kw_only=True)
+        if is_ours and is_public:
+            lines = (f"    {f.name}={f.default!r}\n        {f.metadata['doc']}" for f in cls._fields())
+            cls.__doc__ = "\n".join([f"{cls.__doc__}\n\n    Parameters\n    ----------", *lines])
+
+    @classmethod
+    def _fields(cls) -> tuple[dataclasses.Field[Any], ...]:
+        return dataclasses.fields(cls)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters by name. None of them is an estimator, so `deep` changes nothing."""
+        return {field.name: getattr(self, field.name) for field in self._fields()}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change parameters. A fitted model heeds only `n_jobs` until it is fitted again."""
+        known = self.get_params()
+        for name in params.keys() - known.keys():
+            raise ValueError(
+                f"Invalid parameter {name!r} for {type(self).__name__}; it takes {sorted(known)}"
+            )
+        vars(self).update(params)
+        return self
+
+    def _check_params(self) -> None:
+        for field in self._fields():
+            check(field.name, getattr(self, field.name), field.metadata["allowed"])
+
+    def __repr__(self) -> str:
+        shown = ((f.name, repr(getattr(self, f.name)), repr(f.default)) for f in self._fields())
+        changed = sorted(f"{name}={value}" for name, value, default in shown if value != default)
+        return f"{type(self).__name__}({', '.join(changed)})"

@@ -1,0 +1,41 @@
+"""A progress bar that costs nothing until it is shown."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_QUIET_SECONDS = 2.0
+
+
+def _is_watched() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+@contextmanager
+def progress(
+    verbose: bool | int | None, title: str, total: int, unit: str
+) -> Iterator[Callable[[int], None]]:
+    """Yields a function to call with the number of units done."""
+    start = time.monotonic()
+    bar: Any = None
+
+    def watch(done: int) -> None:
+        nonlocal bar
+        if bar is None:
+            is_due = time.monotonic() - start > _QUIET_SECONDS
+            if not (verbose or (verbose is None and is_due and _is_watched())):
+                return
+            from tqdm import tqdm
+
+            bar = tqdm(desc=title, total=total, initial=done, unit=unit, leave=bool(verbose))
+        bar.update(min(done, total) - bar.n)
+
+    try:
+        yield watch
+        if verbose:
+            watch(total)
+    finally:
+        if bar is not None:
+            bar.close()

@@ -1,0 +1,179 @@
+"""The columns that a model was fitted on, and turning new data into the same numbers."""
+
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._columns import Column, Labels, Quantity, as_labels, as_numbers
+from ._frames import Frame, naming
+from ._levels import Level, as_level, in_order, refuse_numbers_as_text
+from ._params import is_integer
+from ._table import Table
+
+Blocks = list[NDArray[Any]]
+
+
+class Field(NamedTuple):
+    """What one column holds."""
+
+    kind: Quantity | Literal["category"]
+    levels: dict[Level, int] | None = None
+    """A category's levels, in order, each with its code."""
+
+
+_NUMBER = Field("number")
+
+
+class Schema:
+    """Columns are matched by name and levels by value."""
+
+    def __init__(self, names: list[Any] | None, fields: list[Field], on_unknown: str) -> None:
+        self.names, self.fields, self.on_unknown = names, fields, on_unknown
+        self._is_numeric = all(field.kind == "number" for field in fields)
+
+    @classmethod
+    def learn(cls, frame: Frame, categorical: Any, on_unknown: str) -> tuple[Self, Blocks]:
+        """The schema of training data, and that data as numbers."""
+        if not frame.n_rows or not frame.n_columns:
+            what = "feature" if frame.n_rows else "sample"
+            shape = (frame.n_rows, frame.n_columns)
+            raise ValueError(f"X has 0 {what}(s) (shape={shape}) while a minimum of 1 is required.")
+        listed = _listed_columns(categorical, frame)
+        if frame.matrix is not None and not listed:
+            return cls(frame.names, [_NUMBER] * frame.n_columns, on_unknown), [_block(frame.matrix)]
+        fields, blocks = [], []
+        for place in range(frame.n_columns):
+            with naming(_subject(frame, place)):
+                field, values = _learn_field(frame.column(place), place in listed, categorical)
+            fields.append(field)
+            blocks.append(_block(values[:, None]))
+        return cls(frame.names, fields, on_unknown), blocks
+
+    def encode(self, frame: Frame, model: str) -> Blocks:
+        """New data as the numbers that the fit would have made of it."""
+        places = self._places(frame, model)
+        if frame.matrix is not None and self._is_numeric and isinstance(places, range):
+            return [_block(frame.matrix)]
+        blocks = []
+        for place, field in zip(places, self.fields, strict=True):
+            with naming(_subject(frame, place)):
+                blocks.append(_block(self._values(frame.column(place), field)[:, None]))
+        return blocks
+
+    def _places(self, frame: Frame, model: str) -> range | list[int]:
+        if self.names is not None and frame.names is not None and frame.names != self.names:
+            place_of = {name: place for place, name in enumerate(frame.names)}
+            if absent := [name for name in self.names if name not in place_of]:
+                raise ValueError(f"X lacks columns that {model} was fitted on: {absent[:10]}")
+            return [place_of[name] for name in self.names]
+        if frame.n_columns != len(self.fields):
+            raise ValueError(
+                f"X has {frame.n_columns} features, but {model} is expecting "
+                f"{len(self.fields)} features as input"
+            )
+        if self.names is not None and frame.names is None:
+            for name, field in zip(self.names, self.fields, strict=True):
+                if field.levels is not None:
+                    raise ValueError(
+                        f"X is an array, but {model} learned the levels of column {name!r} "
+                        "from a frame; pass a frame with the same columns"
+                    )
+        return range(frame.n_columns)
+
+    def _values(self, column: Column, field: Field) -> NDArray[Any]:
+        if field.levels is not None:
+            labels = as_labels(column)
+            return _codes(labels, _used_levels(labels), field.levels, self.on_unknown)
+        numbers = as_numbers(column)
+        if numbers is None or (numbers.quantity != field.kind and not numbers.is_empty()):
+            found = f"text, such as {_some_text(column)!r}" if numbers is None else f"{numbers[1]}s"
+            raise TypeError(f"it held {field.kind}s in the fit, and now holds {found}; convert it")
+        return numbers.values
+
+    def labels(self) -> list[str]:
+        """A name to show for each column."""
+        return [str(name) for name in self.names or (f"x{i}" for i in range(len(self.fields)))]
+
+    def table(self) -> Table:
+        levels = (None if field.levels is None else list(field.levels) for field in self.fields)
+        return Table(
+            column=self.labels(),
+            type=[field.kind for field in self.fields],
+            levels=np.fromiter(levels, object),
+        )
+
+
+def _subject(frame: Frame, place: int) -> str:
+    return f"column {place if frame.names is None else frame.names[place]!r} of X"
+
+
+def _block(matrix: NDArray[Any]) -> NDArray[Any]:
+    """A view that the native code can read, or a copy for the rare layouts that it cannot."""
+    if matrix.dtype.kind == "b":
+        return matrix.view(np.uint8)
+    if matrix.itemsize > 8:
+        return matrix.astype(np.float64)
+    if not (matrix.dtype.isnative and matrix.flags.aligned):
+        return matrix.astype(matrix.dtype.newbyteorder("="))
+    return matrix
+
+
+def _listed_columns(categorical: Any, frame: Frame) -> set[int]:
+    if categorical is None or isinstance(categorical, str):
+        return set()
+    items = [as_level(item) for item in categorical]
+    if items and all(isinstance(item, bool) for item in items):
+        if len(items) != frame.n_columns:
+            raise ValueError(
+                f"categorical_features is a mask of {len(items)}, for {frame.n_columns} columns"
+            )
+        return {place for place, chosen in enumerate(items) if chosen}
+    place_of = {name: place for place, name in enumerate(frame.names or [])}
+    places = [item if is_integer(item) else place_of.get(item) for item in items]
+    for item, place in zip(items, places, strict=True):
+        if not isinstance(place, int) or not 0 <= place < frame.n_columns:
+            raise ValueError(f"categorical_features has {item!r}, which is not a column of X")
+    return {place for place in places if isinstance(place, int)}
+
+
+def _learn_field(column: Column, is_listed: bool, categorical: Any) -> tuple[Field, NDArray[Any]]:
+    has_dtype = isinstance(column, Labels) and column.declared
+    if not (is_listed or (has_dtype and isinstance(categorical, str))):
+        if (numbers := as_numbers(column)) is not None:
+            return Field(numbers.quantity), numbers.values
+        if categorical is None:
+            raise TypeError(f"it holds {_some_text(column)!r}, but categorical_features is None")
+    labels = as_labels(column)
+    used = _used_levels(labels)
+    ordered = in_order(used.values())
+    if not (is_listed or has_dtype):
+        if odd := [labels.values[i] for i, level in used.items() if level != labels.values[i]]:
+            raise TypeError(f"it mixes kinds of value, such as {odd[0]!r}; convert it")
+        refuse_numbers_as_text(ordered)
+    levels = {level: code for code, level in enumerate(ordered)}
+    return Field("category", levels), _codes(labels, used, levels, "missing")
+
+
+def _used_levels(labels: Labels) -> dict[int, Level]:
+    return {place: as_level(labels.values[place]) for place in labels.used()}
+
+
+def _some_text(column: Column) -> Level:
+    return in_order(_used_levels(as_labels(column)).values())[-1]
+
+
+def _codes(
+    labels: Labels, used: dict[int, Level], levels: dict[Level, int], on_unknown: str
+) -> NDArray[Any]:
+    new_codes = [-1] * len(labels.values)
+    for place, level in used.items():
+        new_codes[place] = levels.get(level, -1)
+        if new_codes[place] < 0 and levels:
+            # Levels are in order with text last, so the two ends show which types the fit saw.
+            ends = (next(iter(levels)), next(reversed(levels)))
+            if all(isinstance(end, str) != isinstance(level, str) for end in ends):
+                raise TypeError(f"it holds {level!r}, but in the fit held such as {ends[0]!r}")
+        if new_codes[place] < 0 and on_unknown == "raise":
+            raise ValueError(f"the fit did not see the level {level!r}, and on_unknown is 'raise'")
+    return labels.recode(new_codes)

@@ -1,0 +1,54 @@
+"""A fitted tree as arrays, in scikit-learn's layout."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._targets import Floats
+
+Integers = NDArray[np.int64]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tree:
+    """Arrays with an item for each node, in preorder. A leaf has -1 for its children, and -2 for
+    its feature and threshold."""
+
+    children_left: Integers
+    children_right: Integers
+    feature: Integers
+    threshold: Floats
+    """A row goes left if its value is at most this. It is -2 for a split on levels."""
+    missing_go_to_left: NDArray[np.uint8]
+    listed_levels: dict[int, list[int]]
+    """For each split on levels, the places in `schema_` of those that do not go with the gaps."""
+    n_node_samples: Integers
+    weighted_n_node_samples: Floats
+    impurity: Floats
+    value: Floats
+    """The mean or the class shares, with shape (nodes, 1, 1) or (nodes, 1, classes)."""
+    max_depth: int
+    n_features: int
+
+    def __post_init__(self) -> None:
+        for array in vars(self).values():
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
+
+    @property
+    def node_count(self) -> int:
+        return len(self.feature)
+
+    @property
+    def n_leaves(self) -> int:
+        return (self.node_count + 1) // 2
+
+    @property
+    def n_outputs(self) -> int:
+        return int(self.value.shape[1])
+
+    @property
+    def n_classes(self) -> NDArray[Any]:
+        return np.array([self.value.shape[2]])

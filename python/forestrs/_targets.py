@@ -1,0 +1,98 @@
+"""Reading targets and weights."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._columns import Numbers, as_labels, as_numbers, is_gap
+from ._frames import naming, read_vector
+
+Floats = NDArray[np.float64]
+
+
+def _check_length(items: NDArray[Any], n_rows: int) -> None:
+    if len(items) != n_rows:
+        raise ValueError(f"it has {len(items)} rows, and X has {n_rows}")
+
+
+def _refuse_first(is_bad: NDArray[np.bool_], values: NDArray[Any], rule: str) -> None:
+    if is_bad.any():
+        row = int(is_bad.argmax())
+        raise ValueError(f"row {row} is {str(values[row]).replace('nan', 'NaN')}; {rule}")
+
+
+def read_numbers(data: Any, n_rows: int, name: str) -> Floats:
+    with naming(name):
+        numbers = as_numbers(read_vector(data))
+        if numbers is None or numbers.quantity != "number":
+            raise ValueError("it must hold numbers; convert it, or use a classifier for labels")
+        _check_length(numbers.values, n_rows)
+        values = np.require(numbers.values, np.float64, ["C", "A"])
+        _refuse_first(~np.isfinite(values), values, "every row needs a finite number")
+    return values
+
+
+def read_weights(data: Any, n_rows: int) -> Floats | None:
+    if data is None:
+        return None
+    if isinstance(data, int | float):
+        data = np.full(n_rows, data)
+    weights = read_numbers(data, n_rows, "sample_weight")
+    with naming("sample_weight"):
+        _refuse_first(weights < 0, weights, "weights must not be negative")
+        if not weights.any():
+            raise ValueError("every weight is zero; at least one must be positive")
+    return weights
+
+
+def read_classes(data: Any, n_rows: int, name: str) -> tuple[NDArray[Any], NDArray[np.uint32]]:
+    """The distinct labels in order, and each row's place among them."""
+    with naming(name):
+        column = read_vector(data)
+        _check_length(column[0], n_rows)
+        if isinstance(column, Numbers):
+            if column.quantity != "number":
+                raise ValueError(f"Unknown label type: {column.quantity}; convert it to text")
+            if (values := column.values).dtype.kind == "f":
+                _refuse_first(~np.isfinite(values), values, "every row needs a label")
+                rule = "Unknown label type: continuous. Use a regressor, or give labels as text"
+                _refuse_first(values != np.floor(values), values, rule)
+            classes, codes = np.unique(values, return_inverse=True)
+            return classes, codes.astype(np.uint32)
+        labels = as_labels(column)
+        found = {labels.values[place] for place in labels.used()}
+        if len({isinstance(label, str) for label in found}) > 1:
+            raise ValueError("Unknown label type: it mixes text with other values")
+        ordered = sorted(found)
+        code_of = {label: code for code, label in enumerate(ordered)}
+        codes = labels.recode([-1 if is_gap(v) else code_of.get(v, -1) for v in labels.values])
+        if (codes < 0).any():
+            raise ValueError(f"row {codes.argmin()} is missing (NaN); every row needs a label")
+    is_text_array = isinstance(data, np.ndarray) and data.dtype.kind in "US"
+    is_numbers = all(isinstance(label, int | float | np.number | np.bool_) for label in ordered)
+    classes = np.array(ordered) if is_text_array or is_numbers else np.fromiter(ordered, object)
+    return classes, codes.astype(np.uint32)
+
+
+def weigh_classes(
+    class_weight: Any, classes: NDArray[Any], codes: NDArray[np.uint32], weights: Floats | None
+) -> Floats | None:
+    """The rows' weights times their classes'."""
+    if class_weight is None:
+        return weights
+    if isinstance(class_weight, str):
+        totals = np.bincount(codes, weights, len(classes))
+        factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
+    else:
+        labels = classes.tolist()
+        # A label without rows is fine, as in a fold, unless it looks like a misspelt one.
+        unknown, unweighted = class_weight.keys() - labels, labels - class_weight.keys()
+        if unknown and unweighted:
+            raise ValueError(f"class_weight has {unknown}, but the classes are {labels[:20]}")
+        with naming("class_weight"):
+            factors = np.array([class_weight.get(label, 1) for label in labels], np.float64)
+            if not (np.isfinite(factors) & (factors >= 0)).all():
+                raise ValueError(f"weights must be finite and not negative, but are {class_weight}")
+    product: Floats = factors[codes] * (1.0 if weights is None else weights)
+    return product

@@ -1,0 +1,97 @@
+//! What a learner is given: features, a target and weights, checked once.
+
+use super::{Features, Kind};
+use crate::Result;
+use crate::error::ensure;
+
+/// The most rows in a fit.
+pub const MAX_ROWS: usize = 1 << 30;
+/// The most features.
+pub const MAX_COLUMNS: usize = 1 << 24;
+/// The most classes.
+pub const MAX_CLASSES: usize = 1 << 16;
+
+/// What is to be predicted, for each row.
+#[derive(Clone, Copy)]
+pub enum Target<'a> {
+    /// Finite numbers.
+    Numbers(&'a [f64]),
+    /// Classes.
+    Classes {
+        /// Each in `0..n_classes`.
+        labels: &'a [u32],
+        /// How many classes there are, including any without rows.
+        n_classes: usize,
+    },
+}
+
+/// The rows to learn from.
+pub struct Dataset<'a> {
+    pub(crate) features: &'a Features<'a>,
+    pub(crate) kinds: Vec<Kind>,
+    pub(crate) target: Target<'a>,
+    pub(crate) weights: Option<&'a [f64]>,
+}
+
+impl<'a> Dataset<'a> {
+    /// Numeric features and equal weights.
+    pub fn new(features: &'a Features<'a>, target: Target<'a>) -> Result<Self> {
+        let (n_rows, n_columns) = (features.n_rows(), features.n_columns());
+        ensure!((1..=MAX_ROWS).contains(&n_rows), "X has {n_rows} rows; give 1 to {MAX_ROWS}");
+        ensure!(
+            (1..=MAX_COLUMNS).contains(&n_columns),
+            "X has {n_columns} columns; give 1 to {MAX_COLUMNS}"
+        );
+        match target {
+            Target::Numbers(values) => {
+                check_rows("y", values, n_rows, "a finite number", |value| value.is_finite())?;
+            }
+            Target::Classes { labels, n_classes } => {
+                ensure!(
+                    n_classes <= MAX_CLASSES,
+                    "y has {n_classes} classes, and the limit is {MAX_CLASSES}"
+                );
+                check_rows("y", labels, n_rows, "a class", |label| (label as usize) < n_classes)?;
+            }
+        }
+        Ok(Self { features, kinds: vec![Kind::Numeric; n_columns], target, weights: None })
+    }
+
+    /// Says which features are categorical.
+    pub fn with_kinds(self, kinds: Vec<Kind>) -> Result<Self> {
+        let n_columns = self.kinds.len();
+        ensure!(kinds.len() == n_columns, "{} kinds for {n_columns} columns", kinds.len());
+        Ok(Self { kinds, ..self })
+    }
+
+    /// Weights the rows. A row of weight zero is as if it were not there.
+    pub fn with_weights(self, weights: &'a [f64]) -> Result<Self> {
+        let usable = |weight: f64| weight.is_finite() && weight >= 0.0;
+        let n_rows = self.features.n_rows();
+        check_rows("sample_weight", weights, n_rows, "finite and not negative", usable)?;
+        let total: f64 = weights.iter().sum();
+        ensure!(total > 0.0, "sample_weight is zero in every row; some weight must be positive");
+        ensure!(total.is_finite(), "the sum of sample_weight overflows; scale it down");
+        Ok(Self { weights: Some(weights), ..self })
+    }
+
+    /// `None` if that is every row.
+    pub(super) fn rows_of_positive_weight(&self) -> Option<Vec<u32>> {
+        let weights = self.weights.filter(|weights| weights.contains(&0.0))?;
+        Some((0..).zip(weights).filter(|(_, weight)| **weight > 0.0).map(|(row, _)| row).collect())
+    }
+}
+
+fn check_rows<T: Copy + std::fmt::Display>(
+    name: &str,
+    items: &[T],
+    n_rows: usize,
+    wanted: &str,
+    usable: impl Fn(T) -> bool,
+) -> Result<()> {
+    ensure!(items.len() == n_rows, "{name} has {} rows, and X has {n_rows}", items.len());
+    for (row, &item) in items.iter().enumerate() {
+        ensure!(usable(item), "{name} is {item} in row {row}; it must be {wanted}");
+    }
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! Borrowed columns of any numeric type and stride. Nothing is copied or widened as a whole.
+
+use std::ops::Range;
+
+use fearless_simd::Simd;
+use ndarray::{ArrayView2, ArrayViewMut2, Axis, Zip, s};
+use num_traits::AsPrimitive;
+use serde::{Deserialize, Serialize};
+
+use super::key;
+use crate::Result;
+use crate::error::ensure;
+use crate::simd::with_simd;
+
+/// How a column's numbers are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    /// Ordered values. NaN is missing.
+    Numeric,
+    /// Levels `0..n_levels`, in no order. Any other number is missing.
+    Categorical {
+        /// How many levels there are.
+        n_levels: u32,
+    },
+}
+
+/// A primitive integer or float, or `half::f16`.
+pub trait Number: AsPrimitive<f64> + Send + Sync {}
+impl<T: AsPrimitive<f64> + Send + Sync> Number for T {}
+
+/// Adjacent columns of one type.
+trait Block: Send + Sync {
+    fn value(&self, row: usize, column: usize) -> f64;
+    fn read_keys(&self, rows: Range<usize>, columns: Range<usize>, keys: ArrayViewMut2<i64>);
+}
+
+impl<T: Number> Block for ArrayView2<'_, T> {
+    fn value(&self, row: usize, column: usize) -> f64 {
+        self[[row, column]].as_()
+    }
+
+    fn read_keys(&self, rows: Range<usize>, columns: Range<usize>, keys: ArrayViewMut2<i64>) {
+        let values = self.slice(s![rows, columns]);
+        with_simd!(simd => convert(simd, values, keys));
+    }
+}
+
+#[inline(always)]
+fn convert<S: Simd, T: Number>(_: S, values: ArrayView2<T>, mut keys: ArrayViewMut2<i64>) {
+    // Run along the keys' memory, unless that direction is a single cell.
+    let by_column = keys.ncols() == 1 || (keys.strides()[0] == 1 && keys.nrows() > 1);
+    let across = Axis(usize::from(by_column));
+    for (values, mut keys) in values.axis_iter(across).zip(keys.axis_iter_mut(across)) {
+        if let (Some(values), Some(keys)) = (values.as_slice(), keys.as_slice_mut()) {
+            for (key, value) in keys.iter_mut().zip(values) {
+                *key = key::of(value.as_());
+            }
+        } else {
+            Zip::from(keys).and(values).for_each(|key, value| *key = key::of(value.as_()));
+        }
+    }
+}
+
+/// A table of rows by features, made of borrowed matrices side by side.
+#[derive(Default)]
+pub struct Features<'a> {
+    n_rows: usize,
+    blocks: Vec<Box<dyn Block + 'a>>,
+    /// Each block's features.
+    spans: Vec<Range<usize>>,
+}
+
+impl<'a, T: Number> From<ArrayView2<'a, T>> for Features<'a> {
+    fn from(matrix: ArrayView2<'a, T>) -> Self {
+        let spans = std::iter::once(0..matrix.ncols()).collect();
+        Self { n_rows: matrix.nrows(), blocks: vec![Box::new(matrix)], spans }
+    }
+}
+
+impl<'a> Features<'a> {
+    /// Adds a matrix's columns on the right.
+    pub fn push<T: Number>(&mut self, matrix: ArrayView2<'a, T>) -> Result<()> {
+        let (n_rows, first) = (matrix.nrows(), self.n_columns());
+        ensure!(
+            self.blocks.is_empty() || n_rows == self.n_rows,
+            "column {first} has {n_rows} rows, and those before it have {}",
+            self.n_rows
+        );
+        self.n_rows = n_rows;
+        self.spans.push(first..first + matrix.ncols());
+        self.blocks.push(Box::new(matrix));
+        Ok(())
+    }
+
+    /// The number of rows.
+    pub fn n_rows(&self) -> usize {
+        self.n_rows
+    }
+
+    /// The number of features.
+    pub fn n_columns(&self) -> usize {
+        self.spans.last().map_or(0, |span| span.end)
+    }
+
+    fn block_of(&self, feature: usize) -> usize {
+        self.spans.partition_point(|span| span.end <= feature)
+    }
+
+    #[inline]
+    pub(crate) fn values<const N: usize>(&self, rows: [usize; N], feature: usize) -> [f64; N] {
+        let block = self.block_of(feature);
+        rows.map(|row| self.blocks[block].value(row, feature - self.spans[block].start))
+    }
+
+    /// Fills `keys`, which is rows by features from the given corner. `kinds` covers all features.
+    pub(crate) fn read_keys(
+        &self,
+        [first_row, first_feature]: [usize; 2],
+        kinds: &[Kind],
+        mut keys: ArrayViewMut2<i64>,
+    ) {
+        let rows = first_row..first_row + keys.nrows();
+        let end = first_feature + keys.ncols();
+        let blocks = self.blocks.iter().zip(&self.spans).skip(self.block_of(first_feature));
+        for (block, span) in blocks.take_while(|(_, span)| span.start < end) {
+            let (from, to) = (span.start.max(first_feature), span.end.min(end));
+            let part = keys.slice_mut(s![.., from - first_feature..to - first_feature]);
+            block.read_keys(rows.clone(), from - span.start..to - span.start, part);
+        }
+        for (place, kind) in kinds[first_feature..end].iter().enumerate() {
+            if let Kind::Categorical { n_levels } = *kind {
+                keys.column_mut(place).mapv_inplace(|key| key::level(key, n_levels));
+            }
+        }
+    }
+}

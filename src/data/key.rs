@@ -1,0 +1,39 @@
+//! Keys: integers that compare as the values do, with a place for missing ones.
+
+/// The key of NaN, and of a level that the model does not know. It is above all others.
+pub const MISSING: i64 = i64::MAX;
+
+/// Infinities count as the largest finite numbers, so that any threshold can be finite.
+#[inline(always)]
+pub fn of(value: f64) -> i64 {
+    let magnitude = (value.abs().to_bits() as i64).min(f64::MAX.to_bits() as i64);
+    let signed = if value.is_sign_negative() { -magnitude } else { magnitude };
+    if value.is_nan() { MISSING } else { signed }
+}
+
+/// The inverse of [`of`], with NaN for [`MISSING`].
+#[inline(always)]
+pub fn value(key: i64) -> f64 {
+    f64::from_bits(key.unsigned_abs() | (key & i64::MIN) as u64)
+}
+
+/// Turns the key of a categorical column's number into the level itself.
+#[inline(always)]
+pub fn level(key: i64, n_levels: u32) -> i64 {
+    let value = value(key);
+    if value >= 0.0 && value < f64::from(n_levels) { value as i64 } else { MISSING }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_keep_order_and_value() {
+        let values = [f64::MIN, -1.5, -5e-324, 0.0, 5e-324, 1.0, 1f64.next_up(), f64::MAX];
+        assert!(values.map(of).is_sorted_by(|a, b| a < b));
+        assert_eq!(values.map(of).map(value), values);
+        assert_eq!([-0.0, f64::INFINITY, -f64::NAN].map(of), [0, of(f64::MAX), MISSING]);
+        assert!(value(MISSING).is_nan());
+    }
+}

@@ -1,0 +1,16 @@
+//! The caller's data, and its encoding for the split search.
+//!
+//! A *value* is a number as the caller gave it. Its *key* is an integer in the same order.
+//! Its *code* is a small integer in that order, which has a meaning in one [`Table`] only.
+
+mod codes;
+mod dataset;
+mod features;
+pub(crate) mod key;
+mod rank;
+pub(crate) mod sort;
+mod table;
+
+pub use dataset::{Dataset, MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, Target};
+pub use features::{Features, Kind, Number};
+pub(crate) use table::{Spacing, Sparse, Table};

@@ -1,0 +1,113 @@
+//! Ranking a column's keys: by hashing where few are distinct, otherwise by sorting.
+
+use super::sort::{self, bit_length};
+
+const MOST_HASHED: usize = 4096;
+/// Keys are sorted by this many of their leading bits, and the rare ties then by the rest.
+const LEADING_BITS: u32 = 33;
+const EMPTY: u16 = u16::MAX;
+
+/// Ranks one column after another, in the same buffers.
+#[derive(Default)]
+pub(super) struct Ranker {
+    /// The column's distinct keys, increasing.
+    pub distinct: Vec<i64>,
+    /// Each row's place in `distinct`.
+    pub ranks: Vec<u32>,
+    slots: Vec<u16>,
+    items: Vec<u64>,
+    spare: Vec<u64>,
+}
+
+impl Ranker {
+    pub fn rank(&mut self, keys: &[i64]) {
+        self.ranks.resize(keys.len(), 0);
+        if !self.rank_by_hashing(keys) {
+            self.rank_by_sorting(keys);
+        }
+    }
+
+    /// Gives up, with `false`, once sorting would be faster.
+    fn rank_by_hashing(&mut self, keys: &[i64]) -> bool {
+        let limit = (keys.len() / 4).min(MOST_HASHED);
+        let bits = bit_length(limit as u64) + 2;
+        let Self { distinct, ranks, slots, .. } = self;
+        distinct.clear();
+        slots.clear();
+        slots.resize(1 << bits, EMPTY);
+        for (rank, &key) in ranks.iter_mut().zip(keys) {
+            // Floats of few digits differ in their top bits only, which a product would drop.
+            let folded = (key ^ (key >> 32)) as u64;
+            let mut slot = (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - bits)) as usize;
+            while distinct.get(slots[slot] as usize) != Some(&key) {
+                if slots[slot] != EMPTY {
+                    slot = (slot + 1) & ((1 << bits) - 1);
+                } else if distinct.len() < limit {
+                    slots[slot] = distinct.len() as u16;
+                    distinct.push(key);
+                } else {
+                    return false;
+                }
+            }
+            *rank = slots[slot].into();
+        }
+        let mut sorted: Vec<_> = distinct.iter().copied().zip(0usize..).collect();
+        sorted.sort_unstable();
+        for (rank, (key, first_seen)) in sorted.into_iter().enumerate() {
+            distinct[rank] = key;
+            slots[first_seen] = rank as u16;
+        }
+        ranks.iter_mut().for_each(|rank| *rank = slots[*rank as usize].into());
+        true
+    }
+
+    fn rank_by_sorting(&mut self, keys: &[i64]) {
+        const ROW_BITS: u32 = u64::BITS - LEADING_BITS;
+        let row_of = |item: u64| item as usize & ((1 << ROW_BITS) - 1);
+        let least = keys.iter().copied().min().unwrap_or(0);
+        let spread = keys.iter().fold(0, |bits, key| bits | key.abs_diff(least));
+        let dropped = bit_length(spread).saturating_sub(LEADING_BITS);
+        let pack = |(key, row): (&i64, u64)| (key.abs_diff(least) >> dropped << ROW_BITS) | row;
+        self.items.clear();
+        self.items.extend(keys.iter().zip(0..).map(pack));
+        let bits = ROW_BITS..ROW_BITS + bit_length(spread >> dropped);
+        sort::by_bits(&mut self.items, &mut self.spare, bits);
+
+        self.distinct.clear();
+        for tied in self.items.chunk_by_mut(|a, b| a >> ROW_BITS == b >> ROW_BITS) {
+            tied.sort_unstable_by_key(|&item| keys[row_of(item)]);
+            for row in tied.iter().map(|&item| row_of(item)) {
+                if self.distinct.last() != Some(&keys[row]) {
+                    self.distinct.push(keys[row]);
+                }
+                self.ranks[row] = self.distinct.len() as u32 - 1;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(200))]
+        #[test]
+        fn ranks_are_places_among_the_distinct_keys(
+            keys in prop_oneof![
+                prop::collection::vec(-3i64..9, 1..400),
+                prop::collection::vec(prop_oneof![any::<i64>(), 0i64..500], 1..400),
+            ]
+        ) {
+            let mut distinct = keys.clone();
+            distinct.sort_unstable();
+            distinct.dedup();
+            let mut ranker = Ranker::default();
+            ranker.rank(&keys);
+            prop_assert!(ranker.ranks.iter().map(|&rank| distinct[rank as usize]).eq(keys));
+            prop_assert_eq!(ranker.distinct, distinct);
+        }
+    }
+}

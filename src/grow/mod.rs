@@ -1,0 +1,118 @@
+//! Growing a tree: the order in which nodes are split, and when to stop.
+
+mod partition;
+mod sample;
+mod splitter;
+
+use std::collections::BinaryHeap;
+
+pub(crate) use sample::Sample;
+pub(crate) use splitter::{NodeSplitter, Problem, Targets};
+
+use crate::data::key;
+use crate::model::{Builder, Split, Tree};
+use crate::split::Choice;
+
+/// What growth needs from a learner.
+pub(crate) trait Splitter {
+    /// The rows in a node.
+    type Region;
+
+    /// The best legal split, if there is one.
+    fn choose(&mut self, region: &mut Self::Region) -> Option<Choice>;
+    /// Sends the rows left and right.
+    fn divide(&mut self, region: Self::Region, choice: Choice) -> (Split, [Self::Region; 2]);
+    /// Adds the region to the tree as a leaf.
+    fn leaf(&mut self, region: Self::Region, builder: &mut Builder);
+}
+
+/// The stopping rules that concern the tree, not a node's rows.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    pub max_depth: usize,
+    pub max_leaves: Option<usize>,
+    /// The least fall in weight × impurity.
+    pub min_gain: f64,
+}
+
+impl Shape {
+    #[inline(always)]
+    fn choose<P: Splitter>(
+        &self,
+        splitter: &mut P,
+        region: &mut P::Region,
+        depth: usize,
+    ) -> Option<Choice> {
+        let choice = (depth < self.max_depth).then(|| splitter.choose(region))??;
+        (choice.gain >= self.min_gain).then_some(choice)
+    }
+}
+
+/// Grows depth first, which keeps a subtree's rows in cache, or best first if leaves are limited.
+pub(crate) fn grow<P: Splitter>(
+    splitter: &mut P,
+    root: P::Region,
+    shape: Shape,
+    builder: &mut Builder,
+) -> Tree {
+    if let Some(max_leaves) = shape.max_leaves {
+        let crown = Crown::grow(splitter, root, shape, max_leaves);
+        return crown.build(builder, |region, builder| splitter.leaf(region, builder));
+    }
+    builder.unfold((root, 0), |(mut region, depth), builder| {
+        let Some(choice) = shape.choose(splitter, &mut region, depth) else {
+            splitter.leaf(region, builder);
+            return None;
+        };
+        let (split, children) = splitter.divide(region, choice);
+        builder.split(&split);
+        Some(children.map(|child| (child, depth + 1)))
+    })
+}
+
+/// The top of a tree, grown in any order. Each split's children are adjacent.
+struct Crown<T> {
+    splits: Vec<Option<(Split, usize)>>,
+    tips: Vec<Option<T>>,
+}
+
+impl<T> Crown<T> {
+    fn grow<P: Splitter<Region = T>>(
+        splitter: &mut P,
+        root: T,
+        shape: Shape,
+        n_tips: usize,
+    ) -> Self {
+        let mut crown = Self { splits: vec![None], tips: vec![Some(root)] };
+        let (mut depths, mut choices, mut queue) = (vec![0], Vec::new(), BinaryHeap::new());
+        for _ in 1..n_tips {
+            for node in choices.len()..crown.tips.len() {
+                let tip = crown.tips[node].as_mut();
+                let choice = tip.and_then(|region| shape.choose(splitter, region, depths[node]));
+                // Of equal gains, the earlier node's is taken first.
+                queue.extend(choice.as_ref().map(|choice| (key::of(choice.gain), !node)));
+                choices.push(choice);
+            }
+            let Some(node) = queue.pop().map(|(_, inverted)| !inverted) else { break };
+            let ready = crown.tips[node].take().zip(choices[node].take());
+            let (region, choice) = ready.expect("a node is queued once");
+            let (split, children) = splitter.divide(region, choice);
+            crown.splits[node] = Some((split, crown.tips.len()));
+            crown.splits.extend([None, None]);
+            crown.tips.extend(children.map(Some));
+            depths.extend([depths[node] + 1; 2]);
+        }
+        crown
+    }
+
+    fn build(mut self, builder: &mut Builder, mut add_tip: impl FnMut(T, &mut Builder)) -> Tree {
+        builder.unfold(0, |node, builder| {
+            if let Some(tip) = self.tips[node].take() {
+                add_tip(tip, builder);
+            }
+            let (split, left) = self.splits[node].as_ref()?;
+            builder.split(split);
+            Some([*left, left + 1])
+        })
+    }
+}

@@ -1,0 +1,90 @@
+//! A single tree, by recursive binary splitting.
+
+use std::sync::Arc;
+
+use super::training::Training;
+use crate::data::{Dataset, Target};
+use crate::error::ensure;
+use crate::grow::NodeSplitter;
+use crate::model::{Builder, Criterion, Model};
+use crate::simd::with_simd;
+use crate::split::Thresholds;
+use crate::{Progress, Result};
+
+/// How a tree is grown. The names mean what they do in scikit-learn.
+#[derive(Clone, Debug)]
+pub struct TreeParams {
+    /// `None` is squared error for numbers and Gini for classes.
+    pub criterion: Option<Criterion>,
+    /// Which thresholds are tried.
+    pub thresholds: Thresholds,
+    /// The most splits on a path.
+    pub max_depth: Option<usize>,
+    /// The most leaves. With it, the best split in the whole tree is made first.
+    pub max_leaf_nodes: Option<usize>,
+    /// The fewest distinct rows in a node that is split.
+    pub min_samples_split: usize,
+    /// The fewest distinct rows in a leaf.
+    pub min_samples_leaf: usize,
+    /// The least share of the total weight in a leaf.
+    pub min_weight_fraction_leaf: f64,
+    /// The least fall in impurity, times the node's share of the total weight.
+    pub min_impurity_decrease: f64,
+    /// How many features are drawn for each node. `None` is all.
+    pub max_features: Option<usize>,
+    /// The same seed gives the same model, on any threads and instructions.
+    pub seed: u64,
+}
+
+impl Default for TreeParams {
+    /// Fully grown, with an exact search.
+    fn default() -> Self {
+        Self {
+            criterion: None,
+            thresholds: Thresholds::All,
+            max_depth: None,
+            max_leaf_nodes: None,
+            min_samples_split: 2,
+            min_samples_leaf: 1,
+            min_weight_fraction_leaf: 0.0,
+            min_impurity_decrease: 0.0,
+            max_features: None,
+            seed: 0,
+        }
+    }
+}
+
+impl TreeParams {
+    /// Grows one tree.
+    pub fn fit(&self, data: &Dataset, progress: &Progress) -> Result<Model> {
+        let training = Training::new(data, self, false, progress)?;
+        let tree = with_simd!(simd => {
+            let mut splitter = NodeSplitter::new(simd, &training.problem);
+            training.sample_rows(&training.order, &mut splitter.sample);
+            training.grow(&mut splitter, &mut Builder::default(), 0)
+        })?;
+        Ok(training.model(vec![Arc::new(tree)]))
+    }
+
+    pub(super) fn criterion_for(&self, target: Target) -> Criterion {
+        self.criterion.unwrap_or(match target {
+            Target::Numbers(_) => Criterion::SquaredError,
+            Target::Classes { .. } => Criterion::Gini,
+        })
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        ensure!(self.min_samples_leaf >= 1, "min_samples_leaf must be at least 1");
+        ensure!(self.max_features != Some(0), "max_features must be at least 1");
+        ensure!(
+            (0.0..=0.5).contains(&self.min_weight_fraction_leaf),
+            "min_weight_fraction_leaf must be from 0 to 0.5"
+        );
+        ensure!(self.min_impurity_decrease >= 0.0, "min_impurity_decrease must not be negative");
+        ensure!(
+            !matches!(self.thresholds, Thresholds::Bucketed(..2)),
+            "max_bins must be at least 2"
+        );
+        Ok(())
+    }
+}

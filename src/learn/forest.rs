@@ -1,0 +1,148 @@
+//! Bagged trees, random forests and extra trees.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use rayon::prelude::*;
+
+use super::TreeParams;
+use super::bootstrap::Bootstrap;
+use super::training::Training;
+use crate::data::{Dataset, MAX_ROWS};
+use crate::error::ensure;
+use crate::grow::NodeSplitter;
+use crate::model::{Builder, Model, Tree};
+use crate::predict::{InBag, OutOfBag, Voting};
+use crate::simd::with_simd;
+use crate::split::Thresholds;
+use crate::{Progress, Result};
+
+/// The most trees in a model.
+pub const MAX_TREES: usize = 1_000_000;
+
+/// How a forest is grown.
+#[derive(Clone, Debug)]
+pub struct ForestParams {
+    /// How each tree is grown. `max_features` makes a random forest of bagged trees,
+    /// and [`Thresholds::Random`] makes extra trees.
+    pub tree: TreeParams,
+    /// The number of trees.
+    pub n_trees: usize,
+    /// Whether each tree draws its rows with replacement. Weights are then the odds of the draw.
+    pub bootstrap: bool,
+    /// How many rows it draws. `None` is as many as have positive weight.
+    pub max_samples: Option<usize>,
+    /// Whether to find the out-of-bag error, and by which voting.
+    pub out_of_bag: Option<Voting>,
+}
+
+impl Default for ForestParams {
+    /// A hundred bagged trees, with a bucketed search.
+    fn default() -> Self {
+        let tree = TreeParams { thresholds: Thresholds::Bucketed(256), ..TreeParams::default() };
+        Self { tree, n_trees: 100, bootstrap: true, max_samples: None, out_of_bag: None }
+    }
+}
+
+/// A fitted forest.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Forest {
+    /// The trees.
+    pub model: Model,
+    /// Present if it was asked for.
+    pub out_of_bag: Option<OutOfBag>,
+}
+
+impl ForestParams {
+    /// Grows the trees on the current rayon pool.
+    pub fn fit(&self, data: &Dataset, progress: &Progress) -> Result<Forest> {
+        self.extend(None, data, progress)
+    }
+
+    /// Adds trees to `start` until there are `n_trees`. With the data and parameters that `start`
+    /// had, that gives the forest that one fit would.
+    pub fn extend(
+        &self,
+        start: Option<&Model>,
+        data: &Dataset,
+        progress: &Progress,
+    ) -> Result<Forest> {
+        let mut trees = start.map_or_else(Vec::new, |model| model.trees.clone());
+        self.check(trees.len())?;
+        let training = Training::new(data, &self.tree, true, progress)?;
+        let empty = training.model(Vec::new());
+        ensure!(
+            start.is_none_or(|start| start.with_trees(Vec::new()) == empty),
+            "warm_start needs the features, classes and criterion of the first fit"
+        );
+        let table = &training.problem.table;
+        let n_draws = self.max_samples.unwrap_or(table.n_rows);
+        let bootstrap =
+            Bootstrap::new(table.n_rows, training.weights.as_deref(), n_draws, self.tree.seed);
+        trees.extend(self.grow_from(trees.len(), &training, &bootstrap)?);
+        let model = training.model(trees);
+
+        let in_bag = |copies: &mut Vec<u32>, index| {
+            bootstrap.draw(index, copies);
+            let seen = (0..).zip(copies.iter()).map(|(row, &n)| (table.source_row(row), n > 0));
+            progress.check().map(|()| InBag::new(data.features.n_rows(), seen))
+        };
+        let out_of_bag = self.out_of_bag.map(|voting| {
+            let bags = (0..self.n_trees).into_par_iter().map_init(Vec::new, in_bag);
+            model.out_of_bag(data, &bags.collect::<Result<Vec<_>>>()?, voting, progress)
+        });
+        Ok(Forest { out_of_bag: out_of_bag.transpose()?, model })
+    }
+
+    /// Each thread takes the next index as it comes free, and keeps one set of buffers.
+    fn grow_from(
+        &self,
+        first: usize,
+        training: &Training,
+        bootstrap: &Bootstrap,
+    ) -> Result<impl Iterator<Item = Arc<Tree>> + use<>> {
+        let next = AtomicUsize::new(first);
+        let work = |_| {
+            let (mut builder, mut copies, mut grown) = (Builder::default(), Vec::new(), Vec::new());
+            let indices = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+            with_simd!(simd => {
+                let mut splitter = NodeSplitter::new(simd, &training.problem);
+                for index in indices.take_while(|&index| index < self.n_trees) {
+                    if self.bootstrap {
+                        bootstrap.draw(index, &mut copies);
+                        splitter.sample.fill(&training.order, |row| copies[row as usize], None);
+                    } else {
+                        training.sample_rows(&training.order, &mut splitter.sample);
+                    }
+                    grown.push((index, training.grow(&mut splitter, &mut builder, index)?));
+                    training.problem.progress.advance(1);
+                }
+                Ok(grown)
+            })
+        };
+        let workers = (0..rayon::current_num_threads()).into_par_iter().with_max_len(1);
+        let grown: Vec<Vec<_>> = workers.map(work).collect::<Result<_>>()?;
+        let mut grown: Vec<_> = grown.into_iter().flatten().collect();
+        grown.sort_unstable_by_key(|(index, _)| *index);
+        Ok(grown.into_iter().map(|(_, tree)| Arc::new(tree)))
+    }
+
+    fn check(&self, n_grown: usize) -> Result<()> {
+        let n_trees = self.n_trees;
+        ensure!(
+            (1..=MAX_TREES).contains(&n_trees),
+            "n_estimators is {n_trees}; give 1 to {MAX_TREES}"
+        );
+        ensure!(
+            n_trees >= n_grown,
+            "n_estimators={n_trees} must be larger or equal to the {n_grown} trees that warm_start keeps"
+        );
+        ensure!(
+            self.max_samples.is_none_or(|n_draws| (1..=MAX_ROWS).contains(&n_draws)),
+            "max_samples must come to between 1 and {MAX_ROWS} rows"
+        );
+        ensure!(self.bootstrap || self.max_samples.is_none(), "max_samples needs bootstrap=True");
+        ensure!(self.bootstrap || self.out_of_bag.is_none(), "oob_score needs bootstrap=True");
+        Ok(())
+    }
+}

@@ -1,0 +1,119 @@
+//! A dataset made ready for growing any number of trees.
+
+use std::sync::Arc;
+
+use fearless_simd::Simd;
+
+use super::TreeParams;
+use crate::data::{Dataset, Spacing, Table, Target};
+use crate::error::ensure;
+use crate::grow::{self, NodeSplitter, Problem, Sample, Shape, Targets};
+use crate::math::power_of_two_below;
+use crate::model::{Builder, Criterion, Model, Output, Tree};
+use crate::rng::{Purpose, Rng};
+use crate::split::Thresholds;
+use crate::{Progress, Result};
+
+pub(super) struct Training<'a> {
+    pub data: &'a Dataset<'a>,
+    pub problem: Problem<'a>,
+    /// For each row of the table.
+    pub weights: Option<Vec<f64>>,
+    /// Whole weights are treated as copies of the row, which is faster and gives the same tree.
+    weights_are_copies: bool,
+    /// The table's rows, in order of class if there are classes.
+    pub order: Vec<u32>,
+    params: &'a TreeParams,
+}
+
+impl<'a> Training<'a> {
+    /// With `shuffle`, ties between features are broken at random and not by position.
+    pub fn new(
+        data: &'a Dataset<'a>,
+        params: &'a TreeParams,
+        shuffle: bool,
+        progress: &'a Progress,
+    ) -> Result<Self> {
+        params.check()?;
+        let (criterion, thresholds) = (params.criterion_for(data.target), params.thresholds);
+        ensure!(
+            (criterion == Criterion::SquaredError) == matches!(data.target, Target::Numbers(_)),
+            "criterion {criterion:?} does not suit this kind of target"
+        );
+        let spacing =
+            if thresholds == Thresholds::Random { Spacing::Values } else { Spacing::Ranks };
+        let table = Table::encode(data, spacing, progress)?;
+        let mut order: Vec<u32> = (0..table.n_rows as u32).collect();
+        let targets = match data.target {
+            Target::Numbers(values) => {
+                let mut values = table.select(values);
+                let unit = power_of_two_below(values.iter().fold(0.0, |most, y| y.abs().max(most)));
+                values.iter_mut().for_each(|value| *value /= unit);
+                Targets::Numbers { values, unit }
+            }
+            Target::Classes { labels, n_classes } => {
+                let labels = table.select(labels);
+                order.sort_by_key(|&row| labels[row as usize]);
+                Targets::Classes { labels, n_classes }
+            }
+        };
+        let weights = data.weights.map(|weights| table.select(weights));
+        let weights_are_copies = weights.as_ref().is_some_and(|weights| {
+            weights.iter().all(|w| w.fract() == 0.0) && weights.iter().sum::<f64>() < 1e9
+        });
+        let n_features = table.columns.len();
+        let n_drawn = params.max_features.map_or(n_features, |most| most.min(n_features));
+        let problem = Problem {
+            features: data.features,
+            table,
+            targets,
+            criterion,
+            thresholds,
+            n_drawn: (shuffle || n_drawn < n_features).then_some(n_drawn),
+            min_rows_to_split: params
+                .min_samples_split
+                .max(params.min_samples_leaf.saturating_mul(2)),
+            min_leaf_rows: params.min_samples_leaf,
+            min_leaf_weight_share: params.min_weight_fraction_leaf,
+            progress,
+        };
+        Ok(Self { data, problem, weights, weights_are_copies, order, params })
+    }
+
+    /// Fills `sample` with the given rows, a part of `order`, at their own weights.
+    pub fn sample_rows(&'a self, rows: &[u32], sample: &mut Sample<'a>) {
+        match &self.weights {
+            Some(weights) if self.weights_are_copies => {
+                sample.fill(rows, |row| weights[row as usize] as u32, None);
+            }
+            weights => sample.fill(rows, |_| 1, weights.as_deref()),
+        }
+    }
+
+    /// Grows the tree with this index on the splitter's sample.
+    pub fn grow<S: Simd>(
+        &self,
+        splitter: &mut NodeSplitter<S>,
+        builder: &mut Builder,
+        index: usize,
+    ) -> Result<Tree> {
+        let root = splitter.root(Rng::stream(self.params.seed, Purpose::Splits, index));
+        let shape = Shape {
+            max_depth: self.params.max_depth.unwrap_or(usize::MAX),
+            max_leaves: self.params.max_leaf_nodes,
+            // A gain that equals the limit must pass, whatever the rounding.
+            min_gain: self.params.min_impurity_decrease * splitter.sample.weight() * (1.0 - 1e-12),
+        };
+        let tree = grow::grow(splitter, root, shape, builder);
+        self.problem.progress.check().map(|()| tree)
+    }
+
+    pub fn model(&self, trees: Vec<Arc<Tree>>) -> Model {
+        let output = match self.data.target {
+            Target::Numbers(_) => Output::Number,
+            Target::Classes { n_classes, .. } => Output::Classes(n_classes),
+        };
+        let kinds = self.data.kinds.as_slice().into();
+        Model { trees, kinds, output, criterion: self.problem.criterion }
+    }
+}

@@ -1,0 +1,42 @@
+//! Decision trees and random forests, on all cores and vector instructions.
+//!
+//! ```
+//! use forestrs::ndarray::array;
+//! use forestrs::{Dataset, Features, ForestParams, Progress, Target};
+//!
+//! let x = array![[1.0, 0.5], [2.0, f64::NAN], [8.0, 0.1], [9.0, 0.7]];
+//! let features = Features::from(x.view());
+//! let data = Dataset::new(&features, Target::Numbers(&[1.0, 1.0, 5.0, 5.0]))?;
+//! let forest = ForestParams::default().fit(&data, &Progress::default())?;
+//!
+//! let predicted = forest.model.predict(&features)?;
+//! assert!(predicted[[0, 0]] < 2.0 && predicted[[3, 0]] > 4.0);
+//! # Ok::<(), forestrs::Error>(())
+//! ```
+
+mod data;
+mod error;
+mod format;
+mod grow;
+mod learn;
+mod math;
+mod model;
+mod parallel;
+mod predict;
+#[cfg(feature = "python")]
+mod python;
+mod rng;
+mod simd;
+mod split;
+#[cfg(test)]
+mod testing;
+
+pub use data::{Dataset, Features, Kind, MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, Number, Target};
+pub use error::{Error, Result};
+pub use learn::{Forest, ForestParams, MAX_TREES, TreeParams};
+pub use model::{Criterion, Entry, Leaf, Model, NodeStats, Output, Rule, Split, Tree, Value};
+pub use ndarray;
+pub use parallel::{Progress, run_watched, thread_count};
+pub use predict::{OutOfBag, Voting};
+pub use simd::InstructionSet;
+pub use split::Thresholds;

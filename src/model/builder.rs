@@ -1,0 +1,105 @@
+//! The only way to make a tree, so that every tree is whole: walks rely on it.
+
+use super::node::{self, Node, Split};
+use super::tree::{Leaf, Tree, Value};
+
+/// Takes nodes in preorder. Its buffers serve one tree after another.
+#[derive(Default)]
+pub(crate) struct Builder {
+    tree: Tree,
+    /// The splits whose right child is yet to come.
+    open: Vec<usize>,
+    is_whole: bool,
+    /// For each class, the payload that its pure leaves share, or zero.
+    pure: Vec<i64>,
+}
+
+impl Builder {
+    /// Whether the last leaf has been added.
+    pub fn is_whole(&self) -> bool {
+        self.is_whole
+    }
+
+    #[inline]
+    pub fn split(&mut self, split: &Split) {
+        assert!(!self.is_whole);
+        let tree = &mut self.tree;
+        self.open.push(tree.nodes.len());
+        tree.nodes.push(Node::encode(split, &mut tree.levels));
+        tree.n_features = tree.n_features.max(split.feature + 1);
+    }
+
+    #[inline]
+    pub fn leaf(&mut self, leaf: Leaf) {
+        assert!(!self.is_whole);
+        let payload = self.store(leaf.value);
+        let tree = &mut self.tree;
+        tree.nodes.push(Node::leaf(payload));
+        tree.leaf_rows.push(leaf.n_rows.into());
+        tree.leaf_weights.push(leaf.weight);
+        tree.leaf_variances.push(leaf.variance);
+        match self.open.pop() {
+            Some(parent) => tree.nodes[parent].right = (tree.nodes.len() - parent) as u32,
+            None => self.is_whole = true,
+        }
+    }
+
+    #[inline]
+    fn store(&mut self, value: Value) -> i64 {
+        let pool = &mut self.tree.entries;
+        let entries = match value {
+            Value::Scalar(number) => return number.to_bits() as i64,
+            Value::Vector(entries) => entries,
+        };
+        let payload = node::pack_span(pool.len(), entries.len());
+        if let [only] = entries
+            && only.value == 1.0
+        {
+            let class = only.index as usize;
+            self.pure.resize(self.pure.len().max(class + 1), 0);
+            if self.pure[class] != 0 {
+                return self.pure[class];
+            }
+            self.pure[class] = payload;
+        }
+        pool.extend(entries);
+        payload
+    }
+
+    /// Builds a tree from the root down, without recursion. `expand` adds one node for an item,
+    /// and returns the items of its children if that was a split.
+    #[inline(always)]
+    pub fn unfold<T>(
+        &mut self,
+        root: T,
+        mut expand: impl FnMut(T, &mut Self) -> Option<[T; 2]>,
+    ) -> Tree {
+        let mut waiting = Vec::new();
+        let mut next = Some(root);
+        while let Some(item) = next {
+            next = match expand(item, self) {
+                Some([left, right]) => {
+                    waiting.push(right);
+                    Some(left)
+                }
+                None => waiting.pop(),
+            };
+        }
+        self.finish()
+    }
+
+    /// The tree, with no spare capacity.
+    pub fn finish(&mut self) -> Tree {
+        assert!(std::mem::take(&mut self.is_whole));
+        let finished = self.tree.clone();
+        let Tree { nodes, levels, entries, leaf_rows, leaf_weights, leaf_variances, n_features } =
+            &mut self.tree;
+        nodes.clear();
+        levels.clear();
+        entries.clear();
+        [leaf_rows, leaf_weights, leaf_variances].into_iter().for_each(|series| series.clear());
+        *n_features = 0;
+        self.pure.clear();
+        finished
+    }
+}

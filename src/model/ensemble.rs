@@ -1,0 +1,128 @@
+//! The model: trees, and what is needed to read them. A single tree is an ensemble of one.
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::{NodeStats, Tree};
+use crate::data::Kind;
+use crate::math::ln;
+
+/// The impurity that splits reduce.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Criterion {
+    /// The variance of a numeric target.
+    SquaredError,
+    /// One minus the sum of the squared class shares.
+    Gini,
+    /// Shannon entropy, in bits.
+    Entropy,
+    /// One minus the largest class share.
+    Misclassification,
+}
+
+impl Criterion {
+    /// The impurity of a node with these class shares.
+    pub(crate) fn of_shares(self, shares: impl Iterator<Item = f64>) -> f64 {
+        match self {
+            Self::SquaredError | Self::Gini => shares.map(|share| share * (1.0 - share)).sum(),
+            Self::Entropy => shares.fold(0.0, |sum, p| sum - p * ln(p)) / std::f64::consts::LN_2,
+            Self::Misclassification => 1.0 - shares.fold(0.0, f64::max),
+        }
+    }
+}
+
+/// What a model predicts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Output {
+    /// One number.
+    Number,
+    /// A probability for each of this many classes.
+    Classes(usize),
+}
+
+impl Output {
+    /// The numbers predicted for each row.
+    pub fn width(self) -> usize {
+        match self {
+            Self::Number => 1,
+            Self::Classes(n_classes) => n_classes,
+        }
+    }
+
+    /// Whether leaves hold [`Value::Scalar`](super::Value::Scalar).
+    pub(crate) fn is_scalar(self) -> bool {
+        matches!(self, Self::Number | Self::Classes(2))
+    }
+}
+
+/// A fitted model, which predicts the mean of its trees. It is immutable and cheap to clone.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Model {
+    pub(crate) trees: Vec<Arc<Tree>>,
+    pub(crate) kinds: Arc<[Kind]>,
+    pub(crate) output: Output,
+    pub(crate) criterion: Criterion,
+}
+
+impl Model {
+    /// The trees, of which there is at least one.
+    pub fn trees(&self) -> &[Arc<Tree>] {
+        &self.trees
+    }
+
+    /// How each feature is read.
+    pub fn kinds(&self) -> &[Kind] {
+        &self.kinds
+    }
+
+    /// What it predicts.
+    pub fn output(&self) -> Output {
+        self.output
+    }
+
+    /// One of its trees, as a model.
+    pub fn member(&self, index: usize) -> Option<Self> {
+        Some(self.with_trees(vec![self.trees.get(index)?.clone()]))
+    }
+
+    pub(crate) fn with_trees(&self, trees: Vec<Arc<Tree>>) -> Self {
+        Self { trees, kinds: self.kinds.clone(), ..*self }
+    }
+
+    /// The size, value and impurity of every node of one of its trees.
+    pub fn node_stats(&self, tree: &Tree) -> NodeStats {
+        NodeStats::of(tree, self.output, self.criterion)
+    }
+
+    /// Each feature's share of a tree's fall in impurity, averaged over the trees that have one.
+    pub fn importances(&self) -> Vec<f64> {
+        let mut total = vec![0.0; self.kinds.len()];
+        // In batches, so that the sum has a fixed order and little is held at once.
+        for batch in self.trees.chunks(64) {
+            let shares_of = |tree: &Arc<Tree>| {
+                let stats = self.node_stats(tree);
+                let mut falls = vec![0.0; self.kinds.len()];
+                for node in 0..tree.n_nodes() {
+                    if let Some(feature) = tree.feature(node) {
+                        falls[feature] += stats.gains[node];
+                    }
+                }
+                normalised(falls)
+            };
+            for shares in batch.par_iter().map(shares_of).collect::<Vec<_>>() {
+                total.iter_mut().zip(shares).for_each(|(total, share)| *total += share);
+            }
+        }
+        normalised(total)
+    }
+}
+
+fn normalised(mut amounts: Vec<f64>) -> Vec<f64> {
+    let total: f64 = amounts.iter().sum();
+    if total > 0.0 {
+        amounts.iter_mut().for_each(|amount| *amount /= total);
+    }
+    amounts
+}

@@ -1,0 +1,129 @@
+//! The flat tree. Only leaves keep statistics: those of other nodes follow from them.
+
+use serde::{Deserialize, Serialize};
+
+use super::node::{self, Node, Split};
+use super::series::Series;
+
+/// One non-zero component of a leaf's vector.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// The class.
+    pub index: u32,
+    /// Its share of the leaf's weight.
+    pub value: f64,
+}
+
+/// What a leaf predicts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Value<'a> {
+    /// A number, or the share of the second of two classes.
+    Scalar(f64),
+    /// The non-zero components of a vector, in order.
+    Vector(&'a [Entry]),
+}
+
+/// A leaf and the training rows that reached it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Leaf<'a> {
+    /// The prediction.
+    pub value: Value<'a>,
+    /// Distinct rows.
+    pub n_rows: u32,
+    /// Their total weight.
+    pub weight: f64,
+    /// The weighted variance of a numeric target, and zero for classes.
+    pub variance: f64,
+}
+
+/// A binary tree whose nodes are numbered in preorder, from 0 at the root.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tree {
+    pub(super) nodes: Vec<Node>,
+    /// The sets of levels that are too large for a node.
+    pub(super) levels: Vec<u32>,
+    /// The leaves' vectors. It is empty if their values are scalars.
+    pub(super) entries: Vec<Entry>,
+    pub(super) leaf_rows: Series,
+    pub(super) leaf_weights: Series,
+    pub(super) leaf_variances: Series,
+    /// No node reads a feature from this one on.
+    pub(super) n_features: usize,
+}
+
+impl Tree {
+    /// Splits and leaves together.
+    pub fn n_nodes(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// The number of leaves.
+    pub fn n_leaves(&self) -> usize {
+        self.nodes.len().div_ceil(2)
+    }
+
+    /// The left and right child, or `None` at a leaf.
+    pub fn children(&self, node: usize) -> Option<[usize; 2]> {
+        let found = &self.nodes[node];
+        (!found.is_leaf()).then(|| [true, false].map(|left| node + found.step(left)))
+    }
+
+    /// The split at a node, or `None` at a leaf.
+    pub fn split(&self, node: usize) -> Option<Split> {
+        self.nodes[node].decode(&self.levels)
+    }
+
+    /// The feature that a node reads, or `None` at a leaf.
+    pub fn feature(&self, node: usize) -> Option<usize> {
+        self.nodes[node].column().checked_sub(1)
+    }
+
+    /// The leaves from left to right, each with its node's number.
+    pub fn leaves(&self) -> impl Iterator<Item = (usize, Leaf<'_>)> {
+        let nodes = self.nodes.iter().enumerate().filter(|(_, node)| node.is_leaf());
+        let sizes = self.leaf_rows.iter().zip(self.leaf_weights.iter());
+        nodes.zip(sizes.zip(self.leaf_variances.iter())).map(
+            |((id, node), ((n_rows, weight), variance))| {
+                (id, Leaf { value: self.value(node), n_rows: n_rows as u32, weight, variance })
+            },
+        )
+    }
+
+    /// The splits on the longest path.
+    pub fn depth(&self) -> usize {
+        let mut depths = vec![0; self.n_nodes()];
+        for node in 0..self.n_nodes() {
+            for child in self.children(node).into_iter().flatten() {
+                depths[child] = depths[node] + 1;
+            }
+        }
+        depths.into_iter().max().unwrap_or(0)
+    }
+
+    #[inline(always)]
+    pub(crate) fn value(&self, leaf: &Node) -> Value<'_> {
+        if self.entries.is_empty() {
+            Value::Scalar(f64::from_bits(leaf.payload as u64))
+        } else {
+            Value::Vector(node::span(leaf.payload, &self.entries))
+        }
+    }
+
+    /// The number of a node that is borrowed from this tree.
+    #[inline(always)]
+    pub(crate) fn number_of(&self, node: &Node) -> usize {
+        (std::ptr::from_ref(node).addr() - self.nodes.as_ptr().addr()) / size_of::<Node>()
+    }
+
+    pub(crate) fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    pub(crate) fn levels(&self) -> &[u32] {
+        &self.levels
+    }
+
+    pub(crate) fn n_features(&self) -> usize {
+        self.n_features
+    }
+}

@@ -1,0 +1,102 @@
+//! Thread pools, progress and cancelling. Learners run on whichever rayon pool calls them.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::{Error, Result};
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(50);
+const POOLS_KEPT: usize = 4;
+const MOST_THREADS: i64 = 1024;
+
+/// Shared between a long call and whoever watches it.
+#[derive(Default)]
+pub struct Progress {
+    done: AtomicUsize,
+    cancelled: AtomicBool,
+}
+
+impl Progress {
+    /// Units of work finished: trees for an ensemble, rows in leaves for a single tree.
+    pub fn done(&self) -> usize {
+        self.done.load(Relaxed)
+    }
+
+    /// Makes the call return [`Error::Cancelled`] soon.
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Relaxed);
+    }
+
+    pub(crate) fn advance(&self, units: usize) {
+        self.done.fetch_add(units, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Relaxed)
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
+    }
+}
+
+/// The threads that scikit-learn's `n_jobs` asks for: that many if positive, else all the cores
+/// for `None` and −1, all but one for −2, and so on. "All" honours CPU affinity, container quotas
+/// and `OMP_NUM_THREADS`, which joblib sets in its workers.
+pub fn thread_count(n_jobs: Option<i64>) -> usize {
+    if let Some(count @ 1..) = n_jobs {
+        return count.min(MOST_THREADS) as usize;
+    }
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let limit = std::env::var("OMP_NUM_THREADS").ok().and_then(|text| text.trim().parse().ok());
+    let all = limit.filter(|&limit| limit > 0).map_or(cores, |limit| cores.min(limit));
+    (all as i64 + 1 + n_jobs.unwrap_or(-1)).clamp(1, all as i64) as usize
+}
+
+/// Runs `job` on `n_threads` threads, while the calling thread runs `watch` every 50 ms.
+/// Unlike rayon's global pool, this also works in a forked child.
+pub fn run_watched<T: Send>(
+    n_threads: usize,
+    job: impl FnOnce(&Progress) -> Result<T> + Send,
+    mut watch: impl FnMut(&Progress),
+) -> Result<T> {
+    let progress = &Progress::default();
+    let (sender, receiver) = mpsc::sync_channel(1);
+    pool(n_threads)?.in_place_scope(|scope| {
+        scope.spawn(move |_| drop(sender.send(job(progress))));
+        loop {
+            match receiver.recv_timeout(WATCH_INTERVAL) {
+                Ok(result) => return result,
+                Err(RecvTimeoutError::Timeout) => watch(progress),
+                // The job panicked, and leaving the scope resumes its panic.
+                Err(RecvTimeoutError::Disconnected) => return Err(Error::Cancelled),
+            }
+        }
+    })
+}
+
+fn pool(n_threads: usize) -> Result<Arc<ThreadPool>> {
+    static POOLS: Mutex<(u32, Vec<Arc<ThreadPool>>)> = Mutex::new((0, Vec::new()));
+    let build = || {
+        let named = ThreadPoolBuilder::new().thread_name(|index| format!("forestrs-{index}"));
+        named.num_threads(n_threads).build().map(Arc::new)
+    };
+    // Never wait: in a forked child, the thread that held the lock does not exist.
+    let Ok(mut guard) = POOLS.try_lock() else { return Ok(build()?) };
+    let (process, pools) = &mut *guard;
+    if std::mem::replace(process, std::process::id()) != *process {
+        // A parent's pools have no threads here, and dropping them would take their locks.
+        std::mem::forget(std::mem::take(pools));
+    }
+    if let Some(pool) = pools.iter().find(|pool| pool.current_num_threads() == n_threads) {
+        return Ok(pool.clone());
+    }
+    pools.insert(0, build()?);
+    pools.truncate(POOLS_KEPT);
+    Ok(pools[0].clone())
+}

@@ -1,0 +1,53 @@
+//! A block of rows in the form that nodes read.
+
+use std::ops::Range;
+
+use ndarray::{ArrayViewMut2, s};
+
+use crate::data::{Features, Kind, key};
+
+/// Each row is a missing key, which leaves read, and then a key for each feature.
+#[derive(Default)]
+pub(super) struct Keys {
+    keys: Vec<i64>,
+    stride: usize,
+    has_gaps: bool,
+    has_levels: bool,
+}
+
+impl Keys {
+    pub fn read(&mut self, features: &Features, kinds: &[Kind], rows: Range<usize>) {
+        self.stride = kinds.len() + 1;
+        assert!(rows.len() * self.stride <= u32::MAX as usize);
+        self.keys.resize(rows.len() * self.stride, 0);
+        let mut view = ArrayViewMut2::from_shape((rows.len(), self.stride), &mut self.keys)
+            .expect("the buffer has this size");
+        view.column_mut(0).fill(key::MISSING);
+        features.read_keys([rows.start, 0], kinds, view.slice_mut(s![.., 1..]));
+        self.has_levels = kinds.iter().any(|kind| *kind != Kind::Numeric);
+        // Only the missing key overflows when one is added. This form vectorises on any CPU.
+        let has_gap =
+            |row: &[i64]| row[1..].iter().fold(0, |any, k| any | (!k & k.wrapping_add(1))) < 0;
+        self.has_gaps = self.keys.chunks(self.stride).any(has_gap);
+    }
+
+    pub fn as_slice(&self) -> &[i64] {
+        &self.keys
+    }
+
+    pub fn n_rows(&self) -> usize {
+        self.keys.len() / self.stride
+    }
+
+    pub fn stride(&self) -> usize {
+        self.stride
+    }
+
+    pub fn has_gaps(&self) -> bool {
+        self.has_gaps
+    }
+
+    pub fn has_levels(&self) -> bool {
+        self.has_levels
+    }
+}

@@ -1,0 +1,157 @@
+//! Predicting: blocks of rows in parallel, each through all trees in order.
+
+mod keys;
+mod out_of_bag;
+mod walk;
+
+use std::ops::Range;
+
+use ndarray::Array2;
+use rayon::prelude::*;
+
+use self::keys::Keys;
+pub(crate) use self::out_of_bag::InBag;
+pub use self::out_of_bag::OutOfBag;
+use self::walk::walk;
+use crate::data::Features;
+use crate::error::ensure;
+use crate::model::{Model, Output, Value};
+use crate::{Progress, Result};
+
+/// Fewer walks than this take less time than waking another thread.
+const LEAST_PARALLEL_WALKS: usize = 4096;
+
+/// How a classifier's trees are combined.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Voting {
+    /// The mean of the trees' class shares.
+    #[default]
+    Soft,
+    /// The share of the trees that vote for each class. A tied tree votes for the first.
+    Hard,
+}
+
+impl Model {
+    /// A row of [`Output::width`] numbers for each row: the mean, or the class probabilities.
+    pub fn predict(&self, features: &Features) -> Result<Array2<f64>> {
+        self.predict_with(features, Voting::Soft, &Progress::default())
+    }
+
+    /// [`Model::predict`] with a choice of voting, and a way to cancel.
+    pub fn predict_with(
+        &self,
+        features: &Features,
+        voting: Voting,
+        progress: &Progress,
+    ) -> Result<Array2<f64>> {
+        let (tally, width) = (Tally::new(self, voting), self.output.width());
+        self.by_blocks(features, width, progress, |keys, sums: &mut [f64]| {
+            walk(
+                &self.trees,
+                keys,
+                |_| true,
+                |pair, leaf| {
+                    let value = self.trees[pair.tree as usize].value(leaf);
+                    tally.add(value, &mut sums[pair.row as usize * width..]);
+                },
+            );
+            sums.chunks_mut(width).for_each(|sums| tally.finish(sums, self.trees.len()));
+        })
+    }
+
+    /// The number of the leaf that each row reaches in each tree.
+    pub fn apply(&self, features: &Features, progress: &Progress) -> Result<Array2<i64>> {
+        let n_trees = self.trees.len();
+        self.by_blocks(features, n_trees, progress, |keys, leaves: &mut [i64]| {
+            walk(
+                &self.trees,
+                keys,
+                |_| true,
+                |pair, leaf| {
+                    let number = self.trees[pair.tree as usize].number_of(leaf);
+                    leaves[pair.row as usize * n_trees + pair.tree as usize] = number as i64;
+                },
+            );
+        })
+    }
+
+    /// Whether a call on this many rows runs on the calling thread alone.
+    pub fn is_small_batch(&self, n_rows: usize) -> bool {
+        n_rows <= 1 || n_rows * (self.trees.len() + self.kinds.len() / 8) < LEAST_PARALLEL_WALKS
+    }
+
+    fn by_blocks<T: Clone + Default + Send>(
+        &self,
+        features: &Features,
+        width: usize,
+        progress: &Progress,
+        fill: impl Fn(&Keys, &mut [T]) + Sync,
+    ) -> Result<Array2<T>> {
+        let (n_rows, found, expected) = (features.n_rows(), features.n_columns(), self.kinds.len());
+        ensure!(found == expected, "X has {found} features, but the model expects {expected}");
+        let mut results = vec![T::default(); n_rows * width];
+        let fill_block = |keys: &mut Keys, rows: Range<usize>, results: &mut [T]| {
+            keys.read(features, &self.kinds, rows);
+            fill(keys, results);
+            progress.check()
+        };
+        if self.is_small_batch(n_rows) {
+            fill_block(&mut Keys::default(), 0..n_rows, &mut results)?;
+        } else {
+            let n_blocks = n_rows.div_ceil(self.most_block_rows());
+            let len = n_rows.div_ceil(n_blocks.next_multiple_of(rayon::current_num_threads()));
+            let blocks = results.par_chunks_mut(len * width).enumerate();
+            blocks.try_for_each_init(Keys::default, |keys, (index, results)| {
+                fill_block(keys, index * len..n_rows.min((index + 1) * len), results)
+            })?;
+        }
+        Ok(Array2::from_shape_vec((n_rows, width), results).expect("the vector has this size"))
+    }
+
+    /// Each block reads the whole model and each tree reads the whole block, so a block should
+    /// be about as large as a tree, or else just fit the second cache.
+    fn most_block_rows(&self) -> usize {
+        let tree_bytes = 16 * self.trees[0].n_nodes();
+        let block_bytes = if self.trees.len() > 1 { 4 * tree_bytes } else { 0 };
+        (block_bytes.clamp(1 << 17, 1 << 22) / (8 * (self.kinds.len() + 1))).max(16)
+    }
+}
+
+/// How leaves add up to a prediction.
+#[derive(Clone, Copy)]
+struct Tally {
+    output: Output,
+    is_hard: bool,
+}
+
+impl Tally {
+    fn new(model: &Model, voting: Voting) -> Self {
+        let output = model.output;
+        Self { output, is_hard: voting == Voting::Hard && output != Output::Number }
+    }
+
+    /// Of two classes only the second is summed, in the first place.
+    #[inline(always)]
+    fn add(self, value: Value, sums: &mut [f64]) {
+        match value {
+            Value::Scalar(share) if self.is_hard => sums[0] += f64::from(share > 0.5),
+            Value::Scalar(value) => sums[0] += value,
+            Value::Vector(entries) if self.is_hard => {
+                let first_most =
+                    entries.iter().reduce(|a, b| if b.value > a.value { b } else { a });
+                first_most.into_iter().for_each(|entry| sums[entry.index as usize] += 1.0);
+            }
+            Value::Vector(entries) => {
+                entries.iter().for_each(|entry| sums[entry.index as usize] += entry.value);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn finish(self, sums: &mut [f64], n_trees: usize) {
+        sums.iter_mut().for_each(|sum| *sum /= n_trees as f64);
+        if self.output == Output::Classes(2) {
+            (sums[0], sums[1]) = (1.0 - sums[0], sums[0]);
+        }
+    }
+}

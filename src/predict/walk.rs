@@ -1,0 +1,122 @@
+//! The kernel that takes rows to their leaves.
+//!
+//! One walk is a chain of dependent loads, so many go on at once: a few branch-free steps each,
+//! after which the finished ones are dropped. A walk is any pair of a tree and a row, which lets
+//! one row on many trees run as well as many rows on one.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use super::keys::Keys;
+use crate::model::{Node, Tree};
+
+/// The most walks in a batch. Their state and rows should stay in the first cache.
+const BATCH: usize = 256;
+/// Walks whose nodes are held in registers.
+const GROUP: usize = 8;
+const STEPS_BETWEEN_CHECKS: usize = 4;
+
+/// A row of the keys on one of the trees.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Pair {
+    pub tree: u32,
+    pub row: u32,
+}
+
+/// The walks still under way, with room to fill the last group.
+struct Batch {
+    nodes: [*const Node; BATCH + GROUP],
+    /// Where the row's keys start, and above bit 32 the walk's place in the batch.
+    tags: [u64; BATCH + GROUP],
+    /// By place: the node that each walk has reached.
+    reached: [*const Node; BATCH],
+    pairs: [Pair; BATCH],
+}
+
+/// Calls `visit` with each pair that is `wanted`, and its leaf. Each row meets its trees in order.
+#[inline(always)]
+pub(super) fn walk<'a>(
+    trees: &'a [Arc<Tree>],
+    keys: &Keys,
+    wanted: impl Fn(Pair) -> bool,
+    mut visit: impl FnMut(Pair, &'a Node),
+) {
+    let null = std::ptr::null();
+    let (nodes, tags, pairs) = ([null; _], [0; _], [Pair::default(); _]);
+    let mut batch = Batch { nodes, tags, reached: [null; _], pairs };
+    let mut run = |batch: &mut Batch, len: usize| {
+        match (keys.has_gaps(), keys.has_levels()) {
+            (_, true) => batch.run::<true, true>(len, trees, keys),
+            (true, false) => batch.run::<true, false>(len, trees, keys),
+            (false, false) => batch.run::<false, false>(len, trees, keys),
+        }
+        for (&pair, &leaf) in batch.pairs[..len].iter().zip(&batch.reached) {
+            // SAFETY: `run` leaves a node of the pair's tree in each of these places.
+            visit(pair, unsafe { &*leaf });
+        }
+    };
+    let mut len = 0;
+    for (index, tree) in (0..).zip(trees) {
+        assert!(tree.n_features() < keys.stride() && !tree.nodes().is_empty());
+        let root = tree.nodes().as_ptr();
+        for row in 0..keys.n_rows() {
+            let pair = Pair { tree: index, row: row as u32 };
+            let tag = (row * keys.stride()) as u64 | (len as u64) << 32;
+            (batch.nodes[len], batch.tags[len], batch.pairs[len]) = (root, tag, pair);
+            len += usize::from(wanted(pair));
+            if len == BATCH {
+                run(&mut batch, std::mem::take(&mut len));
+            }
+        }
+    }
+    run(&mut batch, len);
+}
+
+impl Batch {
+    #[inline(never)]
+    fn run<const GAPS: bool, const LEVELS: bool>(
+        &mut self,
+        mut n_live: usize,
+        trees: &[Arc<Tree>],
+        keys: &Keys,
+    ) {
+        let keys = keys.as_slice().as_ptr();
+        while n_live > 0 {
+            // Repeats of the last walk fill the group. They find the same leaf, and are not kept.
+            let (last_node, last_tag) = (self.nodes[n_live - 1], self.tags[n_live - 1]);
+            self.nodes[n_live..][..GROUP].fill(last_node);
+            self.tags[n_live..][..GROUP].fill(last_tag);
+            let mut n_kept = 0;
+            for start in (0..n_live).step_by(GROUP) {
+                let mut nodes: [_; GROUP] = std::array::from_fn(|lane| self.nodes[start + lane]);
+                let tags = &self.tags[start..start + GROUP];
+                for _ in 0..STEPS_BETWEEN_CHECKS {
+                    for (at, tag) in nodes.iter_mut().zip(tags) {
+                        let pool = || trees[self.pairs[place(*tag)].tree as usize].levels();
+                        // SAFETY: a walk starts at a root, and the builder keeps both steps of a
+                        // split inside its tree. A leaf reads the missing key that starts each
+                        // row, and so stays. `walk` checked that every column is within a row.
+                        unsafe {
+                            let node = &**at;
+                            let key = *keys.add(*tag as u32 as usize + node.column());
+                            *at = at.add(node.step(node.goes_left::<GAPS, LEVELS>(key, pool)));
+                        }
+                    }
+                }
+                for (lane, at) in nodes.into_iter().enumerate() {
+                    let tag = self.tags[start + lane];
+                    self.reached[place(tag)] = at;
+                    (self.nodes[n_kept % BATCH], self.tags[n_kept % BATCH]) = (at, tag);
+                    // SAFETY: as above.
+                    n_kept += usize::from(!unsafe { &*at }.is_leaf() & (start + lane < n_live));
+                }
+            }
+            n_live = n_kept;
+        }
+    }
+}
+
+#[inline(always)]
+fn place(tag: u64) -> usize {
+    (tag >> 32) as usize % BATCH
+}

@@ -1,0 +1,49 @@
+//! Borrowing NumPy matrices of any numeric dtype.
+
+use half::f16;
+use numpy::{Element, PyArray2, PyArrayMethods, PyReadonlyArray2, PyUntypedArrayMethods};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+
+use crate::{Features, Number, Result};
+
+trait Matrix {
+    fn add_to<'a>(&'a self, features: &mut Features<'a>) -> Result<()>;
+}
+
+impl<T: Number + Element> Matrix for PyReadonlyArray2<'_, T> {
+    fn add_to<'a>(&'a self, features: &mut Features<'a>) -> Result<()> {
+        features.push(self.as_array())
+    }
+}
+
+/// Matrices side by side, held for as long as their [`Features`] are in use.
+pub(super) struct Blocks<'py>(Vec<Box<dyn Matrix + 'py>>);
+
+impl<'py> FromPyObject<'_, 'py> for Blocks<'py> {
+    type Error = PyErr;
+
+    fn extract(list: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        list.try_iter()?.map(|matrix| borrow(&matrix?)).collect::<PyResult<_>>().map(Self)
+    }
+}
+
+fn borrow<'py>(matrix: &Bound<'py, PyAny>) -> PyResult<Box<dyn Matrix + 'py>> {
+    macro_rules! try_each {
+        ($($number:ty),*) => {$(
+            if let Ok(matrix) = matrix.cast::<PyArray2<$number>>() && matrix.is_aligned() {
+                return Ok(Box::new(matrix.try_readonly()?));
+            }
+        )*};
+    }
+    try_each!(f64, f32, i64, i32, i16, i8, u8, u16, u32, u64, f16);
+    Err(PyTypeError::new_err("expected an aligned, two-dimensional array of numbers"))
+}
+
+impl Blocks<'_> {
+    pub fn features(&self) -> Result<Features<'_>> {
+        let mut features = Features::default();
+        self.0.iter().try_for_each(|matrix| matrix.add_to(&mut features))?;
+        Ok(features)
+    }
+}

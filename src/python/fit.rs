@@ -1,0 +1,131 @@
+//! The learners, with their data and parameters given as dictionaries.
+
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1};
+use pyo3::prelude::*;
+
+use super::arrays::Blocks;
+use super::model::{PyModel, voting};
+use super::run;
+use crate::{
+    Criterion, Dataset, Error, Features, ForestParams, Kind, Target, Thresholds, TreeParams,
+};
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub(super) struct Data<'py> {
+    blocks: Blocks<'py>,
+    n_levels: Vec<Option<u32>>,
+    y: Y<'py>,
+    weights: Option<PyReadonlyArray1<'py, f64>>,
+}
+
+#[derive(FromPyObject)]
+enum Y<'py> {
+    Numbers(PyReadonlyArray1<'py, f64>),
+    Classes(PyReadonlyArray1<'py, u32>, usize),
+}
+
+impl Data<'_> {
+    fn dataset<'a>(&'a self, features: &'a Features) -> PyResult<Dataset<'a>> {
+        let target = match &self.y {
+            Y::Numbers(values) => Target::Numbers(values.as_slice()?),
+            Y::Classes(labels, n) => Target::Classes { labels: labels.as_slice()?, n_classes: *n },
+        };
+        let kind =
+            |n: &Option<_>| n.map_or(Kind::Numeric, |n_levels| Kind::Categorical { n_levels });
+        let data =
+            Dataset::new(features, target)?.with_kinds(self.n_levels.iter().map(kind).collect())?;
+        Ok(match &self.weights {
+            Some(weights) => data.with_weights(weights.as_slice()?)?,
+            None => data,
+        })
+    }
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub(super) struct TreeOptions {
+    criterion: String,
+    random_thresholds: bool,
+    max_bins: Option<usize>,
+    max_depth: Option<usize>,
+    max_leaf_nodes: Option<usize>,
+    min_samples_split: usize,
+    min_samples_leaf: usize,
+    min_weight_fraction_leaf: f64,
+    min_impurity_decrease: f64,
+    max_features: usize,
+    seed: u64,
+}
+
+impl TreeOptions {
+    fn params(&self) -> PyResult<TreeParams> {
+        let criterion = match self.criterion.as_str() {
+            "squared_error" => Criterion::SquaredError,
+            "gini" => Criterion::Gini,
+            "entropy" | "log_loss" => Criterion::Entropy,
+            "misclassification" => Criterion::Misclassification,
+            other => return Err(Error::Invalid(format!("unknown criterion {other:?}")).into()),
+        };
+        let searched = self.max_bins.map_or(Thresholds::All, Thresholds::Bucketed);
+        Ok(TreeParams {
+            criterion: Some(criterion),
+            thresholds: if self.random_thresholds { Thresholds::Random } else { searched },
+            max_depth: self.max_depth,
+            max_leaf_nodes: self.max_leaf_nodes,
+            min_samples_split: self.min_samples_split,
+            min_samples_leaf: self.min_samples_leaf,
+            min_weight_fraction_leaf: self.min_weight_fraction_leaf,
+            min_impurity_decrease: self.min_impurity_decrease,
+            max_features: Some(self.max_features),
+            seed: self.seed,
+        })
+    }
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub(super) struct ForestOptions {
+    tree: TreeOptions,
+    n_trees: usize,
+    bootstrap: bool,
+    max_samples: Option<usize>,
+    out_of_bag: bool,
+    hard_voting: bool,
+    start: Option<Py<PyModel>>,
+}
+
+#[pyfunction]
+pub(super) fn fit_tree(
+    py: Python,
+    data: Data,
+    options: TreeOptions,
+    n_jobs: Option<i64>,
+    watch: Py<PyAny>,
+) -> PyResult<PyModel> {
+    let (features, params) = (data.blocks.features()?, options.params()?);
+    let data = data.dataset(&features)?;
+    run(py, n_jobs, Some(&watch), |progress| params.fit(&data, progress)).map(PyModel)
+}
+
+type OutOfBagArrays<'py> = (Bound<'py, PyArray2<f64>>, Bound<'py, PyArray1<f64>>);
+
+#[pyfunction]
+pub(super) fn fit_forest<'py>(
+    py: Python<'py>,
+    data: Data,
+    options: ForestOptions,
+    n_jobs: Option<i64>,
+    watch: Py<PyAny>,
+) -> PyResult<(PyModel, Option<OutOfBagArrays<'py>>)> {
+    let ForestOptions { n_trees, bootstrap, max_samples, .. } = options;
+    let out_of_bag = options.out_of_bag.then(|| voting(options.hard_voting));
+    let params =
+        ForestParams { tree: options.tree.params()?, n_trees, bootstrap, max_samples, out_of_bag };
+    let (features, start) = (data.blocks.features()?, options.start.as_ref().map(|m| &m.get().0));
+    let data = data.dataset(&features)?;
+    let forest = run(py, n_jobs, Some(&watch), |progress| params.extend(start, &data, progress))?;
+    let arrays =
+        forest.out_of_bag.map(|o| (o.predictions.into_pyarray(py), o.curve.into_pyarray(py)));
+    Ok((PyModel(forest.model), arrays))
+}

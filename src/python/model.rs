@@ -1,0 +1,121 @@
+//! The fitted model, as a frozen class.
+
+use numpy::{IntoPyArray, PyArray1, PyArray2};
+use pyo3::exceptions::PyIndexError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict};
+
+use super::arrays::Blocks;
+use super::run;
+use crate::{Features, Model, Progress, Result, Rule, Voting};
+
+pub(super) fn voting(is_hard: bool) -> Voting {
+    if is_hard { Voting::Hard } else { Voting::Soft }
+}
+
+#[pyclass(frozen, weakref, name = "Model", module = "forestrs._native")]
+pub(super) struct PyModel(pub Model);
+
+impl PyModel {
+    /// Calls `job` on the rows, with no thread pool if they are few.
+    fn on_rows<T: Send>(
+        &self,
+        py: Python,
+        blocks: &Blocks,
+        n_jobs: Option<i64>,
+        job: impl FnOnce(&Features, &Progress) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        let features = blocks.features()?;
+        if self.0.is_small_batch(features.n_rows()) {
+            return Ok(py.detach(|| job(&features, &Progress::default()))?);
+        }
+        run(py, n_jobs, None, |progress| job(&features, progress))
+    }
+}
+
+#[pymethods]
+impl PyModel {
+    #[new]
+    fn new(py: Python, saved: &[u8]) -> PyResult<Self> {
+        Ok(Self(py.detach(|| Model::from_bytes(saved))?))
+    }
+
+    fn __getnewargs__<'py>(&self, py: Python<'py>) -> (Bound<'py, PyBytes>,) {
+        (PyBytes::new(py, &py.detach(|| self.0.to_bytes())),)
+    }
+
+    fn __len__(&self) -> usize {
+        self.0.trees().len()
+    }
+
+    fn member(&self, index: usize) -> PyResult<Self> {
+        self.0.member(index).map(Self).ok_or_else(|| PyIndexError::new_err("no such tree"))
+    }
+
+    fn predict<'py>(
+        &self,
+        py: Python<'py>,
+        blocks: Blocks,
+        hard_voting: bool,
+        n_jobs: Option<i64>,
+    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        let job = |rows: &Features, progress: &Progress| {
+            self.0.predict_with(rows, voting(hard_voting), progress)
+        };
+        Ok(self.on_rows(py, &blocks, n_jobs, job)?.into_pyarray(py))
+    }
+
+    fn apply<'py>(
+        &self,
+        py: Python<'py>,
+        blocks: Blocks,
+        n_jobs: Option<i64>,
+    ) -> PyResult<Bound<'py, PyArray2<i64>>> {
+        let job = |rows: &Features, progress: &Progress| self.0.apply(rows, progress);
+        Ok(self.on_rows(py, &blocks, n_jobs, job)?.into_pyarray(py))
+    }
+
+    fn importances<'py>(
+        &self,
+        py: Python<'py>,
+        n_jobs: Option<i64>,
+    ) -> PyResult<Bound<'py, PyArray1<f64>>> {
+        Ok(run(py, n_jobs, None, |_| Ok(self.0.importances()))?.into_pyarray(py))
+    }
+
+    /// The first tree, as the arguments of `forestrs._structure.Tree`.
+    fn structure<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        const NO_CHILD: i64 = -1;
+        const UNDEFINED: i8 = -2;
+        let tree = &self.0.trees()[0];
+        let (stats, nodes) = (self.0.node_stats(tree), 0..tree.n_nodes());
+        let (fields, levels) = (PyDict::new(py), PyDict::new(py));
+        for (side, name) in ["children_left", "children_right"].into_iter().enumerate() {
+            let child = |node| tree.children(node).map_or(NO_CHILD, |both| both[side] as i64);
+            fields.set_item(name, PyArray1::from_iter(py, nodes.clone().map(child)))?;
+        }
+        let mut features = vec![i64::from(UNDEFINED); nodes.len()];
+        let mut thresholds = vec![f64::from(UNDEFINED); nodes.len()];
+        let mut missing_left = vec![0u8; nodes.len()];
+        for (node, split) in nodes.filter_map(|node| Some((node, tree.split(node)?))) {
+            (features[node], missing_left[node]) =
+                (split.feature as i64, split.missing_left.into());
+            match split.rule {
+                Rule::Threshold(threshold) => thresholds[node] = threshold,
+                Rule::Levels(listed) => levels.set_item(node, listed)?,
+            }
+        }
+        fields.set_item("feature", features.into_pyarray(py))?;
+        fields.set_item("threshold", thresholds.into_pyarray(py))?;
+        fields.set_item("missing_go_to_left", missing_left.into_pyarray(py))?;
+        fields.set_item("listed_levels", levels)?;
+        let n_rows = stats.n_rows.into_iter().map(i64::from);
+        fields.set_item("n_node_samples", PyArray1::from_iter(py, n_rows))?;
+        fields.set_item("weighted_n_node_samples", stats.weights.into_pyarray(py))?;
+        fields.set_item("impurity", stats.impurities.into_pyarray(py))?;
+        let values = stats.values.into_pyarray(py);
+        fields.set_item("value", values.call_method1("reshape", (tree.n_nodes(), 1, -1))?)?;
+        fields.set_item("max_depth", tree.depth())?;
+        Ok(fields)
+    }
+}

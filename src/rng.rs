@@ -1,0 +1,96 @@
+//! Random streams. Each belongs to a task, never to a thread, so scheduling cannot change a model.
+
+use rand_xoshiro::SplitMix64;
+use rand_xoshiro::rand_core::{Rng as _, SeedableRng};
+
+/// What a stream is for. The numbers decide every seeded model, so they must stay.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    Rows = 1,
+    Splits = 2,
+}
+
+#[derive(Clone)]
+pub(crate) struct Rng(SplitMix64);
+
+impl Rng {
+    pub fn stream(seed: u64, purpose: Purpose, index: usize) -> Self {
+        Self::keyed(seed).child(purpose as u64).child(index as u64)
+    }
+
+    fn keyed(key: u64) -> Self {
+        Self(SplitMix64::seed_from_u64(key))
+    }
+
+    /// A stream of its own for each `index`, which leaves this one as it is.
+    #[inline]
+    pub fn child(&self, index: u64) -> Self {
+        let key = self.clone().0.next_u64().wrapping_add(index);
+        Self::keyed(Self::keyed(key).0.next_u64())
+    }
+
+    /// Uniform on `0..bound`, to within `bound / 2⁶⁴`.
+    #[inline]
+    pub fn below(&mut self, bound: usize) -> usize {
+        ((u128::from(self.0.next_u64()) * bound as u128) >> 64) as usize
+    }
+
+    /// Uniform on `[0, 1)`.
+    #[inline]
+    pub fn unit(&mut self) -> f64 {
+        (self.0.next_u64() >> 11) as f64 / (1u64 << 53) as f64
+    }
+}
+
+/// Draws from `0..len` without replacement, in time that follows the draws and not `len`.
+#[derive(Clone)]
+pub(crate) struct Urn {
+    items: Vec<u32>,
+    /// Where each draw so far came from.
+    taken: Vec<u32>,
+}
+
+impl Urn {
+    pub fn new(len: usize) -> Self {
+        Self { items: (0..len as u32).collect(), taken: Vec::new() }
+    }
+
+    /// Must be called at most `len` times between refills.
+    #[inline]
+    pub fn draw(&mut self, rng: &mut Rng) -> usize {
+        let front = self.taken.len();
+        let place = front + rng.below(self.items.len() - front);
+        self.taken.push(place as u32);
+        let spare = self.items[front];
+        std::mem::replace(&mut self.items[place], spare) as usize
+    }
+
+    /// Restores the first order, so that later draws depend on their stream alone.
+    #[inline]
+    pub fn refill(&mut self) {
+        for &place in &self.taken {
+            self.items[place as usize] = place;
+        }
+        self.taken.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_urn_gives_each_item_once_and_forgets_earlier_draws() {
+        let mut urn = Urn::new(50);
+        let mut empty = || {
+            let mut rng = Rng::stream(1, Purpose::Splits, 0);
+            let drawn: Vec<_> = (0..50).map(|_| urn.draw(&mut rng)).collect();
+            urn.refill();
+            drawn
+        };
+        let mut first = empty();
+        assert_eq!(first, empty());
+        first.sort_unstable();
+        assert!(first.into_iter().eq(0..50));
+    }
+}

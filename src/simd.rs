@@ -1,0 +1,112 @@
+//! Choosing the vector instructions at run time. Every choice gives the same results, bit for bit.
+
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use fearless_simd::{Level, Simd, SimdBase};
+
+use crate::Result;
+use crate::error::ensure;
+
+/// The most 32-bit lanes in any vector. Buffers keep this much slack, so that loops need no tail.
+pub(crate) const SLACK: usize = 16;
+
+/// The widest instruction set allowed, as its place in [`InstructionSet::ALL`].
+static CEILING: AtomicU8 = AtomicU8::new(InstructionSet::Avx512 as u8);
+
+/// A family of vector instructions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum InstructionSet {
+    /// What every CPU of the target has: SSE2 on x86-64, Neon on Arm.
+    Portable,
+    /// x86-64-v3.
+    Avx2,
+    /// AVX-512 as on Ice Lake, Zen 4 and later.
+    Avx512,
+}
+
+impl InstructionSet {
+    const ALL: [Self; 3] = [Self::Portable, Self::Avx2, Self::Avx512];
+
+    /// Those that this CPU has, from the narrowest.
+    pub fn available() -> impl DoubleEndedIterator<Item = Self> {
+        Self::ALL.into_iter().filter(|set| set.level().is_some())
+    }
+
+    /// The one in use: the widest available, unless another was forced.
+    pub fn current() -> Self {
+        let allowed = |set: &Self| *set as u8 <= CEILING.load(Relaxed);
+        Self::available().rfind(allowed).unwrap_or(Self::Portable)
+    }
+
+    /// Uses this one from now on, in the whole process.
+    pub fn force(self) -> Result<()> {
+        ensure!(self.level().is_some(), "this CPU does not have {}", self.name());
+        CEILING.store(self as u8, Relaxed);
+        Ok(())
+    }
+
+    /// `"portable"`, `"avx2"` or `"avx512"`.
+    pub fn name(self) -> &'static str {
+        ["portable", "avx2", "avx512"][self as usize]
+    }
+
+    /// The proof that this CPU has the instructions.
+    pub(crate) fn level(self) -> Option<Level> {
+        match self {
+            Self::Portable => Some(Level::baseline()),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => Level::new().as_avx2().map(Level::Avx2),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => Level::new().as_avx512().map(Level::Avx512),
+            #[cfg(not(target_arch = "x86_64"))]
+            _ => None,
+        }
+    }
+}
+
+/// Evaluates `$body` with `$simd` bound to the token of the current instruction set.
+/// fearless_simd's own `dispatch!` would also compile everything for SSE4.2.
+macro_rules! with_simd {
+    ($simd:ident => $body:expr) => {{
+        use fearless_simd::{Level, Simd};
+        match $crate::InstructionSet::current().level() {
+            #[cfg(target_arch = "x86_64")]
+            Some(Level::Avx512($simd)) => $simd.vectorize(#[inline(always)] || $body),
+            #[cfg(target_arch = "x86_64")]
+            Some(Level::Avx2($simd)) => $simd.vectorize(#[inline(always)] || $body),
+            #[cfg(target_arch = "x86_64")]
+            _ => {
+                let $simd = Level::baseline().as_sse2().expect("x86-64 includes SSE2");
+                $simd.vectorize(#[inline(always)] || $body)
+            }
+            #[cfg(not(target_arch = "x86_64"))]
+            _ => fearless_simd::dispatch!(Level::baseline(), $simd => $body),
+        }
+    }};
+}
+pub(crate) use with_simd;
+
+/// The vector that starts at `items[start]`.
+#[inline(always)]
+pub(crate) fn load<S: Simd, V: SimdBase<S>>(simd: S, items: &[V::Element], start: usize) -> V {
+    V::from_slice(simd, &items[start..start + V::LEN])
+}
+
+#[inline(always)]
+pub(crate) fn store<S: Simd, V: SimdBase<S>>(vector: V, items: &mut [V::Element], start: usize) {
+    vector.store_slice(&mut items[start..start + V::LEN]);
+}
+
+/// Where each vector starts that covers `0..len`. The last may run into the slack.
+#[inline(always)]
+pub(crate) fn starts<S: Simd, V: SimdBase<S>>(len: usize) -> impl Iterator<Item = usize> {
+    (0..len.div_ceil(V::LEN)).map(|index| index * V::LEN)
+}
+
+/// Makes room for `len` items and the slack. The contents are left unspecified.
+#[inline(always)]
+pub(crate) fn make_room<T: Copy + Default>(buffer: &mut Vec<T>, len: usize) {
+    if buffer.len() < len + SLACK {
+        *buffer = vec![T::default(); len + len / 16 + SLACK];
+    }
+}

@@ -1,0 +1,75 @@
+//! The two precisions of the search: `i32` sums scored in `f32`, and `i64` sums scored in `f64`.
+
+use fearless_simd::prelude::*;
+use num_traits::AsPrimitive;
+
+use crate::math::ROUNDER;
+
+/// The integer in which a node's amounts are summed.
+pub(crate) trait Fixed: SimdIntElement + From<i32> + AsPrimitive<i64> + Send + Sync {
+    type Float: SimdFloatElement + Into<f64> + Send + Sync;
+    type Lanes<S: Simd>: SimdMask<S> + Select<Self::Ints<S>> + Select<Self::Floats<S>>;
+    type Ints<S: Simd>: SimdInt<S, Element = Self, Mask = Self::Lanes<S>>;
+    type Floats<S: Simd>: SimdFloat<S, Element = Self::Float, Mask = Self::Lanes<S>>;
+
+    /// A node's amounts are scaled so that their magnitudes add up to about this at most.
+    const BUDGET: f64;
+    /// Gains closer than this share of the node's impurity are tied, so rounding decides nothing.
+    const TIE: f64;
+
+    fn wrap(amount: i64) -> Self;
+    fn narrow(gain: f64) -> Self::Float;
+    fn floats<S: Simd>(ints: Self::Ints<S>) -> Self::Floats<S>;
+}
+
+impl Fixed for i32 {
+    type Float = f32;
+    type Lanes<S: Simd> = S::mask32s;
+    type Ints<S: Simd> = S::i32s;
+    type Floats<S: Simd> = S::f32s;
+
+    const BUDGET: f64 = (1u64 << 30) as f64;
+    // Splits that divide the rows alike still tie exactly.
+    const TIE: f64 = 0.0;
+
+    #[inline(always)]
+    fn wrap(amount: i64) -> Self {
+        amount as i32
+    }
+
+    #[inline(always)]
+    fn narrow(gain: f64) -> f32 {
+        gain as f32
+    }
+
+    #[inline(always)]
+    fn floats<S: Simd>(ints: S::i32s) -> S::f32s {
+        ints.to_float()
+    }
+}
+
+impl Fixed for i64 {
+    type Float = f64;
+    type Lanes<S: Simd> = S::mask64s;
+    type Ints<S: Simd> = S::i64s;
+    type Floats<S: Simd> = S::f64s;
+
+    const BUDGET: f64 = (1u64 << 50) as f64;
+    const TIE: f64 = 1e-13;
+
+    #[inline(always)]
+    fn wrap(amount: i64) -> Self {
+        amount
+    }
+
+    #[inline(always)]
+    fn narrow(gain: f64) -> f64 {
+        gain
+    }
+
+    /// As [`crate::math::float`].
+    #[inline(always)]
+    fn floats<S: Simd>(ints: S::i64s) -> S::f64s {
+        (ints + ROUNDER.to_bits() as i64).bitcast::<S::f64s>() - ROUNDER
+    }
+}

@@ -1,0 +1,20 @@
+//! The search for a node's best split.
+//!
+//! A node's rows become [`points`]: integer amounts in a few *channels*, such as weight and target
+//! sum, or one weight for each class. For each feature, a kernel of [`sums`] adds *candidates* to a
+//! table: a cut, and each channel's sum to the left of it. [`gain`] then scores the candidates of
+//! all features together. Sums are integers, so the order of adding cannot change a model.
+
+mod candidates;
+mod fixed;
+mod gain;
+mod levels;
+mod points;
+mod search;
+mod sums;
+
+pub(crate) use candidates::{Choice, Test};
+pub(crate) use fixed::Fixed;
+pub(crate) use points::{LeafLimits, Moments, Points, Rows};
+pub(crate) use search::Search;
+pub use search::Thresholds;
