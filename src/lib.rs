@@ -14,6 +14,7 @@
 //! # Ok::<(), forestrs::Error>(())
 //! ```
 
+mod buffer;
 mod data;
 mod error;
 mod format;

@@ -23,20 +23,26 @@ impl Rng {
     }
 
     /// A stream of its own for each `index`, which leaves this one as it is.
-    #[inline]
+    #[inline(always)]
     pub fn child(&self, index: u64) -> Self {
         let key = self.clone().0.next_u64().wrapping_add(index);
         Self::keyed(Self::keyed(key).0.next_u64())
     }
 
+    /// The streams of a node's two children.
+    #[inline(always)]
+    pub fn fork(mut self) -> [Self; 2] {
+        [Self::keyed(self.0.next_u64()), Self::keyed(self.0.next_u64())]
+    }
+
     /// Uniform on `0..bound`, to within `bound / 2⁶⁴`.
-    #[inline]
+    #[inline(always)]
     pub fn below(&mut self, bound: usize) -> usize {
         ((u128::from(self.0.next_u64()) * bound as u128) >> 64) as usize
     }
 
     /// Uniform on `[0, 1)`.
-    #[inline]
+    #[inline(always)]
     pub fn unit(&mut self) -> f64 {
         (self.0.next_u64() >> 11) as f64 / (1u64 << 53) as f64
     }
@@ -56,7 +62,7 @@ impl Urn {
     }
 
     /// Must be called at most `len` times between refills.
-    #[inline]
+    #[inline(always)]
     pub fn draw(&mut self, rng: &mut Rng) -> usize {
         let front = self.taken.len();
         let place = front + rng.below(self.items.len() - front);
@@ -66,7 +72,7 @@ impl Urn {
     }
 
     /// Restores the first order, so that later draws depend on their stream alone.
-    #[inline]
+    #[inline(always)]
     pub fn refill(&mut self) {
         for &place in &self.taken {
             self.items[place as usize] = place;

@@ -7,9 +7,6 @@ use fearless_simd::{Level, Simd, SimdBase};
 use crate::Result;
 use crate::error::ensure;
 
-/// The most 32-bit lanes in any vector. Buffers keep this much slack, so that loops need no tail.
-pub(crate) const SLACK: usize = 16;
-
 /// The widest instruction set allowed, as its place in [`InstructionSet::ALL`].
 static CEILING: AtomicU8 = AtomicU8::new(InstructionSet::Avx512 as u8);
 
@@ -86,27 +83,8 @@ macro_rules! with_simd {
 }
 pub(crate) use with_simd;
 
-/// The vector that starts at `items[start]`.
+/// 0, 1, 2, … in the lanes.
 #[inline(always)]
-pub(crate) fn load<S: Simd, V: SimdBase<S>>(simd: S, items: &[V::Element], start: usize) -> V {
-    V::from_slice(simd, &items[start..start + V::LEN])
-}
-
-#[inline(always)]
-pub(crate) fn store<S: Simd, V: SimdBase<S>>(vector: V, items: &mut [V::Element], start: usize) {
-    vector.store_slice(&mut items[start..start + V::LEN]);
-}
-
-/// Where each vector starts that covers `0..len`. The last may run into the slack.
-#[inline(always)]
-pub(crate) fn starts<S: Simd, V: SimdBase<S>>(len: usize) -> impl Iterator<Item = usize> {
-    (0..len.div_ceil(V::LEN)).map(|index| index * V::LEN)
-}
-
-/// Makes room for `len` items and the slack. The contents are left unspecified.
-#[inline(always)]
-pub(crate) fn make_room<T: Copy + Default>(buffer: &mut Vec<T>, len: usize) {
-    if buffer.len() < len + SLACK {
-        *buffer = vec![T::default(); len + len / 16 + SLACK];
-    }
+pub(crate) fn lane_numbers<S: Simd, V: SimdBase<S, Element: From<i32>>>(simd: S) -> V {
+    V::from_fn(simd, |lane| (lane as i32).into())
 }

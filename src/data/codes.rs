@@ -1,7 +1,13 @@
 //! Codes packed into one to four bytes each, and the kernel that gathers them.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+use std::sync::atomic::{Ordering, compiler_fence};
+
+use fearless_simd::prelude::*;
+
 use super::sort::bit_length;
+use crate::buffer::{Buffer, SLACK, steps};
 
 /// A code is read as four bytes and masked, so every buffer ends in this many spare bytes.
 pub(super) const PADDING: usize = 3;
@@ -19,6 +25,33 @@ pub(super) fn pack(codes: &[u32], width: usize) -> Vec<u8> {
     bytes
 }
 
+/// Row numbers that are known to be below a limit, so that reading by them needs no check.
+#[derive(Clone, Copy)]
+pub(crate) struct RowIds<'a> {
+    /// The rows, and then a few others to make whole groups of four.
+    padded: &'a [i32],
+    len: usize,
+    limit: usize,
+}
+
+impl<'a> RowIds<'a> {
+    #[inline(always)]
+    pub(super) fn new<S: Simd>(simd: S, ids: &'a Buffer<i32>, start: usize, len: usize) -> Self {
+        // Within these bounds no index is masked, so the vectors below cover all of `padded`.
+        let padded = &ids[start..start + len + SLACK][..len.next_multiple_of(4)];
+        let mut most = S::u32s::splat(simd, 0);
+        for offset in steps(len, S::i32s::LEN) {
+            most = most.max(ids.load::<S, S::i32s>(simd, start + offset).bitcast::<S::u32s>());
+        }
+        Self { padded, len, limit: most.reduce_max() as usize + 1 }
+    }
+
+    #[inline(always)]
+    pub fn as_slice(self) -> &'a [i32] {
+        &self.padded[..self.len]
+    }
+}
+
 /// One column's codes, `stride` bytes apart.
 #[derive(Clone, Copy)]
 pub(crate) struct Codes<'a> {
@@ -33,19 +66,73 @@ impl<'a> Codes<'a> {
         Self { bytes, stride, mask: u32::MAX >> (32 - 8 * width) }
     }
 
+    /// A function from one of `rows` to its code.
     #[inline(always)]
-    pub fn get(self, row: u32) -> i32 {
-        let start = row as usize * self.stride;
-        assert!(start < self.bytes.len().saturating_sub(PADDING));
-        // SAFETY: four bytes from `start` are in the slice. Indexing would check twice.
-        let word = unsafe { self.bytes.as_ptr().add(start).cast::<u32>().read_unaligned() };
-        (u32::from_le(word) & self.mask) as i32
+    fn reader(self, rows: RowIds) -> impl Fn(i32) -> i32 {
+        assert!((rows.limit - 1) * self.stride + PADDING < self.bytes.len());
+        move |row| {
+            let start = self.bytes.as_ptr().wrapping_add(row as u32 as usize * self.stride);
+            // SAFETY: both callers pass only rows of `rows`, whose four bytes were checked above.
+            (u32::from_le(unsafe { start.cast::<u32>().read_unaligned() }) & self.mask) as i32
+        }
     }
 
     #[inline(always)]
-    pub fn gather(self, rows: &[u32], codes: &mut [i32]) {
-        for (code, &row) in codes.iter_mut().zip(rows) {
-            *code = self.get(row);
+    pub fn gather(self, rows: RowIds, codes: &mut Buffer<i32>) {
+        let read = self.reader(rows);
+        let groups = codes[..rows.padded.len()].as_chunks_mut::<4>().0;
+        for (codes, rows) in groups.iter_mut().zip(rows.padded.as_chunks::<4>().0) {
+            for (code, &row) in codes.iter_mut().zip(rows) {
+                *code = read(row);
+                // Or the compiler assembles vectors from the four, which is slower.
+                compiler_fence(Ordering::SeqCst);
+            }
         }
+    }
+
+    /// Calls `visit` with the code of the row at each of these places, which must fit a byte,
+    /// and with the item for that place.
+    #[inline(always)]
+    pub fn for_each_byte<T: Copy, const N: usize>(
+        self,
+        rows: RowIds,
+        places: Range<usize>,
+        items: [&[T]; N],
+        mut visit: impl FnMut(u8, [T; N]),
+    ) {
+        let bytes = Self { mask: u8::MAX.into(), ..self };
+        let (ids, items) = (&rows.padded[places.clone()], items.map(|items| &items[places.clone()]));
+        // A copy of the loop without the multiplication, for columns.
+        if self.stride == 1 {
+            in_fours(ids, items, Self { stride: 1, ..bytes }.reader(rows), &mut visit);
+        } else {
+            in_fours(ids, items, bytes.reader(rows), &mut visit);
+        }
+    }
+
+    #[inline(always)]
+    pub fn get(self, row: usize) -> i32 {
+        let word = self.bytes[row * self.stride..].first_chunk().expect("buffers are padded");
+        (u32::from_le_bytes(*word) & self.mask) as i32
+    }
+}
+
+#[inline(always)]
+fn in_fours<T: Copy, const N: usize>(
+    rows: &[i32],
+    items: [&[T]; N],
+    read: impl Fn(i32) -> i32,
+    visit: &mut impl FnMut(u8, [T; N]),
+) {
+    let (fours, rest) = rows.as_chunks::<4>();
+    let item_fours = items.map(|items| &items.as_chunks::<4>().0[..fours.len()]);
+    for index in 0..fours.len() {
+        // All four are read before any is used, so that their cache misses overlap.
+        for (lane, code) in fours[index].map(&read).into_iter().enumerate() {
+            visit(code as u8, item_fours.map(|fours| fours[index][lane]));
+        }
+    }
+    for (place, &row) in (rows.len() - rest.len()..).zip(rest) {
+        visit(read(row) as u8, items.map(|items| items[place]));
     }
 }

@@ -30,13 +30,13 @@ impl<T: AsPrimitive<f64> + Send + Sync> Number for T {}
 
 /// Adjacent columns of one type.
 trait Block: Send + Sync {
-    fn value(&self, row: usize, column: usize) -> f64;
+    fn values(&self, rows: [usize; 2], column: usize) -> [f64; 2];
     fn read_keys(&self, rows: Range<usize>, columns: Range<usize>, keys: ArrayViewMut2<i64>);
 }
 
 impl<T: Number> Block for ArrayView2<'_, T> {
-    fn value(&self, row: usize, column: usize) -> f64 {
-        self[[row, column]].as_()
+    fn values(&self, rows: [usize; 2], column: usize) -> [f64; 2] {
+        rows.map(|row| self[[row, column]].as_())
     }
 
     fn read_keys(&self, rows: Range<usize>, columns: Range<usize>, keys: ArrayViewMut2<i64>) {
@@ -47,9 +47,9 @@ impl<T: Number> Block for ArrayView2<'_, T> {
 
 #[inline(always)]
 fn convert<S: Simd, T: Number>(_: S, values: ArrayView2<T>, mut keys: ArrayViewMut2<i64>) {
-    // Run along the keys' memory, unless that direction is a single cell.
-    let by_column = keys.ncols() == 1 || (keys.strides()[0] == 1 && keys.nrows() > 1);
-    let across = Axis(usize::from(by_column));
+    // Run along the values' memory, unless that direction is only a few cells.
+    let by_column = values.ncols() < 8 || values.strides()[0].abs() < values.strides()[1].abs();
+    let across = Axis(usize::from(by_column && values.nrows() > 1));
     for (values, mut keys) in values.axis_iter(across).zip(keys.axis_iter_mut(across)) {
         if let (Some(values), Some(keys)) = (values.as_slice(), keys.as_slice_mut()) {
             for (key, value) in keys.iter_mut().zip(values) {
@@ -103,13 +103,17 @@ impl<'a> Features<'a> {
     }
 
     fn block_of(&self, feature: usize) -> usize {
-        self.spans.partition_point(|span| span.end <= feature)
+        match self.spans.get(feature) {
+            // A frame has a block for each column.
+            Some(span) if span.contains(&feature) => feature,
+            _ => self.spans.partition_point(|span| span.end <= feature),
+        }
     }
 
     #[inline]
-    pub(crate) fn values<const N: usize>(&self, rows: [usize; N], feature: usize) -> [f64; N] {
+    pub(crate) fn values(&self, rows: [usize; 2], feature: usize) -> [f64; 2] {
         let block = self.block_of(feature);
-        rows.map(|row| self.blocks[block].value(row, feature - self.spans[block].start))
+        self.blocks[block].values(rows, feature - self.spans[block].start)
     }
 
     /// Fills `keys`, which is rows by features from the given corner. `kinds` covers all features.

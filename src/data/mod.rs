@@ -8,9 +8,14 @@ mod dataset;
 mod features;
 pub(crate) mod key;
 mod rank;
+mod sample;
 pub(crate) mod sort;
+mod sparse;
 mod table;
 
+pub(crate) use codes::{Codes, RowIds};
 pub use dataset::{Dataset, MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, Target};
 pub use features::{Features, Kind, Number};
-pub(crate) use table::{Spacing, Sparse, Table};
+pub(crate) use sample::{Rows, Sample};
+pub(crate) use sparse::{Sparse, Varying};
+pub(crate) use table::{Spacing, Table};

@@ -1,12 +1,14 @@
 //! The encoded table: each column ranked once, for any number of trees.
 
+use memmap2::MmapMut;
 use ndarray::{ArrayViewMut2, ShapeBuilder};
 use rayon::prelude::*;
 
 use super::codes::{self, Codes, PADDING};
 use super::rank::Ranker;
+use super::sparse::{Marks, Sparse};
 use super::{Dataset, Kind, key};
-use crate::{Progress, Result};
+use crate::{Error, Progress, Result};
 
 /// Columns are read together, up to this many keys, to use whole cache lines of a row-major input.
 const TILE_KEYS: usize = 1 << 18;
@@ -16,8 +18,6 @@ const ROWS_TRANSPOSED_TOGETHER: usize = 128;
 const CACHED_BYTES: usize = 1 << 18;
 /// A node with under one row in this many reads the copy by rows.
 const SCATTERED: usize = 32;
-/// A column is sparse if all but one row in this many share a code.
-const SPARSE: usize = 8;
 
 /// How codes are spread over the integers.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,12 +28,6 @@ pub(crate) enum Spacing {
     Values,
 }
 
-/// The rows of a column that lack its commonest code.
-pub(crate) struct Sparse {
-    pub common: i32,
-    pub others: Vec<(u32, i32)>,
-}
-
 pub(crate) struct Column {
     /// Codes are `0..=largest`.
     pub largest: i32,
@@ -42,6 +36,10 @@ pub(crate) struct Column {
     /// The level behind each code, in a categorical column.
     pub levels: Option<Vec<u32>>,
     pub sparse: Option<Sparse>,
+    /// Numeric, dense and without gaps.
+    pub is_plain: bool,
+    /// The value behind each code, where those are few enough to keep.
+    values: Vec<f64>,
     bytes: Vec<u8>,
     width: usize,
     offset_in_row: usize,
@@ -57,16 +55,27 @@ impl Column {
             largest = spread[largest as usize];
             ranks.iter_mut().for_each(|rank| *rank = spread[*rank as usize]);
         }
-        let width = codes::width(largest);
+        let (width, sparse) = (codes::width(largest), Sparse::of(ranks));
+        let has_gaps = present.len() < distinct.len();
+        // With both copies of the codes, the values may take twice the column's size as `f32`.
+        let has_room = 8 * distinct.len() + 2 * width * ranks.len() <= 8 * ranks.len();
+        let kept = if spacing == Spacing::Ranks && has_room { &distinct[..] } else { &[] };
         Self {
+            values: kept.iter().copied().map(key::value).collect(),
             largest: largest as i32,
-            has_gaps: present.len() < distinct.len(),
+            has_gaps,
             levels: (kind != Kind::Numeric).then(|| present.iter().map(|&l| l as u32).collect()),
-            sparse: Sparse::of(ranks),
+            is_plain: kind == Kind::Numeric && sparse.is_none() && !has_gaps,
+            sparse,
             bytes: codes::pack(ranks, width),
             width,
             offset_in_row: 0,
         }
+    }
+
+    #[inline(always)]
+    pub fn values(&self) -> Option<&[f64]> {
+        (!self.values.is_empty()).then_some(&self.values)
     }
 
     /// The code of a missing value, or one that no row has.
@@ -88,26 +97,13 @@ fn spread_by_value(keys: &[i64]) -> Vec<u32> {
     codes
 }
 
-impl Sparse {
-    fn of(codes: &[u32]) -> Option<Self> {
-        // The median of a few rows is the commonest code of nearly any sparse column.
-        let mut probes: [u32; 15] = std::array::from_fn(|i| codes[i * codes.len() / 15]);
-        let common = *probes.select_nth_unstable(7).1;
-        let n_others = codes.iter().filter(|&&code| code != common).count();
-        (n_others * SPARSE <= codes.len()).then(|| {
-            let others = (0..).zip(codes).filter(|(_, code)| **code != common);
-            let others = others.map(|(row, &code)| (row, code as i32)).collect();
-            Self { common: common as i32, others }
-        })
-    }
-}
-
 /// The codes of a dataset's rows of positive weight, which it numbers from zero.
 pub(crate) struct Table {
     pub n_rows: usize,
     pub columns: Vec<Column>,
+    pub marks: Marks,
     /// The same codes by rows, for small nodes: their rows then stay in cache for a whole subtree.
-    by_row: Vec<u8>,
+    by_row: Option<MmapMut>,
     row_bytes: usize,
     /// Each row's place in the dataset, if some were left out.
     source_rows: Option<Vec<u32>>,
@@ -134,8 +130,9 @@ impl Table {
         let tiles: Vec<Vec<_>> =
             tiles.map_init(Default::default, encode_tile).collect::<Result<_>>()?;
         let n_rows = source_rows.as_ref().map_or(n_source_rows, Vec::len);
-        let columns = tiles.into_iter().flatten().collect();
-        let mut table = Self { n_rows, columns, by_row: Vec::new(), row_bytes: 0, source_rows };
+        let columns: Vec<Column> = tiles.into_iter().flatten().collect();
+        let marks = Marks::new(n_rows, columns.iter().map(|column| column.sparse.as_ref()));
+        let mut table = Self { n_rows, columns, marks, by_row: None, row_bytes: 0, source_rows };
         table.copy_by_rows(progress)?;
         Ok(table)
     }
@@ -149,8 +146,8 @@ impl Table {
         if size <= CACHED_BYTES {
             return Ok(());
         }
-        self.by_row = vec![0; size + PADDING];
-        let blocks = self.by_row[..size].par_chunks_mut(ROWS_TRANSPOSED_TOGETHER * self.row_bytes);
+        let by_row = self.by_row.insert(huge_pages(size + PADDING)?);
+        let blocks = by_row[..size].par_chunks_mut(ROWS_TRANSPOSED_TOGETHER * self.row_bytes);
         blocks.enumerate().try_for_each(|(index, block)| {
             for Column { bytes, width, offset_in_row, .. } in &self.columns {
                 let codes = &bytes[index * ROWS_TRANSPOSED_TOGETHER * width..];
@@ -167,10 +164,11 @@ impl Table {
     /// A column's codes, in the layout that suits a node of `n_node_rows`.
     #[inline(always)]
     pub fn codes<'a>(&'a self, column: &'a Column, n_node_rows: usize) -> Codes<'a> {
-        if n_node_rows * SCATTERED < self.n_rows && !self.by_row.is_empty() {
-            Codes::new(&self.by_row[column.offset_in_row..], self.row_bytes, column.width)
-        } else {
-            Codes::new(&column.bytes, column.width, column.width)
+        match &self.by_row {
+            Some(by_row) if n_node_rows * SCATTERED < self.n_rows => {
+                Codes::new(&by_row[column.offset_in_row..], self.row_bytes, column.width)
+            }
+            _ => Codes::new(&column.bytes, column.width, column.width),
         }
     }
 
@@ -183,6 +181,17 @@ impl Table {
     pub fn select<T: Copy>(&self, items: &[T]) -> Vec<T> {
         (0..self.n_rows as u32).map(|row| items[self.source_row(row)]).collect()
     }
+}
+
+/// Zeroed memory for scattered reads, which in small pages would mostly miss the address cache.
+fn huge_pages(size: usize) -> Result<MmapMut> {
+    const HUGE_PAGE: usize = 1 << 21;
+    // Linux aligns a mapping to huge pages if its size is a whole number of them.
+    let size = if size < HUGE_PAGE / 2 { size } else { size.next_multiple_of(HUGE_PAGE) };
+    let memory = MmapMut::map_anon(size).map_err(|_| Error::Memory)?;
+    #[cfg(target_os = "linux")]
+    let _only_a_hint = memory.advise(memmap2::Advice::HugePage);
+    Ok(memory)
 }
 
 /// Moves the given rows, which increase, to the front.

@@ -1,12 +1,10 @@
 //! Growing a tree: the order in which nodes are split, and when to stop.
 
 mod partition;
-mod sample;
 mod splitter;
 
 use std::collections::BinaryHeap;
 
-pub(crate) use sample::Sample;
 pub(crate) use splitter::{NodeSplitter, Problem, Targets};
 
 use crate::data::key;

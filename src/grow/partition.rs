@@ -1,61 +1,81 @@
-//! Sending a node's rows left and right. Every slice here has slack after the node's part.
+//! Sending a node's rows left and right.
 
 use fearless_simd::prelude::*;
 
-use crate::simd::{load, starts, store};
+use crate::buffer::{Buffer, SLACK, steps};
 
-/// Moves the items whose code is at most `cut` to the front of each array, keeping their order on
-/// both sides, and returns how many they are. The slack of `codes` must be above `cut`.
+/// Moves the items whose code is at most `cut` to the front of `len` items from `first`, in each
+/// array, and keeps their order on both sides. Returns how many they are.
 #[inline(always)]
 pub(super) fn partition<S: Simd, const N: usize>(
     simd: S,
-    (codes, cut): (&[i32], i32),
-    len: usize,
-    mut arrays: [&mut [u32]; N],
-    mut spares: [&mut [u32]; N],
+    (codes, cut): (&mut Buffer<i32>, i32),
+    (first, len): (usize, usize),
+    arrays: [&mut Buffer<i32>; N],
+    spare: &mut Buffer<i32>,
 ) -> usize {
+    codes.store(len, S::i32s::splat(simd, i32::MAX));
     // Whole vectors are written, so the next node's first items are put back afterwards.
-    let after: [S::u32s; N] = std::array::from_fn(|index| load(simd, arrays[index], len));
-    let mut n_left = 0;
-    for start in starts::<S, S::i32s>(len) {
-        let right = load::<S, S::i32s>(simd, codes, start).simd_gt(cut);
-        for (array, spare) in arrays.iter_mut().zip(&mut spares) {
-            let items: S::u32s = load(simd, array, start);
-            store(items.compress(!right), array, n_left);
-            store(items.compress(right), spare, start - n_left);
-        }
-        n_left += (!right).to_bitmask().count_ones() as usize;
+    let mut after = [S::i32s::splat(simd, 0); N];
+    for index in 0..N {
+        after[index] = arrays[index].load(simd, first + len);
     }
-    for ((array, spare), after) in arrays.into_iter().zip(spares).zip(after) {
-        for start in starts::<S, S::u32s>(len - n_left) {
-            store(load::<S, S::u32s>(simd, spare, start), array, n_left + start);
+    let mut n_left = 0;
+    if len <= S::i32s::LEN {
+        let right = codes.load::<S, S::i32s>(simd, 0).simd_gt(cut);
+        n_left = (!right).to_bitmask().count_ones() as usize;
+        for index in 0..N {
+            let items: S::i32s = arrays[index].load(simd, first);
+            arrays[index].store(first, items.compress(!right));
+            arrays[index].store(first + n_left, items.compress(right));
         }
-        store(after, array, len);
+    } else {
+        let stride = len + SLACK;
+        spare.make_room(N * stride);
+        for start in steps(len, S::i32s::LEN) {
+            let right = codes.load::<S, S::i32s>(simd, start).simd_gt(cut);
+            for index in 0..N {
+                let items: S::i32s = arrays[index].load(simd, first + start);
+                arrays[index].store(first + n_left, items.compress(!right));
+                spare.store(index * stride + start - n_left, items.compress(right));
+            }
+            n_left += (!right).to_bitmask().count_ones() as usize;
+        }
+        for start in steps(len - n_left, S::i32s::LEN) {
+            for index in 0..N {
+                let items: S::i32s = spare.load(simd, index * stride + start);
+                arrays[index].store(first + n_left + start, items);
+            }
+        }
+    }
+    for index in 0..N {
+        arrays[index].store(first + len, after[index]);
     }
     n_left
 }
 
-/// The places of the greatest code at most `cut`, and of the least above it. Both must exist.
+/// The greatest code at most `cut`, and the least above it. Both must exist.
 #[inline(always)]
-pub(super) fn neighbours<S: Simd>(simd: S, codes: &mut [i32], len: usize, cut: i32) -> [usize; 2] {
-    store(S::i32s::splat(simd, codes[0]), codes, len);
-    // As unsigned distances past the cut, the codes on the left wrap round to the top.
-    let distances = |start: usize| -> S::u32s {
-        (load::<S, S::i32s>(simd, codes, start) - (cut + 1)).bitcast()
-    };
-    let (mut below, mut above) = (distances(0), distances(0));
-    for start in starts::<S, S::i32s>(len).skip(1) {
-        (below, above) = (below.max(distances(start)), above.min(distances(start)));
+pub(super) fn neighbours<S: Simd>(simd: S, codes: &mut Buffer<i32>, len: usize, cut: i32) -> [i32; 2] {
+    codes.store(len, S::i32s::splat(simd, codes.at(0)));
+    let (mut below, mut above) = (S::u32s::splat(simd, 0), S::u32s::splat(simd, u32::MAX));
+    for start in steps(len, S::i32s::LEN) {
+        // As unsigned distances past the cut, the codes on the left wrap round to the top.
+        let distances: S::u32s = (codes.load::<S, S::i32s>(simd, start) - (cut + 1)).bitcast();
+        (below, above) = (below.max(distances), above.min(distances));
     }
-    let (below, above) = (below.reduce_max(), above.reduce_min());
-    let mut places = [0; 2];
-    for (place, wanted) in places.iter_mut().zip([below, above]) {
-        let mut hits = distances(0).simd_eq(wanted).to_bitmask();
-        while hits == 0 {
-            *place += S::u32s::LEN;
-            hits = distances(*place).simd_eq(wanted).to_bitmask();
+    [below.reduce_max() as i32 + cut + 1, above.reduce_min() as i32 + cut + 1]
+}
+
+/// The first place that has this code. There must be one.
+#[inline(always)]
+pub(super) fn find<S: Simd>(simd: S, codes: &Buffer<i32>, code: i32) -> usize {
+    let mut start = 0;
+    loop {
+        let hits = codes.load::<S, S::i32s>(simd, start).simd_eq(code).to_bitmask();
+        if hits != 0 {
+            return start + hits.trailing_zeros() as usize;
         }
-        *place += hits.trailing_zeros() as usize;
+        start += S::i32s::LEN;
     }
-    places
 }

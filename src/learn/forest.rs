@@ -110,7 +110,8 @@ impl ForestParams {
                 for index in indices.take_while(|&index| index < self.n_trees) {
                     if self.bootstrap {
                         bootstrap.draw(index, &mut copies);
-                        splitter.sample.fill(&training.order, |row| copies[row as usize], None);
+                        let drawn = |row| copies[row as usize];
+                        splitter.sample.fill(&training.order, training.labels(), drawn, None);
                     } else {
                         training.sample_rows(&training.order, &mut splitter.sample);
                     }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use fearless_simd::Simd;
 
 use super::TreeParams;
-use crate::data::{Dataset, Spacing, Table, Target};
+use crate::data::{Dataset, Sample, Spacing, Table, Target};
 use crate::error::ensure;
-use crate::grow::{self, NodeSplitter, Problem, Sample, Shape, Targets};
+use crate::grow::{self, NodeSplitter, Problem, Shape, Targets};
 use crate::math::power_of_two_below;
 use crate::model::{Builder, Criterion, Model, Output, Tree};
 use crate::rng::{Purpose, Rng};
@@ -84,9 +84,16 @@ impl<'a> Training<'a> {
     pub fn sample_rows(&'a self, rows: &[u32], sample: &mut Sample<'a>) {
         match &self.weights {
             Some(weights) if self.weights_are_copies => {
-                sample.fill(rows, |row| weights[row as usize] as u32, None);
+                sample.fill(rows, self.labels(), |row| weights[row as usize] as u32, None);
             }
-            weights => sample.fill(rows, |_| 1, weights.as_deref()),
+            weights => sample.fill(rows, self.labels(), |_| 1, weights.as_deref()),
+        }
+    }
+
+    pub fn labels(&self) -> Option<&[u32]> {
+        match &self.problem.targets {
+            Targets::Numbers { .. } => None,
+            Targets::Classes { labels, .. } => Some(labels),
         }
     }
 

@@ -20,7 +20,7 @@ impl Builder {
         self.is_whole
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn split(&mut self, split: &Split) {
         assert!(!self.is_whole);
         let tree = &mut self.tree;
@@ -29,7 +29,7 @@ impl Builder {
         tree.n_features = tree.n_features.max(split.feature + 1);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn leaf(&mut self, leaf: Leaf) {
         assert!(!self.is_whole);
         let payload = self.store(leaf.value);
@@ -44,7 +44,7 @@ impl Builder {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn store(&mut self, value: Value) -> i64 {
         let pool = &mut self.tree.entries;
         let entries = match value {

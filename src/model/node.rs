@@ -66,7 +66,7 @@ impl Node {
     }
 
     /// The distance to the right child is left for the builder to set.
-    #[inline]
+    #[inline(always)]
     pub(super) fn encode(split: &Split, pool: &mut Vec<u32>) -> Self {
         let (kind, payload) = match &split.rule {
             Rule::Threshold(threshold) => (0, key::of(*threshold)),

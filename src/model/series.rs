@@ -1,5 +1,7 @@
 //! Numbers that are read in order and are mostly small integers, such as the sizes of leaves.
 
+use crate::math::round;
+
 const ESCAPE: u8 = u8::MAX;
 
 /// A byte for each number, and a float besides for each that a byte cannot hold.
@@ -10,9 +12,9 @@ pub(super) struct Series {
 }
 
 impl Series {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, number: f64) {
-        let byte = number as u8;
+        let byte = round(number) as u8;
         let fits = byte != ESCAPE && f64::from(byte) == number;
         self.small.push(if fits { byte } else { ESCAPE });
         if !fits {

@@ -4,7 +4,7 @@ mod arrays;
 mod fit;
 mod model;
 
-use pyo3::exceptions::{PyKeyboardInterrupt, PyOSError, PyValueError};
+use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyOSError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::{Error, InstructionSet, Progress, Result, run_watched, thread_count};
@@ -14,6 +14,7 @@ impl From<Error> for PyErr {
         match error {
             Error::Invalid(_) | Error::Format(_) => PyValueError::new_err(error.to_string()),
             Error::Cancelled => PyKeyboardInterrupt::new_err(()),
+            Error::Memory => PyMemoryError::new_err(error.to_string()),
             Error::Threads(_) => PyOSError::new_err(error.to_string()),
         }
     }

@@ -9,8 +9,8 @@ use fearless_simd_macros::simd;
 
 use super::Fixed;
 use super::gain::{self, LeftSums};
-use super::points::{Points, WEIGHTS};
-use crate::simd::{SLACK, load, starts, store};
+use super::points::Points;
+use crate::buffer::{Buffer, SLACK, steps};
 
 /// A table with this many candidates is scored before it takes more, to stay in the first cache.
 const SCORE_AT: usize = 384;
@@ -66,8 +66,8 @@ pub(super) struct Candidates<F: Fixed> {
     len: usize,
     stride: usize,
     /// The cuts, then each channel's left sums, `stride` apart.
-    table: Vec<F>,
-    scores: Vec<F::Float>,
+    table: Buffer<F>,
+    scores: Buffer<F::Float>,
     /// Where each run of candidates ends, and where it came from.
     runs: Vec<(usize, Source)>,
     best: Option<Best>,
@@ -79,24 +79,30 @@ pub(super) struct Candidates<F: Fixed> {
 
 /// Room for a kernel's candidates. It may write past the last into the slack.
 pub(super) struct Room<'a, F> {
-    table: &'a mut [F],
+    table: &'a mut Buffer<F>,
+    start: usize,
     stride: usize,
 }
 
-impl<F> Room<'_, F> {
+impl<F: Fixed> Room<'_, F> {
     #[inline(always)]
     pub fn cuts(&mut self) -> &mut [F] {
-        self.table
+        &mut self.table[self.start..]
     }
 
     #[inline(always)]
     pub fn sums(&mut self, channel: usize) -> &mut [F] {
-        &mut self.table[(channel + 1) * self.stride..]
+        &mut self.table[(channel + 1) * self.stride + self.start..]
     }
 
     #[inline(always)]
-    pub fn first_two_sums(&mut self) -> (&mut [F], &mut [F]) {
-        self.table[self.stride..].split_at_mut(self.stride)
+    pub fn store_cuts<S: Simd>(&mut self, start: usize, cuts: F::Ints<S>) {
+        self.table.store(self.start + start, cuts);
+    }
+
+    #[inline(always)]
+    pub fn store_sums<S: Simd>(&mut self, channel: usize, start: usize, sums: F::Ints<S>) {
+        self.table.store((channel + 1) * self.stride + self.start + start, sums);
     }
 }
 
@@ -106,12 +112,11 @@ impl<F: Fixed> Candidates<F> {
         let n_channels = node.channels.len();
         // An odd number of cache lines, so that the channels do not compete for one set.
         self.stride = SCORE_AT + 2 * Self::batch(node) + 3 * SLACK;
-        if self.table.len() < (n_channels + 1) * self.stride {
-            self.table = vec![F::default(); (n_channels + 1) * self.stride];
-            self.scores.resize(SCORE_AT + 2 * BATCH[0] + SLACK, Default::default());
-        }
+        self.table.make_room((n_channels + 1) * self.stride);
+        self.scores.make_room(self.stride);
         self.orders.clear();
-        self.best = None;
+        self.runs.clear();
+        (self.len, self.best) = (0, None);
     }
 
     #[inline(always)]
@@ -122,7 +127,7 @@ impl<F: Fixed> Candidates<F> {
     /// Room for up to [`Self::batch`] candidates.
     #[inline(always)]
     pub fn room(&mut self) -> Room<'_, F> {
-        Room { table: &mut self.table[self.len..], stride: self.stride }
+        Room { table: &mut self.table, start: self.len, stride: self.stride }
     }
 
     /// Keeps the first `count` candidates in the room. With gaps, each is tried both ways.
@@ -134,17 +139,23 @@ impl<F: Fixed> Candidates<F> {
             self.repeat_with_gaps_left(simd, source, count);
         }
         if self.len >= SCORE_AT {
-            self.score(simd, node);
+            self.score_early(simd, node);
         }
+    }
+
+    #[simd]
+    fn score_early<S: Simd>(&mut self, simd: S, node: &Points<F>) {
+        self.score(simd, node);
     }
 
     #[simd]
     fn repeat_with_gaps_left<S: Simd>(&mut self, simd: S, source: Source, count: usize) {
         let shifts = std::iter::once(F::default()).chain(self.gap_sums.iter().copied());
-        for (items, shift) in self.table.chunks_mut(self.stride).zip(shifts) {
-            for start in starts::<S, F::Ints<S>>(count) {
-                let original: F::Ints<S> = load(simd, items, self.len - count + start);
-                store(original + shift, items, self.len + start);
+        for (row, shift) in shifts.enumerate() {
+            let end = row * self.stride + self.len;
+            for start in steps(count, F::lanes(simd)) {
+                let original: F::Ints<S> = self.table.load(simd, end - count + start);
+                self.table.store(end + start, original + shift);
             }
         }
         self.len += count;
@@ -153,30 +164,30 @@ impl<F: Fixed> Candidates<F> {
     }
 
     /// Scores and forgets the candidates so far, and says whether any has been legal.
-    #[simd]
+    #[inline(always)]
     pub fn score<S: Simd>(&mut self, simd: S, node: &Points<F>) -> bool {
-        let (len, stride) = (std::mem::take(&mut self.len), self.stride);
-        let (cuts, sums) = self.table.split_at_mut(stride);
-        for channel in 0..node.channels.len() {
-            store(F::Ints::<S>::splat(simd, F::default()), sums, channel * stride + len);
-        }
-        let left = LeftSums { sums, stride, len };
-        let score: f64 = gain::score(simd, node, left, &mut self.scores).into();
-        let tie = node.scoring.tie;
-        if score >= 0.0 && self.best.is_none_or(|best| score > best.score + tie) {
-            let floor = F::narrow((score - tie).max(0.0));
-            let first = first_at_least::<S, F>(simd, &self.scores, 0..len, floor);
-            let first = first.expect("the highest score is among them");
+        let (len, stride, table) = (std::mem::take(&mut self.len), self.stride, &self.table);
+        let score = gain::score(simd, node, LeftSums { table, stride, len }, &mut self.scores);
+        let (tie, exact) = (if F::TIE > 0.0 { node.scoring.tie } else { 0.0 }, score.into());
+        if exact >= 0.0 && self.best.is_none_or(|best| exact > best.score + tie) {
+            let floor = if F::TIE > 0.0 { F::narrow((exact - tie).max(0.0)) } else { score };
+            let first = first_at_least::<S, F>(simd, &self.scores, 0..len, floor).unwrap_or(0);
             let (end, source) = self.runs[self.runs.partition_point(|(end, _)| *end <= first)];
             let (mut winner, mut rest) = (first, first + 1..end);
-            while let Some(tied) = first_at_least::<S, F>(simd, &self.scores, rest, floor) {
-                winner = if cuts[tied] < cuts[winner] { tied } else { winner };
+            // A small node's cuts are in the order of its rows. Only an exact search minds that.
+            while F::TIE > 0.0
+                && let Some(tied) = first_at_least::<S, F>(simd, &self.scores, rest, floor)
+            {
+                winner = if table.at(tied) < table.at(winner) { tied } else { winner };
                 rest = tied + 1..end;
             }
-            let weights = node.channels.iter().enumerate().filter(|(_, c)| c.layer == WEIGHTS);
-            let on_left = weights.fold(F::default(), |sum, (c, _)| sum + sums[c * stride + winner]);
+            let n_weights = if node.by_class() { node.scoring.n_statistics } else { 1 };
+            let weights =
+                steps(n_weights, 1).map(|channel| table.at((channel + 1) * stride + winner));
+            let on_left = weights.fold(F::default(), |sum, weight| sum + weight);
             let left_is_heavier = on_left > node.scoring.weight - on_left;
-            self.best = Some(Best { score, source, cut: cuts[winner].as_(), left_is_heavier });
+            let cut = table.at(winner).as_();
+            self.best = Some(Best { score: exact, source, cut, left_is_heavier });
         }
         self.runs.clear();
         self.best.is_some()
@@ -202,19 +213,19 @@ impl<F: Fixed> Candidates<F> {
                 (Test::Levels(listed.map(|place| order[place]).collect()), missing_left)
             }
         };
-        Some(Choice { gain: score * node.scoring.unit, feature, test, missing_left })
+        Some(Choice { gain: node.gain(score), feature, test, missing_left })
     }
 }
 
 #[inline(always)]
 fn first_at_least<S: Simd, F: Fixed>(
     simd: S,
-    scores: &[F::Float],
+    scores: &Buffer<F::Float>,
     places: Range<usize>,
     floor: F::Float,
 ) -> Option<usize> {
-    for start in starts::<S, F::Floats<S>>(places.len()) {
-        let vector: F::Floats<S> = load(simd, scores, places.start + start);
+    for start in steps(places.len(), F::lanes(simd)) {
+        let vector: F::Floats<S> = scores.load(simd, places.start + start);
         let hits = vector.simd_ge(floor).to_bitmask();
         if hits != 0 {
             let place = places.start + start + hits.trailing_zeros() as usize;

@@ -1,8 +1,10 @@
 //! The two precisions of the search: `i32` sums scored in `f32`, and `i64` sums scored in `f64`.
 
+use fearless_simd::i32x4;
 use fearless_simd::prelude::*;
 use num_traits::AsPrimitive;
 
+use crate::buffer::Buffer;
 use crate::math::ROUNDER;
 
 /// The integer in which a node's amounts are summed.
@@ -20,6 +22,20 @@ pub(crate) trait Fixed: SimdIntElement + From<i32> + AsPrimitive<i64> + Send + S
     fn wrap(amount: i64) -> Self;
     fn narrow(gain: f64) -> Self::Float;
     fn floats<S: Simd>(ints: Self::Ints<S>) -> Self::Floats<S>;
+    /// As many of `items` as there are lanes.
+    fn widen<S: Simd>(simd: S, items: &Buffer<i32>, start: usize) -> Self::Ints<S>;
+    /// The running totals of the items, after `before`.
+    fn accumulate<S: Simd>(simd: S, items: &mut [Self; 4], before: &mut [Self; 4]);
+
+    #[inline(always)]
+    fn lanes<S: Simd>(_: S) -> usize {
+        Self::Ints::<S>::LEN
+    }
+
+    #[inline(always)]
+    fn splat<S: Simd>(simd: S, amount: Self) -> Self::Ints<S> {
+        Self::Ints::<S>::splat(simd, amount)
+    }
 }
 
 impl Fixed for i32 {
@@ -46,6 +62,21 @@ impl Fixed for i32 {
     fn floats<S: Simd>(ints: S::i32s) -> S::f32s {
         ints.to_float()
     }
+
+    #[inline(always)]
+    fn widen<S: Simd>(simd: S, items: &Buffer<i32>, start: usize) -> S::i32s {
+        items.load(simd, start)
+    }
+
+    /// Wider vectors gain nothing: moving lanes between their halves is slow.
+    #[inline(always)]
+    fn accumulate<S: Simd>(simd: S, items: &mut [i32; 4], before: &mut [i32; 4]) {
+        let mut sums = i32x4::load_array(simd, *items);
+        sums += sums.shift_elements_right::<1>(0);
+        sums += sums.shift_elements_right::<2>(0);
+        sums += i32x4::load_array(simd, *before);
+        (*items, *before) = (*sums, *i32x4::splat(simd, sums[3]));
+    }
 }
 
 impl Fixed for i64 {
@@ -71,5 +102,18 @@ impl Fixed for i64 {
     #[inline(always)]
     fn floats<S: Simd>(ints: S::i64s) -> S::f64s {
         (ints + ROUNDER.to_bits() as i64).bitcast::<S::f64s>() - ROUNDER
+    }
+
+    #[inline(always)]
+    fn widen<S: Simd>(simd: S, items: &Buffer<i32>, start: usize) -> S::i64s {
+        items.load::<S, S::i32s>(simd, start).widen().0
+    }
+
+    #[inline(always)]
+    fn accumulate<S: Simd>(_: S, items: &mut [i64; 4], before: &mut [i64; 4]) {
+        for item in items {
+            before[0] += *item;
+            *item = before[0];
+        }
     }
 }

@@ -1,77 +1,115 @@
-//! The criteria: each candidate's score from its left sums. [`Scoring::unit`] makes it a gain.
+//! The criteria: each candidate's score from its left sums. [`Points::gain`] makes it a gain.
 
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
 use super::Fixed;
 use super::points::{Channel, Points, Scoring};
+use crate::buffer::{Buffer, SLACK, steps};
 use crate::math::{float, ln};
 use crate::model::Criterion;
-use crate::simd::{SLACK, load, starts, store};
+use crate::simd::lane_numbers;
 
 /// The score of a candidate that leaves a child too small.
 pub(super) const ILLEGAL: i8 = -1;
 
-/// The left sums of `len` candidates, with each channel's `stride` after the last.
+/// The left sums of `len` candidates, with in a table whose rows of `stride` are the cuts and then the channels.
 #[derive(Clone, Copy)]
 pub(super) struct LeftSums<'a, F> {
-    pub sums: &'a [F],
+    pub table: &'a Buffer<F>,
     pub stride: usize,
     pub len: usize,
 }
 
-/// Fills `scores` and returns the highest. The slack after the candidates must hold zero sums.
-#[simd]
+impl<F: Fixed> LeftSums<'_, F> {
+    #[inline(always)]
+    fn at<S: Simd>(self, simd: S, channel: usize, start: usize) -> F::Ints<S> {
+        self.table.load(simd, (channel + 1) * self.stride + start)
+    }
+}
+
+/// Fills `scores` and returns the highest.
+#[inline(always)]
 pub(super) fn score<S: Simd, F: Fixed>(
     simd: S,
     node: &Points<F>,
     left: LeftSums<F>,
-    scores: &mut [F::Float],
+    scores: &mut Buffer<F::Float>,
 ) -> F::Float {
-    let Scoring { criterion, n_statistics, weight, min_weight, min_rows, .. } = node.scoring;
+    // Copies for the commonest cases, in which the compiler drops the loops over channels.
+    match (node.scoring.criterion, &node.channels[..]) {
+        (Criterion::SquaredError, both @ [_, _]) => {
+            score_as(simd, Criterion::SquaredError, (both, None), &node.scoring, left, scores)
+        }
+        (Criterion::Gini, both @ [_, _]) => {
+            score_as(simd, Criterion::Gini, (both, None), &node.scoring, left, scores)
+        }
+        _ => score_any(simd, node, left, scores),
+    }
+}
+
+#[simd]
+fn score_any<S: Simd, F: Fixed>(
+    simd: S,
+    node: &Points<F>,
+    left: LeftSums<F>,
+    scores: &mut Buffer<F::Float>,
+) -> F::Float {
+    let Scoring { criterion, n_statistics, weight, .. } = node.scoring;
     let (statistics, counts) = node.channels.split_at(n_statistics);
-    let splat = |amount: F| F::Ints::<S>::splat(simd, amount);
-    let illegal = F::Floats::<S>::splat(simd, ILLEGAL.into());
-    let by_class = criterion != Criterion::SquaredError;
-    let quadratic = !by_class || criterion == Criterion::Gini;
-    if !quadratic {
+    if !is_quadratic(criterion) {
         score_in_floats(criterion, statistics, weight, left, scores);
     }
-    let mut best = illegal;
-    for start in starts::<S, F::Ints<S>>(left.len) {
-        let sum =
-            |channel: usize| -> F::Ints<S> { load(simd, left.sums, channel * left.stride + start) };
-        let mut left_weight = sum(0);
-        if by_class {
-            (1..n_statistics).for_each(|class| left_weight += sum(class));
+    score_as(simd, criterion, (statistics, counts.first()), &node.scoring, left, scores)
+}
+
+#[inline(always)]
+fn is_quadratic(criterion: Criterion) -> bool {
+    matches!(criterion, Criterion::SquaredError | Criterion::Gini)
+}
+
+#[inline(always)]
+fn score_as<S: Simd, F: Fixed>(
+    simd: S,
+    criterion: Criterion,
+    (statistics, counts): (&[Channel<F>], Option<&Channel<F>>),
+    &Scoring { weight, min_weight, min_rows, .. }: &Scoring<F>,
+    left: LeftSums<F>,
+    scores: &mut Buffer<F::Float>,
+) -> F::Float {
+    let illegal = F::Floats::<S>::splat(simd, ILLEGAL.into());
+    let (mut best, n_statistics) = (illegal, statistics.len());
+    for start in steps(left.len, F::lanes(simd)) {
+        let mut left_weight = left.at(simd, 0, start);
+        for class in 1..if criterion == Criterion::SquaredError { 0 } else { n_statistics } {
+            left_weight += left.at(simd, class, start);
         }
-        let right_weight = splat(weight) - left_weight;
-        let mut legal = left_weight.min(right_weight).simd_ge(splat(min_weight));
-        if let [rows] = counts {
-            let left_rows = sum(n_statistics);
-            legal &= left_rows.min(splat(rows.total) - left_rows).simd_ge(splat(min_rows));
+        let right_weight = F::splat(simd, weight) - left_weight;
+        let last_lane = F::from((left.len - 1 - start) as i32);
+        let mut is_illegal = lane_numbers::<S, F::Ints<S>>(simd).simd_gt(last_lane)
+            | left_weight.min(right_weight).simd_lt(min_weight);
+        if let Some(rows) = counts {
+            let left_rows = left.at(simd, n_statistics, start);
+            is_illegal |= left_rows.min(F::splat(simd, rows.total) - left_rows).simd_lt(min_rows);
         }
-        let score = if quadratic {
+        let score = if is_quadratic(criterion) {
             // Squared error and Gini are one formula: the squared distance between the children's
             // means. This form subtracts no two large scores, and is the same for a mirror image.
             let (on_left, on_right) = (F::floats::<S>(left_weight), F::floats::<S>(right_weight));
-            let squared_difference = |channel: usize| {
-                let right_sum = splat(statistics[channel].total) - sum(channel);
+            let mut distance = F::Floats::<S>::splat(simd, 0u8.into());
+            for index in usize::from(n_statistics == 2)..n_statistics {
+                let left_sum = left.at(simd, index, start);
+                let right_sum = F::splat(simd, statistics[index].total) - left_sum;
                 let difference =
-                    F::floats::<S>(sum(channel)) * on_right - F::floats::<S>(right_sum) * on_left;
-                difference * difference
-            };
-            let mut distance = squared_difference(1);
-            if n_statistics > 2 {
-                distance += squared_difference(0);
-                (2..n_statistics).for_each(|class| distance += squared_difference(class));
+                    F::floats::<S>(left_sum) * on_right - F::floats::<S>(right_sum) * on_left;
+                distance += difference * difference;
             }
             distance / (on_left * on_right)
         } else {
-            load(simd, scores, start)
+            scores.load(simd, start)
         };
-        let score = legal.select(score, illegal);
-        store(score, scores, start);
+        let score = is_illegal.select(illegal, score);
+        scores.store(start, score);
         best = best.max(score);
     }
     best.reduce_max()
@@ -98,9 +136,9 @@ fn score_in_floats<F: Fixed>(
     for start in (0..left.len).step_by(LANES) {
         let [mut left_weight, mut on_left, mut on_right] = [[0.0f64; LANES]; 3];
         for (index, class) in classes.iter().enumerate() {
-            let sums = &left.sums[index * left.stride + start..][..LANES];
+            let sums = left.table.array::<LANES>((index + 1) * left.stride + start);
             for lane in 0..LANES {
-                let (here, there) = (real(sums[lane]), real(class.total - sums[lane]));
+                let (here, there) = (real(sums[lane]), real(class.total) - real(sums[lane]));
                 left_weight[lane] += here;
                 if criterion == Criterion::Entropy {
                     on_left[lane] += information(here);

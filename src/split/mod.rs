@@ -8,6 +8,7 @@
 mod candidates;
 mod fixed;
 mod gain;
+mod histogram;
 mod levels;
 mod points;
 mod search;
@@ -15,6 +16,6 @@ mod sums;
 
 pub(crate) use candidates::{Choice, Test};
 pub(crate) use fixed::Fixed;
-pub(crate) use points::{LeafLimits, Moments, Points, Rows};
+pub(crate) use points::{LeafLimits, Moments, Points};
 pub(crate) use search::Search;
 pub use search::Thresholds;

@@ -1,54 +1,15 @@
-//! A node's targets and weights as integers, scaled afresh in each node to keep their precision.
+//! A node's targets and weights as integers, scaled to the node so that they keep their precision.
 
 use std::ops::Range;
 
+use fearless_simd::prelude::*;
+
 use super::Fixed;
+use crate::buffer::{Buffer, SLACK, steps};
+use crate::data::Rows;
 use crate::math::{power_of_two_below, round};
 use crate::model::Criterion;
-use crate::simd::make_room;
-
-/// The rows in a node.
-#[derive(Clone, Copy)]
-pub(crate) struct Rows<'a> {
-    pub ids: &'a [u32],
-    /// How often each of `ids` counts, unless there are `weights`.
-    pub copies: &'a [u32],
-    /// Weights that are not small whole numbers, for every row of the table.
-    pub weights: Option<&'a [f64]>,
-}
-
-impl Rows<'_> {
-    #[inline(always)]
-    pub fn weight(&self, place: usize) -> f64 {
-        match self.weights {
-            Some(weights) => weights[self.ids[place] as usize],
-            None => self.copies[place].into(),
-        }
-    }
-
-    #[inline(always)]
-    pub fn total_weight(&self, places: Range<usize>) -> f64 {
-        match self.weights {
-            Some(_) => places.map(|place| self.weight(place)).sum(),
-            None => self.copies[places].iter().sum::<u32>().into(),
-        }
-    }
-
-    /// Each class that is present, and its places. The rows must be in order of class.
-    #[inline(always)]
-    pub fn runs(&self, labels: &[u32]) -> impl Iterator<Item = (u32, Range<usize>)> {
-        let mut start = 0;
-        std::iter::from_fn(move || {
-            let rest = &self.ids[start..];
-            let class = labels[*rest.first()? as usize];
-            let in_class = |row: &u32| labels[*row as usize] == class;
-            let len =
-                if in_class(rest.last()?) { rest.len() } else { rest.partition_point(in_class) };
-            start += len;
-            Some((class, start - len..start))
-        })
-    }
-}
+use crate::simd::lane_numbers;
 
 /// The weight, mean and sum of squared deviations of a numeric target.
 #[derive(Clone, Copy)]
@@ -59,21 +20,40 @@ pub(crate) struct Moments {
 }
 
 impl Moments {
-    /// Calls `seen` with each row's place and target.
     #[inline(always)]
-    pub fn of(rows: Rows, targets: &[f64], mut seen: impl FnMut(usize, f64)) -> Self {
+    pub fn of(rows: Rows, targets: &[f64]) -> Self {
         // Measuring from one of the values cancels any offset, and keeps a pure mean exact.
-        let origin = targets[rows.ids[0] as usize];
-        let (mut weight, mut sum, mut squares) = (0.0, 0.0, 0.0);
-        for (place, &row) in rows.ids.iter().enumerate() {
-            let (target, row_weight) = (targets[row as usize], rows.weight(place));
-            seen(place, target);
+        let origin = targets[rows.id(0)];
+        let (mut weight, mut sum, mut squares) = (rows.weight(0), 0.0, 0.0);
+        if rows.len == 1 {
+            return Self { weight, mean: origin, squares };
+        }
+        for place in steps(rows.len - 1, 1) {
+            let (distance, row_weight) =
+                (targets[rows.id(place + 1)] - origin, rows.weight(place + 1));
             weight += row_weight;
-            sum += row_weight * (target - origin);
-            squares += row_weight * (target - origin) * (target - origin);
+            sum += row_weight * distance;
+            squares += row_weight * distance * distance;
         }
         let shift = sum / weight;
         Self { weight, mean: origin + shift, squares: (squares - sum * shift).max(0.0) }
+    }
+
+    /// Writes each row's weighted deviation as an integer, and returns the units in a deviation of
+    /// one. `targets` must be under 2 in magnitude, so that their squares stay finite.
+    #[inline]
+    pub fn quantise<F: Fixed>(self, rows: Rows, targets: &[f64], amounts: &mut [F]) -> f64 {
+        // By Cauchy and Schwarz, the weighted deviations add up to at most this.
+        let bound = self.weight.sqrt() * self.squares.sqrt();
+        let scale = power_of_two_below(F::BUDGET / bound);
+        // With the centre on the grid, whole-numbered targets give exact amounts and exact ties.
+        let centre = self.mean * scale;
+        let centre = if centre.abs() < 1e15 { round(centre) as f64 / scale } else { self.mean };
+        for place in steps(rows.len, 1) {
+            let deviation = rows.weight(place) * (targets[rows.id(place)] - centre);
+            amounts[place] = F::wrap(round(deviation * scale));
+        }
+        scale
     }
 }
 
@@ -95,7 +75,7 @@ pub(super) struct Channel<F> {
 
 pub(super) const WEIGHTS: usize = 0;
 pub(super) const SUMS: usize = 1;
-const COUNTS: usize = 2;
+pub(super) const COUNTS: usize = 2;
 
 /// How a node's channels are scored.
 #[derive(Clone, Copy)]
@@ -107,8 +87,9 @@ pub(super) struct Scoring<F> {
     pub weight: F,
     pub min_weight: F,
     pub min_rows: F,
-    /// Turns a candidate's score into the fall in weight × impurity.
-    pub unit: f64,
+    /// How many units a weight of one is, and a weighted deviation of one.
+    weight_scale: f64,
+    target_scale: f64,
     /// Scores that differ by no more are tied.
     pub tie: f64,
 }
@@ -117,27 +98,41 @@ pub(super) struct Scoring<F> {
 pub(crate) struct Points<F> {
     pub(super) len: usize,
     /// Weights, weighted targets and row counts, each with an amount for each point.
-    pub(super) layers: [Vec<F>; 3],
+    pub(super) layers: [Buffer<F>; 3],
     pub(super) channels: Vec<Channel<F>>,
     pub(super) scoring: Scoring<F>,
-    targets: Vec<f64>,
+    /// With classes: each point's channel, and all ones unless it is the first in that channel.
+    /// They let one loop serve all classes, however few points each has.
+    pub(super) channel_of: Buffer<i32>,
+    pub(super) continues: Buffer<F>,
 }
 
 impl<F: Fixed> Points<F> {
     pub fn new(criterion: Criterion) -> Self {
-        let zero = F::default();
-        let (weight, min_weight, min_rows) = (zero, zero, zero);
+        let (n_statistics, weight, min_weight, min_rows, weight_scale, target_scale, tie) =
+            Default::default();
         let scoring = Scoring {
             criterion,
-            n_statistics: 0,
+            n_statistics,
             weight,
             min_weight,
             min_rows,
-            unit: 0.0,
-            tie: 0.0,
+            weight_scale,
+            target_scale,
+            tie,
         };
-        let (layers, channels, targets) = Default::default();
-        Self { len: 0, layers, channels, scoring, targets }
+        let (layers, channels, channel_of, continues) = Default::default();
+        Self { len: 0, layers, channels, scoring, channel_of, continues }
+    }
+
+    #[inline(always)]
+    pub(super) fn by_class(&self) -> bool {
+        self.scoring.criterion != Criterion::SquaredError
+    }
+
+    #[inline(always)]
+    pub(super) fn counts_rows(&self) -> bool {
+        self.scoring.min_rows > 1.into()
     }
 
     #[inline(always)]
@@ -145,136 +140,191 @@ impl<F: Fixed> Points<F> {
         &self.layers[channel.layer][channel.points.clone()]
     }
 
-    /// `targets` must be under 2 in magnitude, so that their squares stay finite.
+    /// Takes a numeric target's amounts from the rows' tags, which are at `scale`.
     #[inline(always)]
-    pub fn load_numbers(&mut self, rows: Rows, targets: &[f64], limits: LeafLimits) {
-        let len = rows.ids.len();
-        make_room(&mut self.targets, len);
-        make_room(&mut self.layers[SUMS], len);
-        let gathered = &mut self.targets[..len];
-        let moments = Moments::of(rows, targets, |place, target| gathered[place] = target);
-        let weight_scale = self.load_weights(rows, limits);
-
-        // By Cauchy and Schwarz, the weighted deviations add up to at most this.
-        let bound = moments.weight.sqrt() * moments.squares.sqrt();
-        let scale = power_of_two_below(F::BUDGET / bound);
-        // With the centre on the grid, whole-numbered targets give exact amounts and exact ties.
-        let centre = moments.mean * scale;
-        let centre = if centre.abs() < 1e15 { round(centre) as f64 / scale } else { moments.mean };
-        let amounts = self.layers[SUMS][..len].iter_mut().zip(&self.targets);
-        let amount = |weight: f64, target: f64| F::wrap(round(weight * (target - centre) * scale));
-        match rows.weights {
-            None => amounts.zip(rows.copies).for_each(|((sum, &target), &copies)| {
-                *sum = amount((copies as i32).into(), target);
-            }),
-            Some(weights) => amounts.zip(rows.ids).for_each(|((sum, &target), &row)| {
-                *sum = amount(weights[row as usize], target);
-            }),
+    pub fn load_tagged<S: Simd>(&mut self, simd: S, rows: Rows, scale: f64, limits: LeafLimits) {
+        self.load_weights(simd, rows, limits);
+        for start in steps(rows.len, F::lanes(simd)) {
+            self.layers[SUMS].store(start, F::widen(simd, &rows.sample.tags, rows.start + start));
         }
-        self.add_channel(0..len, WEIGHTS);
-        self.add_channel(0..len, SUMS);
-        let weight = self.channels[0].total;
-        let unit = weight_scale / scale / scale / weight.as_() as f64;
-        self.close(weight, unit, moments.squares, limits);
+        self.add_number_channels(simd, scale, 0.0);
     }
 
-    /// The rows must be in order of class.
     #[inline(always)]
-    pub fn load_classes(&mut self, rows: Rows, labels: &[u32], limits: LeafLimits) {
-        let weight_scale = self.load_weights(rows, limits);
-        for (_, places) in rows.runs(labels) {
-            self.add_channel(places, WEIGHTS);
-        }
-        let weight = self.channels.iter().fold(F::default(), |sum, class| sum + class.total);
-        let total = weight.as_() as f64;
-        let unit = match (self.scoring.criterion, self.channels.len()) {
-            (Criterion::Entropy, _) => total / std::f64::consts::LN_2,
-            (Criterion::Misclassification, _) => 1.0,
-            // Two classes are scored by one channel, since the other would add the same.
-            (_, 2) => 2.0 / total,
-            _ => 1.0 / total,
-        };
-        self.close(weight, unit / weight_scale, total / weight_scale, limits);
+    pub fn load_numbers<S: Simd>(
+        &mut self,
+        simd: S,
+        rows: Rows,
+        targets: &[f64],
+        limits: LeafLimits,
+    ) {
+        self.load_weights(simd, rows, limits);
+        let moments = Moments::of(rows, targets);
+        let scale = moments.quantise(rows, targets, &mut self.layers[SUMS]);
+        self.add_number_channels(simd, scale, moments.squares);
     }
 
-    /// Returns how many units a weight of one has become.
     #[inline(always)]
-    fn load_weights(&mut self, rows: Rows, limits: LeafLimits) -> f64 {
-        self.len = rows.ids.len();
+    fn add_number_channels<S: Simd>(&mut self, simd: S, target_scale: f64, impurity: f64) {
+        self.scoring.target_scale = target_scale;
+        self.scoring.weight = self.add_channel(simd, 0..self.len, WEIGHTS);
+        self.add_channel(simd, 0..self.len, SUMS);
+        self.close(impurity);
+    }
+
+    /// The rows' tags are their classes, in order.
+    #[inline(always)]
+    pub fn load_classes<S: Simd>(&mut self, simd: S, rows: Rows, limits: LeafLimits) {
+        self.load_weights(simd, rows, limits);
+        let (mut end, mut weight) = (0, F::default());
+        while end < rows.len {
+            let (start, class) = (end, rows.tag(end));
+            let mut n_same = S::i32s::LEN;
+            while n_same == S::i32s::LEN && end < rows.len {
+                let tags: S::i32s = rows.sample.tags.load(simd, rows.start + end);
+                n_same = tags.simd_eq(class).to_bitmask().trailing_ones() as usize;
+                end = (end + n_same).min(rows.len);
+            }
+            self.mark_class(simd, start..end, self.channels.len());
+            weight += self.add_channel(simd, start..end, WEIGHTS);
+        }
+        self.scoring.weight = weight;
+        self.close(weight.as_() as f64 / self.scoring.weight_scale);
+    }
+
+    /// Classes must be marked in order, since each writes past its end.
+    #[inline(always)]
+    fn mark_class<S: Simd>(&mut self, simd: S, points: Range<usize>, channel: usize) {
+        for offset in steps(points.len(), F::lanes(simd)) {
+            self.channel_of.store(points.start + offset, S::i32s::splat(simd, channel as i32));
+            self.continues.store(points.start + offset, F::splat(simd, (-1).into()));
+        }
+        *self.continues.at_mut(points.start) = F::default();
+    }
+
+    #[inline(always)]
+    fn make_room(&mut self, len: usize) {
+        if len + 2 * SLACK >= self.continues.len() {
+            self.layers.iter_mut().for_each(|layer| layer.make_room(len));
+            self.channel_of.make_room(len);
+            self.continues.make_room(len);
+        }
+    }
+
+    #[inline(always)]
+    fn load_weights<S: Simd>(&mut self, simd: S, rows: Rows, limits: LeafLimits) {
+        self.make_room(rows.len);
+        self.len = rows.len;
         self.channels.clear();
-        make_room(&mut self.layers[WEIGHTS], self.len);
-        let amounts = self.layers[WEIGHTS].iter_mut();
         let mut scale = 1.0;
-        if let Some(weights) = rows.weights {
-            scale = power_of_two_below(F::BUDGET / rows.total_weight(0..self.len));
-            let units = |row: u32| F::wrap(round(weights[row as usize] * scale).max(1));
-            amounts.zip(rows.ids).for_each(|(amount, &row)| *amount = units(row));
+        if rows.sample.weights.is_some() {
+            scale = power_of_two_below(F::BUDGET / rows.total_weight());
+            for (place, amount) in self.layers[WEIGHTS][..rows.len].iter_mut().enumerate() {
+                *amount = F::wrap(round(rows.weight(place) * scale).max(1));
+            }
         } else {
-            amounts.zip(rows.copies).for_each(|(amount, &copies)| *amount = (copies as i32).into());
+            for start in steps(rows.len, F::lanes(simd)) {
+                let copies = F::widen(simd, &rows.sample.copies, rows.start + start);
+                self.layers[WEIGHTS].store(start, copies);
+            }
         }
         // Rounding must not cost a child that is exactly at the limit its place.
-        let least = limits.weight * scale * (1.0 - 1e-12);
-        self.scoring.min_weight = F::wrap(least as i64 + 1);
-        scale
+        let least =
+            if limits.weight > 0.0 { (limits.weight * scale * (1.0 - 1e-12)) as i64 } else { 0 };
+        self.scoring.weight_scale = scale;
+        self.scoring.min_weight = F::wrap(least + 1);
+        self.scoring.min_rows = F::wrap(limits.rows as i64);
     }
 
     #[inline(always)]
-    fn add_channel(&mut self, points: Range<usize>, layer: usize) {
-        let total = self.layers[layer][points.clone()].iter().fold(F::default(), |a, &b| a + b);
-        self.channels.push(Channel { points, layer, total });
-    }
-
-    #[inline(always)]
-    fn close(&mut self, weight: F, unit: f64, impurity: f64, limits: LeafLimits) {
-        let (n_statistics, min_rows) = (self.channels.len(), F::wrap(limits.rows as i64));
-        let tie = if F::TIE > 0.0 { F::TIE * impurity / unit } else { 0.0 };
-        self.scoring = Scoring { n_statistics, weight, min_rows, unit, tie, ..self.scoring };
-        if limits.rows > 1 {
-            make_room(&mut self.layers[COUNTS], self.len);
-            self.layers[COUNTS][..self.len].fill(1.into());
-            self.add_channel(0..self.len, COUNTS);
+    fn add_channel<S: Simd>(&mut self, simd: S, points: Range<usize>, layer: usize) -> F {
+        let zero = F::splat(simd, F::default());
+        let (mut sums, len) = (zero, points.end - points.start);
+        for offset in steps(len, F::lanes(simd)) {
+            let within =
+                lane_numbers::<S, F::Ints<S>>(simd).simd_lt(F::from((len - offset) as i32));
+            sums += within.select(self.layers[layer].load(simd, points.start + offset), zero);
         }
+        let total = sums.reduce_sum();
+        self.channels.push(Channel { points, layer, total });
+        total
+    }
+
+    #[inline(always)]
+    fn close(&mut self, impurity: f64) {
+        self.scoring.n_statistics = self.channels.len();
+        if F::TIE > 0.0 {
+            self.scoring.tie = F::TIE * impurity / self.gain(1.0);
+        }
+        if self.counts_rows() {
+            self.layers[COUNTS][..self.len].fill(1.into());
+            let total = F::wrap(self.len as i64);
+            self.channels.push(Channel { points: 0..self.len, layer: COUNTS, total });
+        }
+    }
+
+    /// A candidate's score as the fall in weight × impurity.
+    #[inline(always)]
+    pub(super) fn gain(&self, score: f64) -> f64 {
+        let Scoring { criterion, n_statistics, weight_scale, target_scale, .. } = self.scoring;
+        let weight = self.scoring.weight.as_() as f64;
+        match criterion {
+            Criterion::SquaredError => {
+                score / target_scale * weight_scale / (target_scale * weight)
+            }
+            // Two classes are scored by one channel, since the other would add the same.
+            Criterion::Gini if n_statistics == 2 => 2.0 * score / weight / weight_scale,
+            Criterion::Gini => score / weight / weight_scale,
+            Criterion::Entropy => score * weight / std::f64::consts::LN_2 / weight_scale,
+            Criterion::Misclassification => score / weight_scale,
+        }
+    }
+
+    /// Whether a split of this gain stands well clear of the rounding of tagged amounts,
+    /// which were scaled and centred for a larger node.
+    #[inline(always)]
+    pub fn resolves(&self, gain: f64) -> bool {
+        let [weight, sum] = [0, 1].map(|channel| self.channels[channel].total.as_() as f64);
+        let blur = 32.0 * weight + sum.abs() / 65536.0;
+        gain * self.scoring.target_scale * self.scoring.target_scale * weight >= blur * blur
     }
 
     /// Becomes `all`, with the points that are not among `others` (place and code, by place) merged
     /// into one for each class. The codes of the new points go into `codes`.
-    pub(super) fn condense(
+    #[inline(always)]
+    pub(super) fn condense<S: Simd>(
         &mut self,
+        simd: S,
         all: &Self,
-        common: i32,
-        mut others: &[(usize, i32)],
-        codes: &mut [i32],
+        (common, mut others): (i32, &[(u32, i32)]),
+        codes: &mut Buffer<i32>,
     ) {
-        let counted = all.channels.len() > all.scoring.n_statistics;
-        let by_class = all.scoring.criterion != Criterion::SquaredError;
-        self.layers.iter_mut().for_each(Vec::clear);
+        self.make_room(all.len);
         self.channels.clone_from(&all.channels);
         (self.len, self.scoring) = (0, all.scoring);
-        for run in 0..if by_class { all.scoring.n_statistics } else { 1 } {
+        for run in 0..if all.by_class() { all.scoring.n_statistics } else { 1 } {
             let Channel { points, total, .. } = &all.channels[run];
-            let n_kept = others.partition_point(|(place, _)| *place < points.end);
-            let (kept, later) = others.split_at(n_kept);
-            let merged = (n_kept < points.len()).then_some(common);
+            let n_kept = others.partition_point(|(place, _)| (*place as usize) < points.end);
+            let (kept, start) = (others.split_off(..n_kept).unwrap_or_default(), self.len);
             let totals = [
                 Some(*total),
-                (!by_class).then(|| all.channels[1].total),
-                counted.then(|| F::wrap(points.len() as i64)),
+                (!all.by_class()).then(|| all.channels[1].total),
+                all.counts_rows().then(|| F::wrap(points.len() as i64)),
             ];
             for (layer, total) in totals.into_iter().enumerate() {
                 let Some(mut rest) = total else { continue };
-                for &(place, _) in kept {
-                    self.layers[layer].push(all.layers[layer][place]);
-                    rest -= all.layers[layer][place];
+                for (index, &(place, _)) in kept.iter().enumerate() {
+                    let amount = all.layers[layer].at(place as usize);
+                    *self.layers[layer].at_mut(start + index) = amount;
+                    rest -= amount;
                 }
-                self.layers[layer].extend(merged.map(|_| rest));
+                *self.layers[layer].at_mut(start + n_kept) = rest;
             }
-            let start = self.len;
-            for code in kept.iter().map(|&(_, code)| code).chain(merged) {
-                codes[self.len] = code;
-                self.len += 1;
-            }
+            (start..).zip(kept).for_each(|(point, &(_, code))| *codes.at_mut(point) = code);
+            *codes.at_mut(start + n_kept) = common;
+            self.len += n_kept + usize::from(n_kept < points.len());
             self.channels[run].points = start..self.len;
-            others = later;
+            self.mark_class(simd, start..self.len, run);
         }
         let whole = self.channels.iter_mut().filter(|channel| channel.layer != WEIGHTS);
         whole.for_each(|channel| channel.points = 0..self.len);

@@ -4,14 +4,15 @@ use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
 use super::candidates::{Candidates, Choice, Meaning, Source};
+use super::histogram::Histogram;
 use super::levels::{Levels, MOST_FOR_ALL_SUBSETS};
 use super::sums::{self, Grid};
 use super::{Fixed, Points};
+use crate::buffer::{Buffer, steps};
 use crate::data::sort::{self, bit_length};
-use crate::data::{Sparse, Table};
+use crate::data::{RowIds, Sparse, Table};
 use crate::model::Criterion;
 use crate::rng::Rng;
-use crate::simd::{load, make_room, starts, store};
 
 // These decide which thresholds a bucketed search tries, so none may depend on the CPU.
 /// Up to this many points, a feature's range is not even worth finding.
@@ -34,11 +35,11 @@ pub enum Thresholds {
 /// The buffers of one thread's search.
 pub(crate) struct Search<F: Fixed> {
     feature: FeatureSearch<F>,
-    codes: Vec<i32>,
+    codes: Buffer<i32>,
     /// For sparse columns: the place in the node of each row that is in it.
-    place_of: Vec<u32>,
+    place_of: Buffer<u32>,
     places_are_known: bool,
-    others: Vec<(usize, i32)>,
+    others: Buffer<(u32, i32)>,
     condensed: Points<F>,
 }
 
@@ -46,6 +47,7 @@ pub(crate) struct Search<F: Fixed> {
 struct FeatureSearch<F: Fixed> {
     thresholds: Thresholds,
     candidates: Candidates<F>,
+    histogram: Histogram<F>,
     levels: Levels,
     sorted: Vec<u64>,
     spare: Vec<u64>,
@@ -53,15 +55,16 @@ struct FeatureSearch<F: Fixed> {
 
 impl<F: Fixed> Search<F> {
     pub fn new(criterion: Criterion, thresholds: Thresholds) -> Self {
-        let (candidates, levels, sorted, spare, codes, place_of, others) = Default::default();
-        let feature = FeatureSearch { thresholds, candidates, levels, sorted, spare };
+        let (candidates, histogram, levels, sorted, spare) = Default::default();
+        let feature = FeatureSearch { thresholds, candidates, histogram, levels, sorted, spare };
+        let (codes, place_of, others) = Default::default();
         let condensed = Points::new(criterion);
         Self { feature, codes, place_of, places_are_known: false, others, condensed }
     }
 
     #[inline(always)]
     pub fn start(&mut self, node: &Points<F>) {
-        make_room(&mut self.codes, node.len);
+        self.codes.make_room(node.len);
         self.feature.candidates.start(node);
         self.places_are_known = false;
     }
@@ -71,31 +74,43 @@ impl<F: Fixed> Search<F> {
     pub fn offer<S: Simd>(
         &mut self,
         simd: S,
-        (table, rows, node): (&Table, &[u32], &Points<F>),
+        (table, rows, node): (&Table, RowIds, &Points<F>),
         feature: usize,
         rng: &mut Rng,
     ) {
         let column = &table.columns[feature];
+        let source = Source { feature: feature as u32, meaning: Meaning::Codes };
+        let is_plain = column.is_plain && self.feature.thresholds != Thresholds::Random;
+        if is_plain && node.len <= TINY {
+            table.codes(column, node.len).gather(rows, &mut self.codes);
+            sums::by_comparing(simd, node, &self.codes, None, self.feature.candidates.room());
+            self.feature.candidates.add(simd, node, source, node.len);
+            return;
+        }
+        if is_plain && self.feature.reads_directly(column.largest, node) {
+            let FeatureSearch { histogram, candidates, .. } = &mut self.feature;
+            let grid =
+                Grid { low: 0, high: column.largest, shift: 0, count: column.largest as usize };
+            let codes = table.codes(column, node.len);
+            histogram.of_bytes(simd, node, (codes, rows), grid, candidates.room());
+            candidates.add(simd, node, source, grid.count);
+            return;
+        }
         let points = match &column.sparse {
-            Some(sparse) if sparse.others.len() < rows.len() => {
-                if !self.condense(table, rows, node, sparse) {
+            Some(sparse) if sparse.others.len() < node.len => {
+                if !self.condense(simd, table, rows.as_slice(), node, sparse) {
                     return;
                 }
                 &self.condensed
             }
             _ => {
-                table.codes(column, rows.len()).gather(rows, &mut self.codes);
+                table.codes(column, node.len).gather(rows, &mut self.codes);
                 node
             }
         };
-        let (search, codes) = (&mut self.feature, &mut self.codes[..]);
-        let source = Source { feature: feature as u32, meaning: Meaning::Codes };
-        let is_plain = !column.has_gaps && column.sparse.is_none();
+        let (search, codes) = (&mut self.feature, &mut self.codes);
         if column.levels.is_some() {
             search.offer_levels(simd, points, codes, source, column.largest, rng);
-        } else if points.len <= TINY && is_plain && search.thresholds != Thresholds::Random {
-            sums::by_comparing(simd, points, codes, None, search.candidates.room());
-            search.candidates.add(simd, points, source, points.len);
         } else {
             search.offer_ordered(simd, points, codes, source, column.gap(), rng);
         }
@@ -114,35 +129,52 @@ impl<F: Fixed> Search<F> {
     }
 
     /// Visits only the rows that lack the common code. `false` if the node has none of them.
-    fn condense(&mut self, table: &Table, rows: &[u32], node: &Points<F>, sparse: &Sparse) -> bool {
+    #[simd]
+    fn condense<S: Simd>(
+        &mut self,
+        simd: S,
+        table: &Table,
+        rows: &[i32],
+        node: &Points<F>,
+        sparse: &Sparse,
+    ) -> bool {
         if !std::mem::replace(&mut self.places_are_known, true) {
-            self.place_of.resize(table.n_rows, 0);
-            (0..).zip(rows).for_each(|(place, &row)| self.place_of[row as usize] = place);
+            self.place_of.make_room(table.n_rows);
+            (0..).zip(rows).for_each(|(place, &row)| *self.place_of.at_mut(row as usize) = place);
         }
-        self.others.resize(self.others.len().max(sparse.others.len()), (0, 0));
-        let mut count = 0;
+        self.others.make_room(sparse.others.len());
+        let (mut count, last) = (0, rows.len() - 1);
         for &(row, code) in &sparse.others {
             // Places left by other nodes are never cleared: they point at another row.
-            let place = (self.place_of[row as usize] as usize).min(rows.len() - 1);
-            self.others[count] = (place, code);
-            count += usize::from(rows[place] == row);
+            let place = (self.place_of.at(row as usize) as usize).min(last);
+            *self.others.at_mut(count) = (place as u32, code);
+            count += usize::from(rows[place] == row as i32);
         }
         if count > 0 {
             let others = &mut self.others[..count];
             others.sort_unstable_by_key(|&(place, _)| place);
-            self.condensed.condense(node, sparse.common, others, &mut self.codes);
+            self.condensed.condense(simd, node, (sparse.common, others), &mut self.codes);
         }
         count > 0
     }
 }
 
 impl<F: Fixed> FeatureSearch<F> {
+    /// Whether the node is large enough to give each of a column's codes a bucket unseen.
+    #[inline(always)]
+    fn reads_directly(&self, largest: i32, node: &Points<F>) -> bool {
+        let most =
+            if let Thresholds::Bucketed(most) = self.thresholds { most.min(256) } else { 256 };
+        let n_codes = largest as usize + 1;
+        n_codes <= most && node.len >= (n_codes + 16) * node.channels.len() / 2
+    }
+
     #[simd]
     fn offer_levels<S: Simd>(
         &mut self,
         simd: S,
         points: &Points<F>,
-        codes: &mut [i32],
+        codes: &mut Buffer<i32>,
         source: Source,
         largest: i32,
         rng: &mut Rng,
@@ -170,7 +202,7 @@ impl<F: Fixed> FeatureSearch<F> {
         &mut self,
         simd: S,
         points: &Points<F>,
-        codes: &mut [i32],
+        codes: &mut Buffer<i32>,
         mut source: Source,
         gap: i32,
         rng: &mut Rng,
@@ -225,14 +257,15 @@ impl<F: Fixed> FeatureSearch<F> {
             sums::by_comparing(simd, points, codes, Some(every_code), room);
             every_code.count
         } else if let Some(n_buckets) = n_buckets {
-            let grid = grid(bit_length(((high - low) as u32 / n_buckets as u32).into()));
-            sums::by_buckets(simd, points, codes, grid, room);
+            let grid = grid(shift_for((high - low) as u32, n_buckets as u32));
+            self.histogram.of_codes(simd, points, codes, grid, room);
             grid.count
         } else if every_code.count < batch.min(4 * len) {
-            sums::by_buckets(simd, points, codes, every_code, room);
+            self.histogram.of_codes(simd, points, codes, every_code, room);
             every_code.count
         } else {
-            return self.offer_sorted(simd, points, &codes[..len], source, every_code);
+            self.offer_sorted(simd, points, &codes[..len], source, every_code);
+            return;
         };
         self.candidates.add(simd, points, source, count);
     }
@@ -264,14 +297,21 @@ impl<F: Fixed> FeatureSearch<F> {
     }
 }
 
+/// The least shift that takes `span` below `n_buckets`.
+#[inline(always)]
+fn shift_for(span: u32, n_buckets: u32) -> u32 {
+    let shift = n_buckets.leading_zeros().saturating_sub(span.leading_zeros());
+    shift + u32::from(span >> shift >= n_buckets)
+}
+
 /// The least and the greatest of `codes[..len]`. It fills the slack with one of them.
 #[inline(always)]
-fn range<S: Simd>(simd: S, codes: &mut [i32], len: usize) -> (i32, i32) {
-    let first = S::i32s::splat(simd, codes[0]);
-    store(first, codes, len);
+fn range<S: Simd>(simd: S, codes: &mut Buffer<i32>, len: usize) -> (i32, i32) {
+    let first = S::i32s::splat(simd, codes.at(0));
+    codes.store(len, first);
     let (mut low, mut high) = (first, first);
-    for start in starts::<S, S::i32s>(len) {
-        let vector: S::i32s = load(simd, codes, start);
+    for start in steps(len, S::i32s::LEN) {
+        let vector: S::i32s = codes.load(simd, start);
         (low, high) = (low.min(vector), high.max(vector));
     }
     (low.reduce_min(), high.reduce_max())

@@ -2,12 +2,12 @@
 //! `codes` has a code for each point, and slack after them.
 
 use fearless_simd::prelude::*;
-use fearless_simd_macros::simd;
 
 use super::Fixed;
 use super::candidates::Room;
-use super::points::{Channel, Points, SUMS};
-use crate::simd::{load, starts, store};
+use super::points::{COUNTS, Channel, Points, SUMS, WEIGHTS};
+use crate::buffer::{Buffer, steps};
+use crate::simd::lane_numbers;
 
 /// `count` cuts, each `1 << shift` codes after the last, of which the first keeps `low` left.
 #[derive(Clone, Copy)]
@@ -20,10 +20,9 @@ pub(super) struct Grid {
 
 impl Grid {
     #[inline(always)]
-    fn cuts<S: Simd, F: Fixed>(self, simd: S, start: usize) -> F::Ints<S> {
-        let lanes = F::Ints::<S>::from_fn(simd, |lane| (lane as i32 + 1).into());
-        let ends = ((lanes + F::from(start as i32)) << self.shift) + F::from(self.low - 1);
-        ends.min(F::from(self.high))
+    pub fn cuts<S: Simd, F: Fixed>(self, simd: S, start: usize) -> F::Ints<S> {
+        let numbers = lane_numbers::<S, F::Ints<S>>(simd) + F::from(start as i32 + 1);
+        ((numbers << self.shift) + F::from(self.low - 1)).min(F::from(self.high))
     }
 }
 
@@ -33,109 +32,49 @@ impl Grid {
 pub(super) fn by_comparing<S: Simd, F: Fixed>(
     simd: S,
     points: &Points<F>,
-    codes: &[i32],
+    codes: &Buffer<i32>,
     grid: Option<Grid>,
     mut room: Room<F>,
 ) {
-    let zero = F::Ints::<S>::splat(simd, F::default());
-    let splat = |amount: F| F::Ints::<S>::splat(simd, amount);
-    for start in starts::<S, F::Ints<S>>(grid.map_or(points.len, |grid| grid.count)) {
+    let (zero, len) = (F::splat(simd, F::default()), points.len);
+    let weights = &points.layers[WEIGHTS][..len];
+    for start in steps(grid.map_or(len, |grid| grid.count), F::lanes(simd)) {
         let cuts = match grid {
             Some(grid) => grid.cuts::<S, F>(simd, start),
-            None => {
-                let own = &codes[start..start + F::Ints::<S>::LEN];
-                F::Ints::<S>::from_fn(simd, |lane| own[lane].into())
-            }
+            None => F::widen(simd, codes, start),
         };
-        store(cuts, room.cuts(), start);
-        let mut first = 0;
-        if let Some((weights, sums)) = weights_and_sums(points) {
-            let (mut weight, mut sum) = (zero, zero);
-            for ((&code, &amount), &target) in codes.iter().zip(weights).zip(sums) {
-                let right = splat(code.into()).simd_gt(cuts);
-                weight += right.select(zero, splat(amount));
-                sum += right.select(zero, splat(target));
+        room.store_cuts(start, cuts);
+        let (codes, mut weight) = (&codes[..len], zero);
+        if points.by_class() {
+            let (continues, channel_of) = (&points.continues[..len], &points.channel_of[..len]);
+            for point in steps(len, 1) {
+                weight &= continues[point];
+                weight += if_left(simd, codes[point], cuts, weights[point]);
+                room.store_sums(channel_of[point] as usize, start, weight);
             }
-            store(weight, room.sums(0), start);
-            store(sum, room.sums(1), start);
-            first = 2;
-        }
-        for (index, channel) in points.channels.iter().enumerate().skip(first) {
-            let mut sum = zero;
-            for (&code, &amount) in
-                codes[channel.points.clone()].iter().zip(points.amounts(channel))
-            {
-                sum += splat(code.into()).simd_gt(cuts).select(zero, splat(amount));
+        } else {
+            let (targets, mut sum) = (&points.layers[SUMS][..len], zero);
+            for point in steps(len, 1) {
+                weight += if_left(simd, codes[point], cuts, weights[point]);
+                sum += if_left(simd, codes[point], cuts, targets[point]);
             }
-            store(sum, room.sums(index), start);
+            room.store_sums(0, start, weight);
+            room.store_sums(1, start, sum);
+        }
+        if points.counts_rows() {
+            let (counts, mut count) = (&points.layers[COUNTS][..len], zero);
+            for point in steps(len, 1) {
+                count += if_left(simd, codes[point], cuts, counts[point]);
+            }
+            room.store_sums(points.scoring.n_statistics, start, count);
         }
     }
 }
 
-/// The two channels of a numeric target, which one pass can serve.
 #[inline(always)]
-fn weights_and_sums<F: Fixed>(points: &Points<F>) -> Option<(&[F], &[F])> {
-    let [weights, sums, ..] = &points.channels[..] else { return None };
-    (sums.layer == SUMS).then(|| (points.amounts(weights), points.amounts(sums)))
-}
-
-/// Fills a histogram and accumulates it. Codes past the grid fall into one more bucket.
-#[simd]
-pub(super) fn by_buckets<S: Simd, F: Fixed>(
-    simd: S,
-    points: &Points<F>,
-    codes: &mut [i32],
-    grid: Grid,
-    mut room: Room<F>,
-) {
-    let zero = F::Ints::<S>::splat(simd, F::default());
-    for start in starts::<S, S::i32s>(points.len) {
-        let codes_here: S::i32s = load(simd, codes, start);
-        let buckets = (codes_here - grid.low) >> grid.shift;
-        let last = S::i32s::splat(simd, grid.count as i32);
-        store(codes_here.simd_gt(grid.high).select(last, buckets), codes, start);
-    }
-    for channel in 0..points.channels.len() {
-        for start in starts::<S, F::Ints<S>>(grid.count + 1) {
-            store(zero, room.sums(channel), start);
-        }
-    }
-    let mut first = 0;
-    if let Some((weights, sums)) = weights_and_sums(points) {
-        let (weight_buckets, sum_buckets) = room.first_two_sums();
-        let len = grid.count + 1;
-        let (weight_buckets, sum_buckets) = (&mut weight_buckets[..len], &mut sum_buckets[..len]);
-        for ((&bucket, &weight), &sum) in codes.iter().zip(weights).zip(sums) {
-            weight_buckets[bucket as u32 as usize] += weight;
-            sum_buckets[bucket as u32 as usize] += sum;
-        }
-        first = 2;
-    }
-    for (index, channel) in points.channels.iter().enumerate().skip(first) {
-        let buckets = room.sums(index);
-        for (&bucket, &amount) in codes[channel.points.clone()].iter().zip(points.amounts(channel))
-        {
-            buckets[bucket as u32 as usize] += amount;
-        }
-    }
-    for channel in 0..points.channels.len() {
-        accumulate::<S, F>(simd, room.sums(channel), grid.count);
-    }
-    for start in starts::<S, F::Ints<S>>(grid.count) {
-        store(grid.cuts::<S, F>(simd, start), room.cuts(), start);
-    }
-}
-
-/// Prefix sums in place.
-#[inline(always)]
-fn accumulate<S: Simd, F: Fixed>(_: S, sums: &mut [F], count: usize) {
-    let mut before = F::default();
-    for group in sums[..count.next_multiple_of(4)].as_chunks_mut::<4>().0 {
-        for sum in group {
-            before = F::wrap(before.as_().wrapping_add(sum.as_()));
-            *sum = before;
-        }
-    }
+fn if_left<S: Simd, F: Fixed>(simd: S, code: i32, cuts: F::Ints<S>, amount: F) -> F::Ints<S> {
+    let is_right = F::splat(simd, code.into()).simd_gt(cuts);
+    is_right.select(F::splat(simd, F::default()), F::splat(simd, amount))
 }
 
 /// Sweeps `sorted[..len]`, items of code and place, with a cut wherever the next item's code

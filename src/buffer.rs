@@ -1,0 +1,132 @@
+//! Scratch memory for the kernels, read and written by whole vectors.
+//!
+//! Most nodes are tiny, and there bounds checks and loop tails cost more than the work. So an index
+//! is masked to the capacity, a power of two, and a vector's worth of slack follows it.
+#![allow(unsafe_code)]
+
+use std::arch::asm;
+use std::ops::{Deref, DerefMut};
+
+use fearless_simd::{Simd, SimdBase};
+
+/// The most 32-bit lanes in any vector.
+pub(crate) const SLACK: usize = 16;
+
+pub(crate) struct Buffer<T> {
+    /// `mask + 1 + SLACK` items. Pages that are never written take no memory.
+    items: Box<[T]>,
+    mask: usize,
+}
+
+impl<T: Copy + Default> Default for Buffer<T> {
+    fn default() -> Self {
+        Self::zeroed(0)
+    }
+}
+
+impl<T: Copy + Default> Buffer<T> {
+    #[cold]
+    fn zeroed(len: usize) -> Self {
+        let capacity = (len + SLACK).next_power_of_two();
+        Self { items: vec![T::default(); capacity + SLACK].into(), mask: capacity - 1 }
+    }
+
+    /// Lets a vector start anywhere up to `len` plus the slack. Growing zeroes the contents.
+    #[inline(always)]
+    pub fn make_room(&mut self, len: usize) {
+        if len + SLACK > self.mask {
+            *self = Self::zeroed(len + 1);
+        }
+    }
+
+    /// The items from `start` on, of which there are over `SLACK`.
+    #[inline(always)]
+    fn pointer(&self, start: usize) -> *const T {
+        debug_assert!(start <= self.mask);
+        self.items.as_ptr().wrapping_add(start & self.mask)
+    }
+
+    #[inline(always)]
+    fn pointer_mut(&mut self, start: usize) -> *mut T {
+        debug_assert!(start <= self.mask);
+        self.items.as_mut_ptr().wrapping_add(start & self.mask)
+    }
+
+    #[inline(always)]
+    pub fn at(&self, index: usize) -> T {
+        // SAFETY: a masked index is within the items.
+        unsafe { *self.pointer(index) }
+    }
+
+    #[inline(always)]
+    pub fn at_mut(&mut self, index: usize) -> &mut T {
+        // SAFETY: a masked index is within the items.
+        unsafe { &mut *self.pointer_mut(index) }
+    }
+
+    #[inline(always)]
+    pub fn array<const N: usize>(&self, start: usize) -> &[T; N] {
+        const { assert!(N <= SLACK) };
+        // SAFETY: at least `SLACK` items follow a masked index.
+        unsafe { &*self.pointer(start).cast() }
+    }
+
+    #[inline(always)]
+    pub fn array_mut<const N: usize>(&mut self, start: usize) -> &mut [T; N] {
+        const { assert!(N <= SLACK) };
+        // SAFETY: at least `SLACK` items follow a masked index.
+        unsafe { &mut *self.pointer_mut(start).cast() }
+    }
+
+    #[inline(always)]
+    pub fn load<S: Simd, V: SimdBase<S, Element = T>>(&self, simd: S, start: usize) -> V {
+        V::from_slice(simd, &self.array::<SLACK>(start)[..V::LEN])
+    }
+
+    #[inline(always)]
+    pub fn store<S: Simd, V: SimdBase<S, Element = T>>(&mut self, start: usize, vector: V) {
+        vector.store_slice(&mut self.array_mut::<SLACK>(start)[..V::LEN]);
+    }
+}
+
+impl<T> Deref for Buffer<T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        &self.items
+    }
+}
+
+impl<T> DerefMut for Buffer<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.items
+    }
+}
+
+/// `0, step, 2 · step, …` below `len`.
+///
+/// The compiler unrolls a loop whose length it can work out, which only slows the short ones here.
+#[inline(always)]
+pub(crate) fn steps(len: usize, step: usize) -> impl Iterator<Item = usize> {
+    let mut next = 0;
+    std::iter::from_fn(move || {
+        let start = next;
+        (start < len).then(|| {
+            next = opaque(start + step);
+            start
+        })
+    })
+}
+
+/// The same number, of which the compiler then knows nothing. It costs no instruction.
+#[inline(always)]
+fn opaque(mut number: usize) -> usize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: the assembly is empty.
+    unsafe {
+        asm!("/* {0} */", inout(reg) number, options(pure, nomem, nostack, preserves_flags));
+    }
+    number
+}

@@ -1,0 +1,95 @@
+//! The rows that one tree is grown on.
+
+use std::ops::Range;
+
+use fearless_simd::Simd;
+
+use super::RowIds;
+use crate::buffer::Buffer;
+
+/// Rows of a table, with what the search reads of each. Growth reorders the three arrays together,
+/// so that a node is a range of *places* in them.
+#[derive(Default)]
+pub(crate) struct Sample<'a> {
+    pub len: usize,
+    pub ids: Buffer<i32>,
+    /// How often each row counts, unless there are `weights`.
+    pub copies: Buffer<i32>,
+    /// Each row's class, in order; or for a numeric target, its amount at the node's scale.
+    pub tags: Buffer<i32>,
+    /// Weights that are not small whole numbers, for every row of the table.
+    pub weights: Option<&'a [f64]>,
+}
+
+impl<'a> Sample<'a> {
+    /// Takes the rows of `order` that have copies. With `labels`, `order` must be by class.
+    pub fn fill(
+        &mut self,
+        order: &[u32],
+        labels: Option<&[u32]>,
+        copies: impl Fn(u32) -> u32,
+        weights: Option<&'a [f64]>,
+    ) {
+        self.arrays().into_iter().for_each(|array| array.make_room(order.len()));
+        let mut len = 0;
+        for &row in order {
+            let copies = copies(row) as i32;
+            (*self.ids.at_mut(len), *self.copies.at_mut(len)) = (row as i32, copies);
+            *self.tags.at_mut(len) = labels.map_or(0, |labels| labels[row as usize] as i32);
+            len += usize::from(copies > 0);
+        }
+        (self.len, self.weights) = (len, weights);
+    }
+
+    #[inline(always)]
+    pub fn arrays(&mut self) -> [&mut Buffer<i32>; 3] {
+        [&mut self.ids, &mut self.copies, &mut self.tags]
+    }
+
+    #[inline(always)]
+    pub fn rows(&self, places: Range<usize>) -> Rows<'_> {
+        Rows { sample: self, start: places.start, len: places.end - places.start }
+    }
+
+    pub fn weight(&self) -> f64 {
+        self.rows(0..self.len).total_weight()
+    }
+}
+
+/// The rows in a node, which it numbers from zero.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows<'a> {
+    pub sample: &'a Sample<'a>,
+    pub start: usize,
+    pub len: usize,
+}
+
+impl<'a> Rows<'a> {
+    #[inline(always)]
+    pub fn ids<S: Simd>(self, simd: S) -> RowIds<'a> {
+        RowIds::new(simd, &self.sample.ids, self.start, self.len)
+    }
+
+    #[inline(always)]
+    pub fn id(self, place: usize) -> usize {
+        self.sample.ids.at(self.start + place) as u32 as usize
+    }
+
+    #[inline(always)]
+    pub fn tag(self, place: usize) -> i32 {
+        self.sample.tags.at(self.start + place)
+    }
+
+    #[inline(always)]
+    pub fn weight(self, place: usize) -> f64 {
+        match self.sample.weights {
+            Some(weights) => weights[self.id(place)],
+            None => self.sample.copies.at(self.start + place).into(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn total_weight(self) -> f64 {
+        crate::buffer::steps(self.len, 1).fold(0.0, |total, place| total + self.weight(place))
+    }
+}
