@@ -18,6 +18,9 @@ pub(super) fn width(largest: u32) -> usize {
 }
 
 pub(super) fn pack(codes: &[u32], width: usize) -> Vec<u8> {
+    if width == 1 {
+        return codes.iter().map(|&code| code as u8).chain([0; PADDING]).collect();
+    }
     let mut bytes = vec![0; codes.len() * width + PADDING];
     for (row, code) in codes.iter().enumerate() {
         bytes[row * width..][..4].copy_from_slice(&code.to_le_bytes());
@@ -101,7 +104,8 @@ impl<'a> Codes<'a> {
         mut visit: impl FnMut(u8, [T; N]),
     ) {
         let bytes = Self { mask: u8::MAX.into(), ..self };
-        let (ids, items) = (&rows.padded[places.clone()], items.map(|items| &items[places.clone()]));
+        let (ids, items) =
+            (&rows.padded[places.clone()], items.map(|items| &items[places.clone()]));
         // A copy of the loop without the multiplication, for columns.
         if self.stride == 1 {
             in_fours(ids, items, Self { stride: 1, ..bytes }.reader(rows), &mut visit);

@@ -5,6 +5,7 @@ use super::sort::{self, bit_length};
 const MOST_HASHED: usize = 4096;
 /// Keys are sorted by this many of their leading bits, and the rare ties then by the rest.
 const LEADING_BITS: u32 = 33;
+const RUN: usize = 16;
 const EMPTY: u16 = u16::MAX;
 
 /// Ranks one column after another, in the same buffers.
@@ -35,21 +36,29 @@ impl Ranker {
         distinct.clear();
         slots.clear();
         slots.resize(1 << bits, EMPTY);
-        for (rank, &key) in ranks.iter_mut().zip(keys) {
-            // Floats of few digits differ in their top bits only, which a product would drop.
-            let folded = (key ^ (key >> 32)) as u64;
-            let mut slot = (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - bits)) as usize;
-            while distinct.get(slots[slot] as usize) != Some(&key) {
-                if slots[slot] != EMPTY {
-                    slot = (slot + 1) & ((1 << bits) - 1);
-                } else if distinct.len() < limit {
-                    slots[slot] = distinct.len() as u16;
-                    distinct.push(key);
-                } else {
-                    return false;
+        for (ranks, keys) in ranks.chunks_mut(RUN).zip(keys.chunks(RUN)) {
+            // Sparse columns are mostly runs of one key.
+            let is_run = keys.iter().fold(0, |bits, key| bits | (key ^ keys[0])) == 0;
+            for (rank, &key) in ranks.iter_mut().zip(if is_run { &keys[..1] } else { keys }) {
+                // Floats of few digits differ in their top bits only, which a product would drop.
+                let folded = (key ^ (key >> 32)) as u64;
+                let mut slot = (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - bits)) as usize;
+                while distinct.get(slots[slot] as usize) != Some(&key) {
+                    if slots[slot] != EMPTY {
+                        slot = (slot + 1) & ((1 << bits) - 1);
+                    } else if distinct.len() < limit {
+                        slots[slot] = distinct.len() as u16;
+                        distinct.push(key);
+                    } else {
+                        return false;
+                    }
                 }
+                *rank = slots[slot].into();
             }
-            *rank = slots[slot].into();
+            if is_run {
+                let rank = ranks[0];
+                ranks.fill(rank);
+            }
         }
         let mut sorted: Vec<_> = distinct.iter().copied().zip(0usize..).collect();
         sorted.sort_unstable();

@@ -6,7 +6,7 @@ const SPARSE: usize = 8;
 const LEAST_MARKED: usize = 32;
 const MOST_MARK_WORDS: usize = 64;
 /// About as many words can be merged in the time that it takes to look at one column.
-const WORDS_PER_LOOK: usize = 256;
+const WORDS_PER_LOOK: usize = 128;
 
 /// The rows of a column that lack its commonest code.
 pub(crate) struct Sparse {
@@ -57,7 +57,9 @@ impl Marks {
             let (word, bit) = (feature / 64 % n_words, 1 << (feature % 64));
             match column {
                 Some(Sparse { others, .. }) => {
-                    others.iter().for_each(|&(row, _)| by_row[row as usize * n_words + word] |= bit);
+                    others
+                        .iter()
+                        .for_each(|&(row, _)| by_row[row as usize * n_words + word] |= bit);
                 }
                 None => dense[word] |= bit,
             }

@@ -11,8 +11,9 @@ use super::{Dataset, Kind, key};
 use crate::{Error, Progress, Result};
 
 /// Columns are read together, up to this many keys, to use whole cache lines of a row-major input.
-const TILE_KEYS: usize = 1 << 18;
-const TILE_COLUMNS: usize = 16;
+const TILE_KEYS: usize = 1 << 19;
+/// A tile takes at most this share of the columns, to share out the work and keep it small.
+const LEAST_TILES: usize = 16;
 const ROWS_TRANSPOSED_TOGETHER: usize = 128;
 /// A table under this size stays in cache, and gains nothing from a copy by rows.
 const CACHED_BYTES: usize = 1 << 18;
@@ -113,7 +114,7 @@ impl Table {
     pub fn encode(data: &Dataset, spacing: Spacing, progress: &Progress) -> Result<Self> {
         let source_rows = data.rows_of_positive_weight();
         let n_source_rows = data.features.n_rows();
-        let tile_width = (TILE_KEYS / n_source_rows).clamp(1, TILE_COLUMNS);
+        let tile_width = (TILE_KEYS / n_source_rows).min(data.kinds.len() / LEAST_TILES).max(1);
         let encode_tile = |(ranker, keys): &mut (Ranker, Vec<i64>), (tile, kinds): (_, &[Kind])| {
             progress.check()?;
             keys.resize(n_source_rows * kinds.len(), 0);

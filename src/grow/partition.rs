@@ -56,7 +56,12 @@ pub(super) fn partition<S: Simd, const N: usize>(
 
 /// The greatest code at most `cut`, and the least above it. Both must exist.
 #[inline(always)]
-pub(super) fn neighbours<S: Simd>(simd: S, codes: &mut Buffer<i32>, len: usize, cut: i32) -> [i32; 2] {
+pub(super) fn neighbours<S: Simd>(
+    simd: S,
+    codes: &mut Buffer<i32>,
+    len: usize,
+    cut: i32,
+) -> [i32; 2] {
     codes.store(len, S::i32s::splat(simd, codes.at(0)));
     let (mut below, mut above) = (S::u32s::splat(simd, 0), S::u32s::splat(simd, u32::MAX));
     for start in steps(len, S::i32s::LEN) {

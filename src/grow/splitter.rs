@@ -260,9 +260,8 @@ impl<S: Simd> Splitter for NodeSplitter<'_, S> {
         {
             return Some(choice);
         }
-        let needs_wide = problem.thresholds == Thresholds::All
-            || self.sample.weights.is_some()
-            || is_heavy;
+        let needs_wide =
+            problem.thresholds == Thresholds::All || self.sample.weights.is_some() || is_heavy;
         let mut choice = match needs_wide {
             true => self.choose_wide(self.simd, region),
             false => self.choose_narrow(self.simd, region),

@@ -84,7 +84,8 @@ impl<F: Fixed> Histogram<F> {
             first = 2;
         }
         for (index, channel) in points.channels.iter().enumerate().skip(first) {
-            let (buckets, amounts) = (&mut self.0[index * stride..][..256], &points.layers[channel.layer]);
+            let (buckets, amounts) =
+                (&mut self.0[index * stride..][..256], &points.layers[channel.layer]);
             codes.for_each_byte(rows, channel.points.clone(), [amounts], |code, [amount]| {
                 buckets[usize::from(code)] += amount;
             });

@@ -167,8 +167,20 @@ impl<F: Fixed> Points<F> {
     #[inline(always)]
     fn add_number_channels<S: Simd>(&mut self, simd: S, target_scale: f64, impurity: f64) {
         self.scoring.target_scale = target_scale;
-        self.scoring.weight = self.add_channel(simd, 0..self.len, WEIGHTS);
-        self.add_channel(simd, 0..self.len, SUMS);
+        let zero = F::splat(simd, F::default());
+        let mut totals = [zero; 2];
+        for start in steps(self.len, F::lanes(simd)) {
+            let remaining = F::from((self.len - start) as i32);
+            let within = lane_numbers::<S, F::Ints<S>>(simd).simd_lt(remaining);
+            for layer in [WEIGHTS, SUMS] {
+                totals[layer] += within.select(self.layers[layer].load(simd, start), zero);
+            }
+        }
+        for layer in [WEIGHTS, SUMS] {
+            let total = totals[layer].reduce_sum();
+            self.channels.push(Channel { points: 0..self.len, layer, total });
+        }
+        self.scoring.weight = self.channels[WEIGHTS].total;
         self.close(impurity);
     }
 
@@ -176,30 +188,37 @@ impl<F: Fixed> Points<F> {
     #[inline(always)]
     pub fn load_classes<S: Simd>(&mut self, simd: S, rows: Rows, limits: LeafLimits) {
         self.load_weights(simd, rows, limits);
+        let (zero, lanes) = (F::splat(simd, F::default()), F::lanes(simd));
         let (mut end, mut weight) = (0, F::default());
         while end < rows.len {
-            let (start, class) = (end, rows.tag(end));
-            let mut n_same = S::i32s::LEN;
-            while n_same == S::i32s::LEN && end < rows.len {
-                let tags: S::i32s = rows.sample.tags.load(simd, rows.start + end);
-                n_same = tags.simd_eq(class).to_bitmask().trailing_ones() as usize;
-                end = (end + n_same).min(rows.len);
+            let (start, class, mut sums) = (end, F::from(rows.tag(end)), zero);
+            loop {
+                let remaining = F::from((rows.len - end) as i32);
+                let in_class = F::widen(simd, &rows.sample.tags, rows.start + end).simd_eq(class)
+                    & lane_numbers::<S, F::Ints<S>>(simd).simd_lt(remaining);
+                sums += in_class.select(self.layers[WEIGHTS].load(simd, end), zero);
+                self.mark_class(simd, end, self.channels.len());
+                // A branch, not a count, so that the next load need not wait for this one.
+                if !in_class.all_true() {
+                    end += in_class.to_bitmask().count_ones() as usize;
+                    break;
+                }
+                end += lanes;
             }
-            self.mark_class(simd, start..end, self.channels.len());
-            weight += self.add_channel(simd, start..end, WEIGHTS);
+            *self.continues.at_mut(start) = F::default();
+            let total = sums.reduce_sum();
+            self.channels.push(Channel { points: start..end, layer: WEIGHTS, total });
+            weight += total;
         }
         self.scoring.weight = weight;
         self.close(weight.as_() as f64 / self.scoring.weight_scale);
     }
 
-    /// Classes must be marked in order, since each writes past its end.
+    /// Marks a vector of points. Classes must be marked in order, since each writes past its end.
     #[inline(always)]
-    fn mark_class<S: Simd>(&mut self, simd: S, points: Range<usize>, channel: usize) {
-        for offset in steps(points.len(), F::lanes(simd)) {
-            self.channel_of.store(points.start + offset, S::i32s::splat(simd, channel as i32));
-            self.continues.store(points.start + offset, F::splat(simd, (-1).into()));
-        }
-        *self.continues.at_mut(points.start) = F::default();
+    fn mark_class<S: Simd>(&mut self, simd: S, start: usize, channel: usize) {
+        self.channel_of.store(start, S::i32s::splat(simd, channel as i32));
+        self.continues.store(start, F::splat(simd, (-1).into()));
     }
 
     #[inline(always)]
@@ -234,20 +253,6 @@ impl<F: Fixed> Points<F> {
         self.scoring.weight_scale = scale;
         self.scoring.min_weight = F::wrap(least + 1);
         self.scoring.min_rows = F::wrap(limits.rows as i64);
-    }
-
-    #[inline(always)]
-    fn add_channel<S: Simd>(&mut self, simd: S, points: Range<usize>, layer: usize) -> F {
-        let zero = F::splat(simd, F::default());
-        let (mut sums, len) = (zero, points.end - points.start);
-        for offset in steps(len, F::lanes(simd)) {
-            let within =
-                lane_numbers::<S, F::Ints<S>>(simd).simd_lt(F::from((len - offset) as i32));
-            sums += within.select(self.layers[layer].load(simd, points.start + offset), zero);
-        }
-        let total = sums.reduce_sum();
-        self.channels.push(Channel { points, layer, total });
-        total
     }
 
     #[inline(always)]
@@ -324,7 +329,10 @@ impl<F: Fixed> Points<F> {
             *codes.at_mut(start + n_kept) = common;
             self.len += n_kept + usize::from(n_kept < points.len());
             self.channels[run].points = start..self.len;
-            self.mark_class(simd, start..self.len, run);
+            for offset in steps(self.len - start, F::lanes(simd)) {
+                self.mark_class(simd, start + offset, run);
+            }
+            *self.continues.at_mut(start) = F::default();
         }
         let whole = self.channels.iter_mut().filter(|channel| channel.layer != WEIGHTS);
         whole.for_each(|channel| channel.points = 0..self.len);

@@ -19,7 +19,7 @@ use crate::rng::Rng;
 const TINY: usize = 8;
 /// Up to this many points, every threshold is tried.
 const SMALL: usize = 24;
-const LEAST_BUCKETS: usize = 32;
+const LEAST_BUCKETS: usize = 24;
 
 /// Which thresholds of a feature are tried.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -246,7 +246,7 @@ impl<F: Fixed> FeatureSearch<F> {
             }
             (Thresholds::All, _) | (_, Meaning::Levels { .. }) => None,
             (Thresholds::Bucketed(most), _) => {
-                Some((len / 2).max(LEAST_BUCKETS).min(most).min(batch))
+                Some((len / 4).max(LEAST_BUCKETS).min(most).min(batch))
             }
         };
         let room = self.candidates.room();
