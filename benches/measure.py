@@ -51,12 +51,17 @@ def main(suite_name: str, library: str, name: str, threads: str, data: str, fash
 
     before = _settled_memory_mb()
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    fit_s, (_model, predict) = _timed(lambda: fit(work, int(threads)))
+    fit_s, (model, predict) = _timed(lambda: fit(work, int(threads)))
     peak, kept = _memory_mb("VmHWM"), _settled_memory_mb()
     predict_s, predicted = _timed(lambda: predict(work.x_test))
+    if hasattr(model, "own_times"):  # A peer in another language times itself.
+        fit_s, predict_s = model.own_times
+    else:
+        fit_s = _least_time(lambda: fit(work, int(threads)), fit_s)
+        predict_s = _least_time(lambda: predict(work.x_test), predict_s)
     result = {
-        "fit_s": _least_time(lambda: fit(work, int(threads)), fit_s),
-        "predict_us": _least_time(lambda: predict(work.x_test), predict_s) / len(predicted) * 1e6,
+        "fit_s": fit_s,
+        "predict_us": predict_s / len(predicted) * 1e6,
         "loss": work.loss(predicted, suite.CLASS_LOSS),
         "peak_mb": peak - before,
         "model_mb": kept - before,

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::data::{Kind, MAX_CLASSES, MAX_COLUMNS};
-use crate::model::{Builder, Criterion, Entry, Leaf, Model, Output, Rule, Split, Tree, Value};
+use crate::model::{
+    Builder, Criterion, Entry, Leaf, Model, NodeView, Output, Rule, Split, Tree, Value,
+};
 use crate::{Error, Result};
 
 const MAGIC: &[u8; 8] = b"forestrs";
@@ -54,7 +56,8 @@ impl Model {
         let Self { output, criterion, .. } = *self;
         let (kinds, n_trees) = (self.kinds.to_vec(), self.trees.len());
         put(&mut bytes, &Header { kinds, output, criterion, n_trees });
-        self.trees.iter().for_each(|tree| put_tree(&mut bytes, tree));
+        let nodes = self.trees.iter().flat_map(|tree| tree.preorder());
+        nodes.for_each(|node| put(&mut bytes, &Record::from(node)));
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         bytes
     }
@@ -85,18 +88,17 @@ impl Model {
     }
 }
 
-fn put_tree(bytes: &mut Vec<u8>, tree: &Tree) {
-    let mut first = 0;
-    for (node, Leaf { value, n_rows, weight, variance }) in tree.leaves() {
-        for split in (first..node).filter_map(|node| tree.split(node)) {
-            put(bytes, &Record::Split(split));
-        }
+impl From<NodeView<'_>> for Record {
+    fn from(node: NodeView) -> Self {
+        let Leaf { value, n_rows, weight, variance } = match node {
+            NodeView::Split(split) => return Self::Split(split),
+            NodeView::Leaf(leaf) => leaf,
+        };
         let sizes = Sizes(n_rows, weight.to_bits().swap_bytes(), variance.to_bits().swap_bytes());
         match value {
-            Value::Scalar(value) => put(bytes, &Record::Scalar(value, sizes)),
-            Value::Vector(entries) => put(bytes, &Record::Vector(entries.to_vec(), sizes)),
+            Value::Scalar(value) => Self::Scalar(value, sizes),
+            Value::Vector(entries) => Self::Vector(entries.to_vec(), sizes),
         }
-        first = node + 1;
     }
 }
 

@@ -24,6 +24,7 @@ mod math;
 mod model;
 mod parallel;
 mod predict;
+mod prune;
 #[cfg(feature = "python")]
 mod python;
 mod rng;
@@ -34,10 +35,13 @@ mod testing;
 
 pub use data::{Dataset, Features, Kind, MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, Number, Target};
 pub use error::{Error, Result};
-pub use learn::{Forest, ForestParams, MAX_TREES, TreeParams};
-pub use model::{Criterion, Entry, Leaf, Model, NodeStats, Output, Rule, Split, Tree, Value};
+pub use learn::{Fold, Forest, ForestParams, MAX_TREES, Pick, PrunedTree, TreeParams, Validated};
+pub use model::{
+    Criterion, Entry, Leaf, Model, NodeStats, NodeView, Output, Rule, Split, Tree, Value,
+};
 pub use ndarray;
 pub use parallel::{Progress, run_watched, thread_count};
 pub use predict::{OutOfBag, Voting};
+pub use prune::{PruneOn, Subtree};
 pub use simd::InstructionSet;
 pub use split::Thresholds;

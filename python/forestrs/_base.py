@@ -29,6 +29,8 @@ class Training:
     """Numbers, or places in `classes`."""
     classes: NDArray[Any] | None
     weights: Floats | None
+    given: tuple[Any, Any]
+    """X and y as the user gave them."""
 
     @property
     def n_rows(self) -> int:
@@ -91,7 +93,7 @@ class Estimator(Inputs, Running):
         else:
             schema, blocks = Schema.learn(frame, self.categorical_features, self.on_unknown)
         weights = read_weights(sample_weight, frame.n_rows)
-        training = Training(schema, blocks, *self._read_target(y, weights, frame.n_rows))
+        training = Training(schema, blocks, *self._read_target(y, weights, frame.n_rows), (X, y))
         if earlier and not np.array_equal(np.array(earlier.classes), np.array(training.classes)):
             raise ValueError(f"warm_start needs the classes of the first fit, {earlier.classes}")
         return training

@@ -6,7 +6,7 @@ import numpy as np
 
 from . import _metrics, _native
 from ._base import Classifier, Fitted, Regressor, Training
-from ._groups import Bootstrap, ClassCriterion, Ensemble, NumberCriterion, Voting, draw_seed
+from ._groups import Bootstrap, ClassCriterion, Ensemble, FixedPruning, NumberCriterion, Voting, draw_seed
 from ._params import is_integer
 from ._progress import progress
 from ._structure import Integers
@@ -17,7 +17,7 @@ from .tree import DecisionTreeClassifier, DecisionTreeRegressor
 _NEEDS_OOB = "oob_score=True"
 
 
-class Forest(Ensemble, Bootstrap, Grower):
+class Forest(Ensemble, Bootstrap, FixedPruning, Grower):
     def _fit(self, training: Training) -> Fitted:
         earlier, params = self._continued(), self.get_params()
         seed = earlier.results["seed"] if earlier else draw_seed(self.random_state)
@@ -84,7 +84,7 @@ class Forest(Ensemble, Bootstrap, Grower):
         kind = DecisionTreeRegressor if fitted.classes is None else DecisionTreeClassifier
         params = {name: fitted.params.get(name, value) for name, value in kind().get_params().items()}
         params["splitter"] = self._splitter()
-        results = {"max_features_": fitted.results["max_features_"]}
+        results = {"max_features_": fitted.results["max_features_"], "ccp_alpha_": params["ccp_alpha"]}
         members = (fitted.model.member(index) for index in range(len(fitted.model)))
         states = (Fitted(model, fitted.schema, fitted.classes, params, results) for model in members)
         return [kind._from_fit(state) for state in states]
@@ -102,6 +102,14 @@ class Forest(Ensemble, Bootstrap, Grower):
     def apply(self, X: Any) -> Integers:
         """The node at which each row ends in each tree, with shape (rows, trees)."""
         return self._fitted.model.apply(self._encode(X), self.n_jobs)
+
+    def decision_path(self, X: Any) -> tuple[Any, Integers]:
+        """A SciPy matrix of the nodes that each row visits, and where each tree's columns start."""
+        from scipy.sparse import hstack
+
+        trees = zip(self.estimators_, self.apply(X).T, strict=True)
+        paths = [tree.tree_.paths_to(leaves) for tree, leaves in trees]
+        return hstack(paths, "csr"), np.cumsum([0, *(path.shape[1] for path in paths)])
 
 
 def _fingerprint(training: Training) -> int:

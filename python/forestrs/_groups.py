@@ -31,6 +31,10 @@ SEED = (
         "a NumPy generator", lambda v: isinstance(v, np.random.RandomState | np.random.Generator)
     )
 )
+FOLDS = integer(2) | Allowed(
+    "a splitter or a list of (train, test) pairs",
+    lambda v: not isinstance(v, str) and (hasattr(v, "split") or hasattr(v, "__iter__")),
+)
 
 
 def draw_seed(random_state: Any) -> int:
@@ -148,6 +152,38 @@ class ClassWeight(Params):
         default=None,
         allowed=instance(dict, "a dict") | one_of("balanced") | NONE,
         doc="A factor on each label's weights; 'balanced' gives every class the same total.",
+    )
+
+
+class FixedPruning(Params):
+    ccp_alpha: float = param(
+        default=0.0, allowed=number(0), doc="The price of a leaf in pruning each tree; 0 prunes nothing."
+    )
+
+
+class Pruning(Params):
+    ccp_alpha: float | Literal["cv"] = param(
+        default=0.0,
+        allowed=number(0) | one_of("cv"),
+        doc="The price of a leaf in pruning; 0 prunes nothing, and 'cv' cross-validates it.",
+    )
+    cv: Any = param(
+        default=10,
+        allowed=FOLDS,
+        doc="For ccp_alpha='cv': a number of folds, a splitter, or (train, test) index pairs.",
+    )
+    cv_rule: Literal["min", "1se"] = param(
+        default="min",
+        allowed=one_of("min", "1se"),
+        doc="Keep the tree of least held-out loss, or the smallest within one standard error.",
+    )
+
+
+class PruningLoss(Params):
+    prune_on: Literal["impurity", "error"] = param(
+        default="impurity",
+        allowed=one_of("impurity", "error"),
+        doc="The loss that pruning weighs: the criterion's impurity, or misclassification.",
     )
 
 

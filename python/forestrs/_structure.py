@@ -37,6 +37,20 @@ class Tree:
             if isinstance(array, np.ndarray):
                 array.flags.writeable = False
 
+    def paths_to(self, nodes: Integers) -> Any:
+        """A SciPy matrix with a row for each of `nodes`, which marks it and its ancestors."""
+        from scipy.sparse import csr_matrix
+
+        parents, splits = np.zeros(self.node_count, np.int64), np.flatnonzero(self.feature >= 0)
+        parents[self.children_left[splits]] = parents[self.children_right[splits]] = splits
+        shape, rows = (len(nodes), self.node_count), np.arange(len(nodes))
+        visits = [(rows, nodes)]
+        while (below_root := nodes > 0).any():
+            rows, nodes = rows[below_root], parents[nodes[below_root]]
+            visits.append((rows, nodes))
+        rows, nodes = np.concatenate(visits, axis=1)
+        return csr_matrix((np.ones_like(nodes), (rows, nodes)), shape)
+
     @property
     def node_count(self) -> int:
         return len(self.feature)

@@ -15,6 +15,11 @@ class Table(dict[str, NDArray[Any]]):
     def __init__(self, /, **columns: ArrayLike) -> None:
         super().__init__({name: np.asarray(column) for name, column in columns.items()})
 
+    def __getattr__(self, name: str) -> NDArray[Any]:
+        if name not in self:
+            raise AttributeError(f"the table has no column {name!r}")
+        return self[name]
+
     def _shown(self) -> list[list[str]]:
         """The header and the rows, with the middle of a long table left out."""
 

@@ -1,14 +1,19 @@
 """What the two single-tree estimators share."""
 
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any, Literal, Self
 from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from . import _native
 from ._base import Estimator, Fitted, Training
-from ._groups import TreeShape, draw_seed
-from ._params import one_of, param
+from ._folds import read_folds, stratified_folds
+from ._groups import Pruning, TreeShape, draw_seed
+from ._params import check, integer, is_integer, number, one_of, param
 from ._progress import progress
 from ._structure import Integers, Tree
+from ._table import Table
 
 # Programs read `tree_.feature[node]` in loops, so the arrays last as long as their model.
 _structures: WeakKeyDictionary[_native.Model, Tree] = WeakKeyDictionary()
@@ -24,6 +29,8 @@ class Grower(TreeShape, Estimator):
             "criterion": params["criterion"],
             "max_bins": params.get("max_bins"),
             "random_thresholds": self._splitter() == "random",
+            "ccp_alpha": 0.0 if params["ccp_alpha"] == "cv" else params["ccp_alpha"],
+            "prune_on_error": params.get("prune_on") == "error",
             "seed": seed,
         }
 
@@ -31,7 +38,7 @@ class Grower(TreeShape, Estimator):
         return "best"
 
 
-class SingleTree(Grower):
+class SingleTree(Pruning, Grower):
     splitter: Literal["best", "random"] = param(
         default="best",
         allowed=one_of("best", "random"),
@@ -43,10 +50,69 @@ class SingleTree(Grower):
 
     def _fit(self, training: Training) -> Fitted:
         options = self._tree_options(training, draw_seed(self.random_state))
-        with progress(self.verbose, type(self).__name__, training.n_rows, "row") as watch:
-            model = _native.fit_tree(training.native(), options, self.n_jobs, watch)
-        results = {"max_features_": options["max_features"]}
+        results = {"max_features_": options["max_features"], "ccp_alpha_": self.ccp_alpha}
+        folds = self._folds(training, options["seed"]) if self.ccp_alpha == "cv" else []
+        n_rows = training.n_rows + sum(len(train) for train, _ in folds)
+        with progress(self.verbose, type(self).__name__, n_rows, "row") as watch:
+            if self.ccp_alpha != "cv":
+                model = _native.fit_tree(training.native(), options, self.n_jobs, watch)
+            else:
+                model, chosen, rows = _native.fit_pruned_tree(
+                    training.native(), options, folds, self.cv_rule == "1se", self.n_jobs, watch
+                )
+                results |= {"ccp_alpha_": rows[chosen, 0], "pruning_table_": rows}
         return Fitted(model, training.schema, training.classes, self.get_params(), results)
+
+    def _folds(self, training: Training, seed: int) -> list[tuple[Any, Any]]:
+        if not is_integer(self.cv):
+            return read_folds(self.cv, *training.given, len(training.y))
+        weights = np.ones(len(training.y)) if training.weights is None else training.weights
+        rows = np.flatnonzero(weights).astype(np.uint32)
+        # An unseeded tree is otherwise the same in every run, so its folds are too.
+        rng = np.random.RandomState(0 if self.random_state is None else seed % 2**32)
+        fold_of = stratified_folds(training.y[rows], self.cv, rng)
+        folds = range(min(self.cv, len(rows)) if len(rows) > 1 else 0)
+        return [(rows[fold_of != fold], rows[fold_of == fold]) for fold in folds]
+
+    def _prunes_on_error(self) -> bool:
+        return getattr(self, "prune_on", None) == "error"
+
+    def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Table:
+        """Grow an unpruned tree, and return the `ccp_alphas` at which it shrinks, from zero up,
+        with the `impurities` and `n_leaves` of the subtrees. This estimator stays as it is."""
+        grown = type(self)(**self.get_params() | {"ccp_alpha": 0.0}).fit(X, y, sample_weight)
+        alphas, n_leaves, losses = grown._fitted.model.pruning_path(self._prunes_on_error())[::-1].T
+        return Table(ccp_alphas=alphas, impurities=losses, n_leaves=n_leaves.astype(np.int64))
+
+    def prune(self, *, ccp_alpha: float | None = None, n_leaves: int | None = None) -> Self:
+        """A new estimator with the best subtree for `ccp_alpha`, or with the smallest subtree in
+        the pruning sequence that has at least `n_leaves` leaves."""
+        fitted, on_error = self._fitted, self._prunes_on_error()
+        if (ccp_alpha is None) == (n_leaves is None):
+            raise ValueError("give either ccp_alpha or n_leaves")
+        if ccp_alpha is None:
+            check("n_leaves", n_leaves, integer(1))
+            path = fitted.model.pruning_path(on_error)
+            ccp_alpha = next(iter(path[path[:, 1] >= n_leaves, 0]), None)
+        else:
+            check("ccp_alpha", ccp_alpha, number(0))
+        model = fitted.model if ccp_alpha is None else fitted.model.prune(ccp_alpha, on_error)
+        alpha = float(max(ccp_alpha or 0.0, self.ccp_alpha_))
+        params = fitted.params | {"ccp_alpha": alpha} | ({"prune_on": "error"} if on_error else {})
+        results = fitted.results | {"ccp_alpha_": alpha}
+        return self._from_fit(replace(fitted, model=model, params=params, results=results))
+
+    @property
+    def ccp_alpha_(self) -> float:
+        """The alpha at which the tree was pruned."""
+        return float(self._fitted.results["ccp_alpha_"])
+
+    @property
+    def pruning_table_(self) -> Table:
+        """Each subtree's `alpha`, `n_leaves`, `train_loss`, `cv_loss` and `cv_se`."""
+        alpha, leaves, train, held_out, error = self._result("pruning_table_", "ccp_alpha='cv'").T.copy()
+        n_leaves = leaves.astype(np.int64)
+        return Table(alpha=alpha, n_leaves=n_leaves, train_loss=train, cv_loss=held_out, cv_se=error)
 
     @property
     def tree_(self) -> Tree:
@@ -72,3 +138,7 @@ class SingleTree(Grower):
     def apply(self, X: Any) -> Integers:
         """The node in `tree_` at which each row ends."""
         return self._fitted.model.apply(self._encode(X), self.n_jobs)[:, 0]
+
+    def decision_path(self, X: Any) -> Any:
+        """A SciPy matrix of the nodes that each row visits, with shape (rows, nodes)."""
+        return self.tree_.paths_to(self.apply(X))

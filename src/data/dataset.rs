@@ -25,6 +25,23 @@ pub enum Target<'a> {
     },
 }
 
+impl Target<'_> {
+    /// The squared error or the misclassification of one row's prediction.
+    #[inline(always)]
+    pub(crate) fn error(&self, row: usize, predicted: &[f64]) -> f64 {
+        match self {
+            Self::Numbers(values) => (predicted[0] - values[row]).powi(2),
+            Self::Classes { labels, .. } => {
+                let (before, rest) = predicted.split_at(labels[row] as usize);
+                // The first of equal shares wins, and sums may round equal ones apart.
+                let beaten = before.iter().any(|p| *p >= rest[0] - 1e-12)
+                    || rest.iter().any(|p| *p > rest[0] + 1e-12);
+                beaten.into()
+            }
+        }
+    }
+}
+
 /// The rows to learn from.
 pub struct Dataset<'a> {
     pub(crate) features: &'a Features<'a>,
@@ -73,6 +90,11 @@ impl<'a> Dataset<'a> {
         ensure!(total > 0.0, "sample_weight is zero in every row; some weight must be positive");
         ensure!(total.is_finite(), "the sum of sample_weight overflows; scale it down");
         Ok(Self { weights: Some(weights), ..self })
+    }
+
+    #[inline(always)]
+    pub(crate) fn weight(&self, row: usize) -> f64 {
+        self.weights.map_or(1.0, |weights| weights[row])
     }
 
     /// `None` if that is every row.

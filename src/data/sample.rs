@@ -41,6 +41,16 @@ impl<'a> Sample<'a> {
         (self.len, self.weights) = (len, weights);
     }
 
+    pub fn copy_from(&mut self, other: &Self, places: Range<usize>) {
+        (self.len, self.weights) = (places.len(), other.weights);
+        for (array, source) in
+            self.arrays().into_iter().zip([&other.ids, &other.copies, &other.tags])
+        {
+            array.make_room(places.len());
+            array[..places.len()].copy_from_slice(&source[places.clone()]);
+        }
+    }
+
     #[inline(always)]
     pub fn arrays(&mut self) -> [&mut Buffer<i32>; 3] {
         [&mut self.ids, &mut self.copies, &mut self.tags]

@@ -1,11 +1,18 @@
 //! Growing a tree: the order in which nodes are split, and when to stop.
 
+mod divide;
 mod partition;
+mod problem;
 mod splitter;
+mod subtrees;
+mod targets;
 
 use std::collections::BinaryHeap;
 
-pub(crate) use splitter::{NodeSplitter, Problem, Targets};
+pub(crate) use problem::Problem;
+pub(crate) use splitter::{NodeSplitter, Region};
+pub(crate) use subtrees::grow_in_parallel;
+pub(crate) use targets::Targets;
 
 use crate::data::key;
 use crate::model::{Builder, Split, Tree};
@@ -53,8 +60,8 @@ pub(crate) fn grow<P: Splitter>(
     shape: Shape,
     builder: &mut Builder,
 ) -> Tree {
-    if let Some(max_leaves) = shape.max_leaves {
-        let crown = Crown::grow(splitter, root, shape, max_leaves);
+    if shape.max_leaves.is_some() {
+        let crown = Crown::grow(splitter, root, shape, |_| true);
         return crown.build(builder, |region, builder| splitter.leaf(region, builder));
     }
     builder.unfold((root, 0), |(mut region, depth), builder| {
@@ -72,21 +79,24 @@ pub(crate) fn grow<P: Splitter>(
 struct Crown<T> {
     splits: Vec<Option<(Split, usize)>>,
     tips: Vec<Option<T>>,
+    depths: Vec<usize>,
 }
 
 impl<T> Crown<T> {
+    /// Makes the best split first, among the regions that are `wanted`.
     fn grow<P: Splitter<Region = T>>(
         splitter: &mut P,
         root: T,
         shape: Shape,
-        n_tips: usize,
+        wanted: impl Fn(&T) -> bool,
     ) -> Self {
-        let mut crown = Self { splits: vec![None], tips: vec![Some(root)] };
-        let (mut depths, mut choices, mut queue) = (vec![0], Vec::new(), BinaryHeap::new());
-        for _ in 1..n_tips {
+        let mut crown = Self { splits: vec![None], tips: vec![Some(root)], depths: vec![0] };
+        let (mut choices, mut queue) = (Vec::new(), BinaryHeap::new());
+        for _ in 1..shape.max_leaves.unwrap_or(usize::MAX) {
             for node in choices.len()..crown.tips.len() {
-                let tip = crown.tips[node].as_mut();
-                let choice = tip.and_then(|region| shape.choose(splitter, region, depths[node]));
+                let tip = crown.tips[node].as_mut().filter(|region| wanted(region));
+                let choice =
+                    tip.and_then(|region| shape.choose(splitter, region, crown.depths[node]));
                 // Of equal gains, the earlier node's is taken first.
                 queue.extend(choice.as_ref().map(|choice| (key::of(choice.gain), !node)));
                 choices.push(choice);
@@ -98,7 +108,7 @@ impl<T> Crown<T> {
             crown.splits[node] = Some((split, crown.tips.len()));
             crown.splits.extend([None, None]);
             crown.tips.extend(children.map(Some));
-            depths.extend([depths[node] + 1; 2]);
+            crown.depths.extend([crown.depths[node] + 1; 2]);
         }
         crown
     }

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use super::training::Training;
 use crate::data::{Dataset, Target};
 use crate::error::ensure;
-use crate::grow::NodeSplitter;
-use crate::model::{Builder, Criterion, Model};
-use crate::simd::with_simd;
+use crate::model::{Criterion, Model};
+use crate::prune::PruneOn;
 use crate::split::Thresholds;
 use crate::{Progress, Result};
 
@@ -32,6 +31,10 @@ pub struct TreeParams {
     pub min_impurity_decrease: f64,
     /// How many features are drawn for each node. `None` is all.
     pub max_features: Option<usize>,
+    /// The price of a leaf in pruning, as a share of the total weight. Zero prunes nothing.
+    pub ccp_alpha: f64,
+    /// The loss that pruning weighs against that price.
+    pub prune_on: PruneOn,
     /// The same seed gives the same model, on any threads and instructions.
     pub seed: u64,
 }
@@ -49,6 +52,8 @@ impl Default for TreeParams {
             min_weight_fraction_leaf: 0.0,
             min_impurity_decrease: 0.0,
             max_features: None,
+            ccp_alpha: 0.0,
+            prune_on: PruneOn::Impurity,
             seed: 0,
         }
     }
@@ -58,12 +63,7 @@ impl TreeParams {
     /// Grows one tree.
     pub fn fit(&self, data: &Dataset, progress: &Progress) -> Result<Model> {
         let training = Training::new(data, self, false, progress)?;
-        let tree = with_simd!(simd => {
-            let mut splitter = NodeSplitter::new(simd, &training.problem);
-            training.sample_rows(&training.order, &mut splitter.sample);
-            training.grow(&mut splitter, &mut Builder::default(), 0)
-        })?;
-        Ok(training.model(vec![Arc::new(tree)]))
+        Ok(training.model(vec![Arc::new(training.grow_one(&training.order)?)]))
     }
 
     pub(super) fn criterion_for(&self, target: Target) -> Criterion {
@@ -75,6 +75,7 @@ impl TreeParams {
 
     pub(super) fn check(&self) -> Result<()> {
         ensure!(self.min_samples_leaf >= 1, "min_samples_leaf must be at least 1");
+        ensure!(self.ccp_alpha >= 0.0, "ccp_alpha must not be negative");
         ensure!(self.max_features != Some(0), "max_features must be at least 1");
         ensure!(
             (0.0..=0.5).contains(&self.min_weight_fraction_leaf),

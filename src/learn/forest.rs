@@ -111,7 +111,7 @@ impl ForestParams {
                     if self.bootstrap {
                         bootstrap.draw(index, &mut copies);
                         let drawn = |row| copies[row as usize];
-                        splitter.sample.fill(&training.order, training.labels(), drawn, None);
+                        splitter.sample.fill(&training.order, training.problem.targets.labels(), drawn, None);
                     } else {
                         training.sample_rows(&training.order, &mut splitter.sample);
                     }

@@ -2,8 +2,10 @@
 
 mod bootstrap;
 mod cart;
+mod cross_validation;
 mod forest;
 mod training;
 
 pub use cart::TreeParams;
+pub use cross_validation::{Fold, Pick, PrunedTree, Validated};
 pub use forest::{Forest, ForestParams, MAX_TREES};

@@ -7,10 +7,11 @@ use fearless_simd::Simd;
 use super::TreeParams;
 use crate::data::{Dataset, Sample, Spacing, Table, Target};
 use crate::error::ensure;
-use crate::grow::{self, NodeSplitter, Problem, Shape, Targets};
-use crate::math::power_of_two_below;
+use crate::grow::{self, NodeSplitter, Problem, Region, Shape, Targets};
 use crate::model::{Builder, Criterion, Model, Output, Tree};
+use crate::prune::Links;
 use crate::rng::{Purpose, Rng};
+use crate::simd::with_simd;
 use crate::split::Thresholds;
 use crate::{Progress, Result};
 
@@ -20,7 +21,7 @@ pub(super) struct Training<'a> {
     /// For each row of the table.
     pub weights: Option<Vec<f64>>,
     /// Whole weights are treated as copies of the row, which is faster and gives the same tree.
-    weights_are_copies: bool,
+    pub weights_are_copies: bool,
     /// The table's rows, in order of class if there are classes.
     pub order: Vec<u32>,
     params: &'a TreeParams,
@@ -44,19 +45,10 @@ impl<'a> Training<'a> {
             if thresholds == Thresholds::Random { Spacing::Values } else { Spacing::Ranks };
         let table = Table::encode(data, spacing, progress)?;
         let mut order: Vec<u32> = (0..table.n_rows as u32).collect();
-        let targets = match data.target {
-            Target::Numbers(values) => {
-                let mut values = table.select(values);
-                let unit = power_of_two_below(values.iter().fold(0.0, |most, y| y.abs().max(most)));
-                values.iter_mut().for_each(|value| *value /= unit);
-                Targets::Numbers { values, unit }
-            }
-            Target::Classes { labels, n_classes } => {
-                let labels = table.select(labels);
-                order.sort_by_key(|&row| labels[row as usize]);
-                Targets::Classes { labels, n_classes }
-            }
-        };
+        let targets = Targets::new(data.target, &table);
+        if let Some(labels) = targets.labels() {
+            order.sort_by_key(|&row| labels[row as usize]);
+        }
         let weights = data.weights.map(|weights| table.select(weights));
         let weights_are_copies = weights.as_ref().is_some_and(|weights| {
             weights.iter().all(|w| w.fract() == 0.0) && weights.iter().sum::<f64>() < 1e9
@@ -84,43 +76,67 @@ impl<'a> Training<'a> {
     pub fn sample_rows(&'a self, rows: &[u32], sample: &mut Sample<'a>) {
         match &self.weights {
             Some(weights) if self.weights_are_copies => {
-                sample.fill(rows, self.labels(), |row| weights[row as usize] as u32, None);
+                sample.fill(
+                    rows,
+                    self.problem.targets.labels(),
+                    |row| weights[row as usize] as u32,
+                    None,
+                );
             }
-            weights => sample.fill(rows, self.labels(), |_| 1, weights.as_deref()),
+            weights => sample.fill(rows, self.problem.targets.labels(), |_| 1, weights.as_deref()),
         }
     }
 
-    pub fn labels(&self) -> Option<&[u32]> {
-        match &self.problem.targets {
-            Targets::Numbers { .. } => None,
-            Targets::Classes { labels, .. } => Some(labels),
-        }
+    /// Grows one tree on the given rows, a part of `order`, with all threads.
+    pub fn grow_one(&'a self, rows: &[u32]) -> Result<Tree> {
+        with_simd!(simd => {
+            let mut splitter = NodeSplitter::new(simd, &self.problem);
+            self.sample_rows(rows, &mut splitter.sample);
+            let (root, shape) = self.start(&mut splitter, 0);
+            self.finish(grow::grow_in_parallel(&mut splitter, root, shape, &mut Builder::default()))
+        })
     }
 
-    /// Grows the tree with this index on the splitter's sample.
+    /// Grows the tree with this index on the splitter's sample, on this thread.
     pub fn grow<S: Simd>(
         &self,
         splitter: &mut NodeSplitter<S>,
         builder: &mut Builder,
         index: usize,
     ) -> Result<Tree> {
-        let root = splitter.root(Rng::stream(self.params.seed, Purpose::Splits, index));
+        let (root, shape) = self.start(splitter, index);
+        self.finish(grow::grow(splitter, root, shape, builder))
+    }
+
+    fn start<S: Simd>(&self, splitter: &mut NodeSplitter<S>, index: usize) -> (Region, Shape) {
         let shape = Shape {
             max_depth: self.params.max_depth.unwrap_or(usize::MAX),
             max_leaves: self.params.max_leaf_nodes,
             // A gain that equals the limit must pass, whatever the rounding.
             min_gain: self.params.min_impurity_decrease * splitter.sample.weight() * (1.0 - 1e-12),
         };
-        let tree = grow::grow(splitter, root, shape, builder);
-        self.problem.progress.check().map(|()| tree)
+        (splitter.root(Rng::stream(self.params.seed, Purpose::Splits, index)), shape)
+    }
+
+    fn finish(&self, tree: Tree) -> Result<Tree> {
+        self.problem.progress.check()?;
+        let alpha = self.params.ccp_alpha;
+        Ok(if alpha > 0.0 { self.links(&tree).cut(alpha) } else { tree })
+    }
+
+    pub fn links<'t>(&self, tree: &'t Tree) -> Links<'t> {
+        Links::new(tree, self.output(), self.problem.criterion, self.params.prune_on)
+    }
+
+    fn output(&self) -> Output {
+        match self.data.target {
+            Target::Numbers(_) => Output::Number,
+            Target::Classes { n_classes, .. } => Output::Classes(n_classes),
+        }
     }
 
     pub fn model(&self, trees: Vec<Arc<Tree>>) -> Model {
-        let output = match self.data.target {
-            Target::Numbers(_) => Output::Number,
-            Target::Classes { n_classes, .. } => Output::Classes(n_classes),
-        };
         let kinds = self.data.kinds.as_slice().into();
-        Model { trees, kinds, output, criterion: self.problem.criterion }
+        Model { trees, kinds, output: self.output(), criterion: self.problem.criterion }
     }
 }

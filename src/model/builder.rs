@@ -1,7 +1,7 @@
 //! The only way to make a tree, so that every tree is whole: walks rely on it.
 
 use super::node::{self, Node, Split};
-use super::tree::{Leaf, Tree, Value};
+use super::tree::{Leaf, NodeView, Tree, Value};
 
 /// Takes nodes in preorder. Its buffers serve one tree after another.
 #[derive(Default)]
@@ -41,6 +41,13 @@ impl Builder {
         match self.open.pop() {
             Some(parent) => tree.nodes[parent].right = (tree.nodes.len() - parent) as u32,
             None => self.is_whole = true,
+        }
+    }
+
+    pub fn add(&mut self, node: NodeView) {
+        match node {
+            NodeView::Split(split) => self.split(&split),
+            NodeView::Leaf(leaf) => self.leaf(leaf),
         }
     }
 

@@ -12,4 +12,4 @@ pub use ensemble::{Criterion, Model, Output};
 pub(crate) use node::Node;
 pub use node::{Rule, Split};
 pub use stats::NodeStats;
-pub use tree::{Entry, Leaf, Tree, Value};
+pub use tree::{Entry, Leaf, NodeView, Tree, Value};

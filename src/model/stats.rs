@@ -18,7 +18,7 @@ pub struct NodeStats {
 }
 
 impl NodeStats {
-    pub(super) fn of(tree: &Tree, output: Output, criterion: Criterion) -> Self {
+    pub(crate) fn of(tree: &Tree, output: Output, criterion: Criterion) -> Self {
         let (n_nodes, width) = (tree.n_nodes(), output.width());
         let mut n_rows = vec![0; n_nodes];
         let [mut weights, mut impurities, mut gains] = [(); 3].map(|()| vec![0.0; n_nodes]);

@@ -23,6 +23,17 @@ pub enum Value<'a> {
     Vector(&'a [Entry]),
 }
 
+impl<'a> Value<'a> {
+    /// The form that a leaf with these class shares takes.
+    #[inline(always)]
+    pub(crate) fn of_shares(shares: &'a [Entry], n_classes: usize) -> Self {
+        match shares {
+            [.., last] if n_classes == 2 => Self::Scalar(last.value * f64::from(last.index)),
+            _ => Self::Vector(shares),
+        }
+    }
+}
+
 /// A leaf and the training rows that reached it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Leaf<'a> {
@@ -34,6 +45,15 @@ pub struct Leaf<'a> {
     pub weight: f64,
     /// The weighted variance of a numeric target, and zero for classes.
     pub variance: f64,
+}
+
+/// A node of either kind.
+#[derive(Clone, Debug, PartialEq)]
+pub enum NodeView<'a> {
+    /// It has two children.
+    Split(Split),
+    /// It has none.
+    Leaf(Leaf<'a>),
 }
 
 /// A binary tree whose nodes are numbered in preorder, from 0 at the root.
@@ -89,13 +109,27 @@ impl Tree {
         )
     }
 
+    /// All nodes in the order of their numbers.
+    pub fn preorder(&self) -> impl Iterator<Item = NodeView<'_>> {
+        let mut leaves = self.leaves().map(|(_, leaf)| NodeView::Leaf(leaf));
+        (0..self.n_nodes())
+            .map_while(move |node| self.split(node).map(NodeView::Split).or_else(|| leaves.next()))
+    }
+
+    /// Each node's parent. The root is its own.
+    pub fn parents(&self) -> Vec<usize> {
+        let mut parents = vec![0; self.n_nodes()];
+        for node in 0..self.n_nodes() {
+            self.children(node).into_iter().flatten().for_each(|child| parents[child] = node);
+        }
+        parents
+    }
+
     /// The splits on the longest path.
     pub fn depth(&self) -> usize {
         let mut depths = vec![0; self.n_nodes()];
-        for node in 0..self.n_nodes() {
-            for child in self.children(node).into_iter().flatten() {
-                depths[child] = depths[node] + 1;
-            }
+        for (node, parent) in self.parents().into_iter().enumerate().skip(1) {
+            depths[node] = depths[parent] + 1;
         }
         depths.into_iter().max().unwrap_or(0)
     }

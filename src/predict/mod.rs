@@ -113,7 +113,7 @@ impl Model {
     fn most_block_rows(&self) -> usize {
         let tree_bytes = 16 * self.trees[0].n_nodes();
         let block_bytes = if self.trees.len() > 1 { 4 * tree_bytes } else { 0 };
-        (block_bytes.clamp(1 << 17, 1 << 22) / (8 * (self.kinds.len() + 1))).max(16)
+        (block_bytes.clamp(1 << 17, 1 << 22) / (8 * (self.kinds.len() + 1))).max(24)
     }
 }
 
@@ -122,34 +122,39 @@ impl Model {
 struct Tally {
     output: Output,
     is_hard: bool,
+    /// A power of two by which leaves are scaled, so that their sum cannot overflow.
+    scale: f64,
 }
 
 impl Tally {
     fn new(model: &Model, voting: Voting) -> Self {
         let output = model.output;
-        Self { output, is_hard: voting == Voting::Hard && output != Output::Number }
+        let scale = 1.0 / model.trees.len().next_power_of_two() as f64;
+        Self { output, is_hard: voting == Voting::Hard && output != Output::Number, scale }
     }
 
     /// Of two classes only the second is summed, in the first place.
     #[inline(always)]
     fn add(self, value: Value, sums: &mut [f64]) {
         match value {
-            Value::Scalar(share) if self.is_hard => sums[0] += f64::from(share > 0.5),
-            Value::Scalar(value) => sums[0] += value,
+            Value::Scalar(share) if self.is_hard => sums[0] += f64::from(share > 0.5) * self.scale,
+            Value::Scalar(value) => sums[0] += value * self.scale,
             Value::Vector(entries) if self.is_hard => {
                 let first_most =
                     entries.iter().reduce(|a, b| if b.value > a.value { b } else { a });
-                first_most.into_iter().for_each(|entry| sums[entry.index as usize] += 1.0);
+                first_most.into_iter().for_each(|entry| sums[entry.index as usize] += self.scale);
             }
             Value::Vector(entries) => {
-                entries.iter().for_each(|entry| sums[entry.index as usize] += entry.value);
+                entries
+                    .iter()
+                    .for_each(|entry| sums[entry.index as usize] += entry.value * self.scale);
             }
         }
     }
 
     #[inline(always)]
     fn finish(self, sums: &mut [f64], n_trees: usize) {
-        sums.iter_mut().for_each(|sum| *sum /= n_trees as f64);
+        sums.iter_mut().for_each(|sum| *sum /= n_trees as f64 * self.scale);
         if self.output == Output::Classes(2) {
             (sums[0], sums[1]) = (1.0 - sums[0], sums[0]);
         }

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::keys::Keys;
 use super::walk::walk;
 use super::{Tally, Voting};
-use crate::data::{Dataset, Target};
+use crate::data::Dataset;
 use crate::model::Model;
 use crate::{Progress, Result};
 
@@ -68,7 +68,7 @@ impl Model {
                     counts[row] += 1;
                     so_far.copy_from_slice(sums);
                     tally.finish(&mut so_far, counts[row]);
-                    let weight = data.weights.map_or(1.0, |weights| weights[first + row]);
+                    let weight = data.weight(first + row);
                     let error = if weight > 0.0 {
                         weight * data.target.error(first + row, &so_far)
                     } else {
@@ -94,21 +94,5 @@ impl Model {
         let curve = (0..self.trees.len()).map(after_tree).collect();
         let predictions = Array2::from_shape_vec((n_rows, width), predictions);
         Ok(OutOfBag { predictions: predictions.expect("the vector has this size"), curve })
-    }
-}
-
-impl Target<'_> {
-    /// The squared error or the misclassification of one row's prediction.
-    #[inline(always)]
-    pub(crate) fn error(&self, row: usize, predicted: &[f64]) -> f64 {
-        match self {
-            Self::Numbers(values) => (predicted[0] - values[row]).powi(2),
-            Self::Classes { labels, .. } => {
-                let (before, rest) = predicted.split_at(labels[row] as usize);
-                let beaten =
-                    before.iter().any(|p| *p >= rest[0]) || rest.iter().any(|p| *p > rest[0]);
-                beaten.into()
-            }
-        }
     }
 }

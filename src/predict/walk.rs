@@ -8,13 +8,17 @@
 use std::sync::Arc;
 
 use super::keys::Keys;
+use crate::buffer::{prefetch, steps};
 use crate::model::{Node, Tree};
 
 /// The most walks in a batch. Their state and rows should stay in the first cache.
 const BATCH: usize = 256;
 /// Walks whose nodes are held in registers.
 const GROUP: usize = 8;
-const STEPS_BETWEEN_CHECKS: usize = 4;
+const STEPS_BETWEEN_CHECKS: usize = 6;
+const NODES_PER_LINE: usize = 4;
+/// A tree is fetched whole only if each row would have missed about as many cache lines anyway.
+const MOST_LINES_FETCHED_PER_ROW: usize = 8;
 
 /// A row of the keys on one of the trees.
 #[derive(Clone, Copy, Default)]
@@ -59,7 +63,14 @@ pub(super) fn walk<'a>(
     for (index, tree) in (0..).zip(trees) {
         assert!(tree.n_features() < keys.stride() && !tree.nodes().is_empty());
         let root = tree.nodes().as_ptr();
+        // Meanwhile the next tree streams into the cache, far faster than its walks would fetch it.
+        let next = trees.get(index as usize + 1).map_or(&[][..], |tree| tree.nodes());
+        let per_row = next.len().div_ceil(NODES_PER_LINE * keys.n_rows().max(1));
+        let per_row = if per_row <= MOST_LINES_FETCHED_PER_ROW { per_row } else { 0 };
         for row in 0..keys.n_rows() {
+            for line in steps(per_row, 1) {
+                prefetch(next, (row * per_row + line) * NODES_PER_LINE);
+            }
             let pair = Pair { tree: index, row: row as u32 };
             let tag = (row * keys.stride()) as u64 | (len as u64) << 32;
             (batch.nodes[len], batch.tags[len], batch.pairs[len]) = (root, tag, pair);

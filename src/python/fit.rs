@@ -1,13 +1,15 @@
 //! The learners, with their data and parameters given as dictionaries.
 
+use ndarray::Array2;
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1};
 use pyo3::prelude::*;
 
 use super::arrays::Blocks;
-use super::model::{PyModel, voting};
+use super::model::{PyModel, prune_on, voting};
 use super::run;
 use crate::{
-    Criterion, Dataset, Error, Features, ForestParams, Kind, Target, Thresholds, TreeParams,
+    Criterion, Dataset, Error, Features, Fold, ForestParams, Kind, Pick, Target, Thresholds,
+    TreeParams, Validated,
 };
 
 #[derive(FromPyObject)]
@@ -55,6 +57,8 @@ pub(super) struct TreeOptions {
     min_weight_fraction_leaf: f64,
     min_impurity_decrease: f64,
     max_features: usize,
+    ccp_alpha: f64,
+    prune_on_error: bool,
     seed: u64,
 }
 
@@ -78,6 +82,8 @@ impl TreeOptions {
             min_weight_fraction_leaf: self.min_weight_fraction_leaf,
             min_impurity_decrease: self.min_impurity_decrease,
             max_features: Some(self.max_features),
+            ccp_alpha: self.ccp_alpha,
+            prune_on: prune_on(self.prune_on_error),
             seed: self.seed,
         })
     }
@@ -106,6 +112,34 @@ pub(super) fn fit_tree(
     let (features, params) = (data.blocks.features()?, options.params()?);
     let data = data.dataset(&features)?;
     run(py, n_jobs, Some(&watch), |progress| params.fit(&data, progress)).map(PyModel)
+}
+
+type Indices<'py> = PyReadonlyArray1<'py, u32>;
+
+/// The pruned tree, its row, and a table of alpha, leaves, training loss, held-out loss and error.
+#[pyfunction]
+pub(super) fn fit_pruned_tree<'py>(
+    py: Python<'py>,
+    data: Data,
+    options: TreeOptions,
+    folds: Vec<(Indices, Indices)>,
+    one_standard_error: bool,
+    n_jobs: Option<i64>,
+    watch: Py<PyAny>,
+) -> PyResult<(PyModel, usize, Bound<'py, PyArray2<f64>>)> {
+    let (features, params) = (data.blocks.features()?, options.params()?);
+    let data = data.dataset(&features)?;
+    let folds = folds
+        .iter()
+        .map(|(train, test)| Ok(Fold { train: train.as_slice()?, test: test.as_slice()? }));
+    let folds: Vec<_> = folds.collect::<PyResult<_>>()?;
+    let pick = if one_standard_error { Pick::OneStandardError } else { Pick::Minimum };
+    let tree =
+        run(py, n_jobs, Some(&watch), |progress| params.fit_pruned(&data, &folds, pick, progress))?;
+    let rows = tree.table.iter().map(|Validated { subtree, loss, standard_error }| {
+        [subtree.alpha, subtree.n_leaves as f64, subtree.loss, *loss, *standard_error]
+    });
+    Ok((PyModel(tree.model), tree.chosen, Array2::from(rows.collect::<Vec<_>>()).into_pyarray(py)))
 }
 
 type OutOfBagArrays<'py> = (Bound<'py, PyArray2<f64>>, Bound<'py, PyArray1<f64>>);

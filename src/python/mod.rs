@@ -64,7 +64,7 @@ fn force_instruction_set(name: &str) -> PyResult<()> {
 mod _native {
     #[pymodule_export]
     use super::{
-        fit::{fit_forest, fit_tree},
+        fit::{fit_forest, fit_pruned_tree, fit_tree},
         force_instruction_set, instruction_sets,
         model::PyModel,
     };

@@ -1,5 +1,6 @@
 //! The fitted model, as a frozen class.
 
+use ndarray::Array2;
 use numpy::{IntoPyArray, PyArray1, PyArray2};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
@@ -7,10 +8,14 @@ use pyo3::types::{PyBytes, PyDict};
 
 use super::arrays::Blocks;
 use super::run;
-use crate::{Features, Model, Progress, Result, Rule, Voting};
+use crate::{Features, Model, Progress, PruneOn, Result, Rule, Voting};
 
 pub(super) fn voting(is_hard: bool) -> Voting {
     if is_hard { Voting::Hard } else { Voting::Soft }
+}
+
+pub(super) fn prune_on(error: bool) -> PruneOn {
+    if error { PruneOn::Error } else { PruneOn::Impurity }
 }
 
 #[pyclass(frozen, weakref, name = "Model", module = "forestrs._native")]
@@ -81,6 +86,18 @@ impl PyModel {
         n_jobs: Option<i64>,
     ) -> PyResult<Bound<'py, PyArray1<f64>>> {
         Ok(run(py, n_jobs, None, |_| Ok(self.0.importances()))?.into_pyarray(py))
+    }
+
+    /// A row of alpha, leaves and training loss for each subtree.
+    fn pruning_path<'py>(&self, py: Python<'py>, on_error: bool) -> Bound<'py, PyArray2<f64>> {
+        let path = py.detach(|| self.0.pruning_path(prune_on(on_error)));
+        let rows =
+            path.iter().map(|subtree| [subtree.alpha, subtree.n_leaves as f64, subtree.loss]);
+        Array2::from(rows.collect::<Vec<_>>()).into_pyarray(py)
+    }
+
+    fn prune(&self, py: Python, alpha: f64, on_error: bool) -> PyResult<Self> {
+        Ok(Self(py.detach(|| self.0.prune(alpha, prune_on(on_error)))?))
     }
 
     /// The first tree, as the arguments of `forestrs._structure.Tree`.

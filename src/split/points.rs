@@ -285,6 +285,11 @@ impl<F: Fixed> Points<F> {
         }
     }
 
+    /// Gains that differ by no more are tied.
+    pub fn tied_gain(&self) -> f64 {
+        self.gain(self.scoring.tie)
+    }
+
     /// Whether a split of this gain stands well clear of the rounding of tagged amounts,
     /// which were scaled and centred for a larger node.
     #[inline(always)]

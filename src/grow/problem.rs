@@ -1,0 +1,160 @@
+//! What all trees of a fit share, and which features a node tries.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use fearless_simd::Simd;
+use fearless_simd_macros::simd;
+use rayon::prelude::*;
+
+use super::Targets;
+use crate::Progress;
+use crate::data::{Features, Rows, Table, Varying};
+use crate::model::Criterion;
+use crate::rng::{Rng, Urn};
+use crate::split::{Choice, Fixed, Points, Search, Test, Thresholds};
+
+pub(crate) struct Problem<'a> {
+    pub features: &'a Features<'a>,
+    pub table: Table,
+    pub targets: Targets,
+    pub criterion: Criterion,
+    pub thresholds: Thresholds,
+    /// How many features are drawn for each node. With `None`, all are tried in their own order.
+    pub n_drawn: Option<usize>,
+    pub min_rows_to_split: usize,
+    pub min_leaf_rows: usize,
+    pub min_leaf_weight_share: f64,
+    pub progress: &'a Progress,
+}
+
+/// One thread's means of drawing features.
+pub(super) struct Draws {
+    urn: Urn,
+    varying: Varying,
+}
+
+impl Problem<'_> {
+    pub(super) fn draws(&self) -> Draws {
+        Draws { urn: Urn::new(self.table.columns.len()), varying: Varying::default() }
+    }
+
+    #[inline(always)]
+    fn next_feature(&self, n_tried: usize, urn: &mut Urn, rng: &mut Rng) -> usize {
+        if self.n_drawn.is_some() { urn.draw(rng) } else { n_tried }
+    }
+
+    #[inline(always)]
+    pub(super) fn search<S: Simd, F: Fixed>(
+        &self,
+        simd: S,
+        rows: Rows,
+        (draws, mut rng): (&mut Draws, Rng),
+        node: &Points<F>,
+        search: &mut Search<F>,
+    ) -> Option<Choice> {
+        let (n_features, ids) = (self.table.columns.len(), rows.ids(simd));
+        // All splits of two rows are equally good.
+        let enough = if rows.len == 2 { 1 } else { self.n_drawn.unwrap_or(n_features) };
+        search.start(node);
+        draws.urn.refill();
+        self.table.marks.find_varying(ids.as_slice(), enough, &mut draws.varying);
+        // As in scikit-learn, constant features count, but the draws go on until a split is found.
+        for tried in 0..n_features {
+            if self.progress.is_cancelled() {
+                return None;
+            }
+            let feature = self.next_feature(tried, &mut draws.urn, &mut rng);
+            if draws.varying.may_vary(feature) {
+                search.offer(simd, (&self.table, ids, node), feature, &mut rng);
+            }
+            if tried + 1 >= enough && search.has_split(simd, node) {
+                return search.choice(&self.table, node);
+            }
+        }
+        None
+    }
+
+    /// The search of a large node, with a feature for each task. It stops at the features first
+    /// drawn, and needs thresholds that are not random.
+    pub(super) fn search_in_parallel<S: Simd, F: Fixed>(
+        &self,
+        simd: S,
+        rows: Rows,
+        (draws, mut rng): (&mut Draws, Rng),
+        node: &Points<F>,
+        searches: &mut [Search<F>],
+    ) -> Option<Choice> {
+        draws.urn.refill();
+        let tries = 0..self.n_drawn.unwrap_or(self.table.columns.len());
+        let features: Vec<_> =
+            tries.map(|n| self.next_feature(n, &mut draws.urn, &mut rng)).collect();
+        let next = AtomicUsize::new(0);
+        let work = |search: &mut Search<F>| {
+            let places = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+            let mine =
+                places.take_while(|&place| place < features.len() && !self.progress.is_cancelled());
+            let best = |place| {
+                Some((
+                    place,
+                    self.best_of(simd, rows, (features[place], rng.clone()), node, search)?,
+                ))
+            };
+            mine.filter_map(best).collect::<Vec<_>>()
+        };
+        let mut choices: Vec<_> = searches.par_iter_mut().flat_map_iter(work).collect();
+        choices.sort_unstable_by_key(|(place, _)| *place);
+        let better = |a: Choice, b: Choice| if b.gain > a.gain + node.tied_gain() { b } else { a };
+        choices.into_iter().map(|(_, choice)| choice).reduce(better)
+    }
+
+    #[simd]
+    fn best_of<S: Simd, F: Fixed>(
+        &self,
+        simd: S,
+        rows: Rows,
+        draw: (usize, Rng),
+        node: &Points<F>,
+        search: &mut Search<F>,
+    ) -> Option<Choice> {
+        let (feature, mut rng) = draw;
+        search.start(node);
+        search.offer(simd, (&self.table, rows.ids(simd), node), feature, &mut rng);
+        search.has_split(simd, node);
+        search.choice(&self.table, node)
+    }
+
+    /// A third of a regression tree's splits part two rows, and any feature that tells them apart
+    /// is best. `None` leaves the rare cases to the full search, which would make the same choice.
+    #[inline(always)]
+    pub(super) fn part_pair(
+        &self,
+        rows: Rows,
+        (draws, mut rng): (&mut Draws, Rng),
+    ) -> Option<Choice> {
+        let Self { table, targets: Targets::Numbers { values, .. }, .. } = self else {
+            return None;
+        };
+        if self.min_leaf_weight_share > 0.0 || self.thresholds == Thresholds::Random {
+            return None;
+        }
+        draws.urn.refill();
+        for tried in 0..table.columns.len() {
+            let feature = self.next_feature(tried, &mut draws.urn, &mut rng);
+            let column = &table.columns[feature];
+            let [first, second] = [0, 1].map(|place| table.codes(column, 2).get(rows.id(place)));
+            if first == second {
+                continue;
+            }
+            if column.levels.is_some() || first.max(second) == column.gap() {
+                return None;
+            }
+            let low = usize::from(second < first);
+            let (left, right) = (rows.weight(low), rows.weight(1 - low));
+            let step = values[rows.id(0)] - values[rows.id(1)];
+            let gain = left / (left + right) * right * step * step;
+            let test = Test::Cut(first.min(second));
+            return Some(Choice { gain, feature, test, missing_left: left > right });
+        }
+        None
+    }
+}

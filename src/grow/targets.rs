@@ -1,0 +1,86 @@
+//! The targets of a table's rows, and the leaves that they make.
+
+use crate::buffer::steps;
+use crate::data::{Rows, Table, Target};
+use crate::math::power_of_two_below;
+use crate::model::{Entry, Leaf, Value};
+use crate::split::Moments;
+
+/// A target for each row of a table.
+pub(crate) enum Targets {
+    /// `values`, which are under 2 in magnitude, times `unit`, a power of two.
+    Numbers {
+        values: Vec<f64>,
+        unit: f64,
+    },
+    Classes {
+        labels: Vec<u32>,
+        n_classes: usize,
+    },
+}
+
+impl Targets {
+    pub fn new(target: Target, table: &Table) -> Self {
+        match target {
+            Target::Numbers(values) => {
+                let mut values = table.select(values);
+                let unit = power_of_two_below(values.iter().fold(0.0, |most, y| y.abs().max(most)));
+                values.iter_mut().for_each(|value| *value /= unit);
+                Self::Numbers { values, unit }
+            }
+            Target::Classes { labels, n_classes } => {
+                Self::Classes { labels: table.select(labels), n_classes }
+            }
+        }
+    }
+
+    pub fn labels(&self) -> Option<&[u32]> {
+        match self {
+            Self::Numbers { .. } => None,
+            Self::Classes { labels, .. } => Some(labels),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn are_equal(&self, rows: Rows) -> bool {
+        match self {
+            Self::Numbers { values, .. } => {
+                (1..rows.len).all(|place| values[rows.id(place)] == values[rows.id(0)])
+            }
+            Self::Classes { .. } => rows.tag(0) == rows.tag(rows.len - 1),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn leaf<'a>(&self, rows: Rows, entries: &'a mut Vec<Entry>) -> Leaf<'a> {
+        let (value, weight, variance) = match self {
+            Self::Numbers { values, unit } => {
+                let Moments { weight, mean, squares } = Moments::of(rows, values);
+                (Value::Scalar(mean * unit), weight, squares / weight * unit * unit)
+            }
+            Self::Classes { n_classes, .. } => {
+                let weight = class_shares(rows, entries);
+                (Value::of_shares(entries, *n_classes), weight, 0.0)
+            }
+        };
+        Leaf { value, n_rows: rows.len as u32, weight, variance }
+    }
+}
+
+/// Returns the total weight.
+#[inline(always)]
+fn class_shares(rows: Rows, shares: &mut Vec<Entry>) -> f64 {
+    shares.clear();
+    let (mut entry, mut total) = (Entry { index: rows.tag(0) as u32, value: 0.0 }, 0.0);
+    for place in steps(rows.len, 1) {
+        let index = rows.tag(place) as u32;
+        if index != entry.index {
+            shares.push(std::mem::replace(&mut entry, Entry { index, value: 0.0 }));
+        }
+        entry.value += rows.weight(place);
+        total += rows.weight(place);
+    }
+    shares.push(entry);
+    steps(shares.len(), 1).for_each(|class| shares[class].value /= total);
+    total
+}
