@@ -4,6 +4,7 @@ import os as _os
 
 from . import _native
 from ._base import NotFittedError
+from .export import export_graphviz, export_text
 from .forest import (
     BaggedTreesClassifier,
     BaggedTreesRegressor,
@@ -12,6 +13,7 @@ from .forest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from .plots import plot_pruning, plot_tree
 from .tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 __all__ = [
@@ -24,6 +26,10 @@ __all__ = [
     "NotFittedError",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "export_graphviz",
+    "export_text",
+    "plot_pruning",
+    "plot_tree",
 ]
 __version__ = _native.VERSION
 

@@ -56,6 +56,7 @@ class Fitted:
     params: dict[str, Any]
     """The parameters as they were in the fit."""
     results: dict[str, Any] = field(default_factory=dict)
+    n_outputs = 1
 
 
 class Estimator(Inputs, Running):
@@ -134,7 +135,7 @@ class Estimator(Inputs, Running):
     @property
     def n_outputs_(self) -> int:
         """The number of targets."""
-        return self._fitted and 1
+        return self._fitted.n_outputs
 
     @property
     def schema_(self) -> Table:
@@ -176,7 +177,9 @@ class Regressor(Estimator):
         """R², which is 1 − RSS/TSS."""
         predicted = self.predict(X)
         n_rows = len(predicted)
-        return _metrics.r2(read_numbers(y, n_rows, "y"), predicted, read_weights(sample_weight, n_rows))
+        return _metrics.r2(
+            read_numbers(y, n_rows, "y"), predicted, read_weights(sample_weight, n_rows)
+        )
 
 
 class Classifier(ClassWeight, Estimator):
@@ -207,7 +210,8 @@ class Classifier(ClassWeight, Estimator):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The most probable label for each row; of equals, the first."""
-        return self.classes_.take(self.predict_proba(X).argmax(axis=1))
+        labels: NDArray[Any] = self.classes_[self.predict_proba(X).argmax(axis=1)]
+        return labels
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose label is predicted."""

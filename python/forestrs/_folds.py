@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 Rows = NDArray[np.uint32]
 
 
-def stratified_folds(y: NDArray[Any], n_folds: int, rng: np.random.RandomState) -> NDArray[Any]:
+def stratified_folds(y: NDArray[Any], n_folds: int, rng: "np.random.RandomState") -> NDArray[Any]:
     """Each row's fold. Every run of `n_folds` rows in the order of `y` is dealt out at random, so
     the folds have alike sizes and alike shares of each class or quantile."""
     n_folds = min(n_folds, len(y))

@@ -6,7 +6,15 @@ import numpy as np
 
 from . import _metrics, _native
 from ._base import Classifier, Fitted, Regressor, Training
-from ._groups import Bootstrap, ClassCriterion, Ensemble, FixedPruning, NumberCriterion, Voting, draw_seed
+from ._groups import (
+    Bootstrap,
+    ClassCriterion,
+    Ensemble,
+    FixedPruning,
+    NumberCriterion,
+    Voting,
+    draw_seed,
+)
 from ._params import is_integer
 from ._progress import progress
 from ._structure import Integers
@@ -52,7 +60,7 @@ class Forest(Ensemble, Bootstrap, FixedPruning, Grower):
 
     def _n_draws(self, training: Training) -> int | None:
         if self.max_samples is None or is_integer(self.max_samples):
-            return self.max_samples and int(self.max_samples)
+            return None if self.max_samples is None else int(self.max_samples)
         weights = training.weights
         total = training.n_rows if weights is None else weights.sum()
         n_draws = max(1, int(min(self.max_samples * total, 2**62)))
@@ -73,7 +81,7 @@ class Forest(Ensemble, Bootstrap, FixedPruning, Grower):
         if training.classes is None:
             metric, predicted = _metrics.r2, outputs[:, 0]
         else:
-            metric = _metrics.accuracy  # type: ignore[assignment]
+            metric = _metrics.accuracy
             y, predicted = training.classes[y], training.classes[outputs.argmax(axis=1)]
         return float((self.oob_score if callable(self.oob_score) else metric)(y, predicted))
 
@@ -82,11 +90,18 @@ class Forest(Ensemble, Bootstrap, FixedPruning, Grower):
         """The trees, each as a fitted single-tree estimator."""
         fitted = self._fitted
         kind = DecisionTreeRegressor if fitted.classes is None else DecisionTreeClassifier
-        params = {name: fitted.params.get(name, value) for name, value in kind().get_params().items()}
+        params = {
+            name: fitted.params.get(name, value) for name, value in kind().get_params().items()
+        }
         params["splitter"] = self._splitter()
-        results = {"max_features_": fitted.results["max_features_"], "ccp_alpha_": params["ccp_alpha"]}
+        results = {
+            "max_features_": fitted.results["max_features_"],
+            "ccp_alpha_": params["ccp_alpha"],
+        }
         members = (fitted.model.member(index) for index in range(len(fitted.model)))
-        states = (Fitted(model, fitted.schema, fitted.classes, params, results) for model in members)
+        states = (
+            Fitted(model, fitted.schema, fitted.classes, params, results) for model in members
+        )
         return [kind._from_fit(state) for state in states]
 
     @property

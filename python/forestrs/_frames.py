@@ -99,7 +99,9 @@ def _array_frame(array: NDArray[Any]) -> Frame:
     if not np.ma.is_masked(array):
         array = np.asarray(array)
     matrix = array if type(array) is np.ndarray and _is_plain(array.dtype) else None
-    return Frame(*array.shape, None, lambda place: from_array(array[:, place]), matrix)
+    return Frame(
+        len(array), array.shape[1], None, lambda place: from_array(array[:, place]), matrix
+    )
 
 
 def _named(

@@ -157,7 +157,9 @@ class ClassWeight(Params):
 
 class FixedPruning(Params):
     ccp_alpha: float = param(
-        default=0.0, allowed=number(0), doc="The price of a leaf in pruning each tree; 0 prunes nothing."
+        default=0.0,
+        allowed=number(0),
+        doc="The price of a leaf in pruning each tree; 0 prunes nothing.",
     )
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Any, NamedTuple, Self, dataclass_transform
+from typing import Any, NamedTuple, Self, cast, dataclass_transform
 
 import numpy as np
 
@@ -26,6 +26,10 @@ def is_integer(value: object) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)
 
 
+def is_real(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
 def integer(least: int, most: int = LARGEST_COUNT) -> Allowed:
     bounds = f"of at least {least}" if most == LARGEST_COUNT else f"from {least} to {most}"
     return Allowed(f"an integer {bounds}", lambda v: is_integer(v) and least <= v <= most)
@@ -35,7 +39,7 @@ def number(least: float, most: float = math.inf, *, ends: str = "[]") -> Allowed
     """A finite number in an interval, whose `ends` are written as in mathematics."""
 
     def holds(value: Any) -> bool:
-        if not isinstance(value, Real) or isinstance(value, bool) or abs(value) == math.inf:
+        if not is_real(value) or not abs(value) < 2**1023:
             return False
         at_open_end = (ends[0] == "(" and value == least) or (ends[1] == ")" and value == most)
         return bool(least <= float(value) <= most and not at_open_end)
@@ -87,12 +91,14 @@ class Params:
             cls.__doc__ = cls.__doc__ or cls.__name__
             dataclasses.dataclass(cls, init=is_public, repr=False, eq=False, kw_only=True)
         if is_ours and is_public:
-            lines = (f"    {f.name}={f.default!r}\n        {f.metadata['doc']}" for f in cls._fields())
+            lines = (
+                f"    {f.name}={f.default!r}\n        {f.metadata['doc']}" for f in cls._fields()
+            )
             cls.__doc__ = "\n".join([f"{cls.__doc__}\n\n    Parameters\n    ----------", *lines])
 
     @classmethod
     def _fields(cls) -> tuple[dataclasses.Field[Any], ...]:
-        return dataclasses.fields(cls)
+        return dataclasses.fields(cast(Any, cls))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters by name. None of them is an estimator, so `deep` changes nothing."""

@@ -1,6 +1,10 @@
 """What the two single-tree estimators share."""
 
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
+from importlib.util import find_spec
+from io import StringIO
 from typing import Any, Literal, Self
 from weakref import WeakKeyDictionary
 
@@ -10,10 +14,13 @@ from . import _native
 from ._base import Estimator, Fitted, Training
 from ._folds import read_folds, stratified_folds
 from ._groups import Pruning, TreeShape, draw_seed
+from ._outline import Outliner, depth_for
 from ._params import check, integer, is_integer, number, one_of, param
 from ._progress import progress
 from ._structure import Integers, Tree
 from ._table import Table
+
+MOST_LEAVES_DRAWN = 32
 
 # Programs read `tree_.feature[node]` in loops, so the arrays last as long as their model.
 _structures: WeakKeyDictionary[_native.Model, Tree] = WeakKeyDictionary()
@@ -80,7 +87,7 @@ class SingleTree(Pruning, Grower):
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Table:
         """Grow an unpruned tree, and return the `ccp_alphas` at which it shrinks, from zero up,
         with the `impurities` and `n_leaves` of the subtrees. This estimator stays as it is."""
-        grown = type(self)(**self.get_params() | {"ccp_alpha": 0.0}).fit(X, y, sample_weight)
+        grown = copy(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)
         alphas, n_leaves, losses = grown._fitted.model.pruning_path(self._prunes_on_error())[::-1].T
         return Table(ccp_alphas=alphas, impurities=losses, n_leaves=n_leaves.astype(np.int64))
 
@@ -90,7 +97,7 @@ class SingleTree(Pruning, Grower):
         fitted, on_error = self._fitted, self._prunes_on_error()
         if (ccp_alpha is None) == (n_leaves is None):
             raise ValueError("give either ccp_alpha or n_leaves")
-        if ccp_alpha is None:
+        if n_leaves is not None:
             check("n_leaves", n_leaves, integer(1))
             path = fitted.model.pruning_path(on_error)
             ccp_alpha = next(iter(path[path[:, 1] >= n_leaves, 0]), None)
@@ -110,9 +117,13 @@ class SingleTree(Pruning, Grower):
     @property
     def pruning_table_(self) -> Table:
         """Each subtree's `alpha`, `n_leaves`, `train_loss`, `cv_loss` and `cv_se`."""
-        alpha, leaves, train, held_out, error = self._result("pruning_table_", "ccp_alpha='cv'").T.copy()
+        alpha, leaves, train, held_out, error = self._result(
+            "pruning_table_", "ccp_alpha='cv'"
+        ).T.copy()
         n_leaves = leaves.astype(np.int64)
-        return Table(alpha=alpha, n_leaves=n_leaves, train_loss=train, cv_loss=held_out, cv_se=error)
+        return Table(
+            alpha=alpha, n_leaves=n_leaves, train_loss=train, cv_loss=held_out, cv_se=error
+        )
 
     @property
     def tree_(self) -> Tree:
@@ -142,3 +153,33 @@ class SingleTree(Pruning, Grower):
     def decision_path(self, X: Any) -> Any:
         """A SciPy matrix of the nodes that each row visits, with shape (rows, nodes)."""
         return self.tree_.paths_to(self.apply(X))
+
+    def _repr_svg_(self) -> str | None:
+        """A notebook shows a fitted tree as a picture, if matplotlib is there to draw it."""
+        if not self.__sklearn_is_fitted__() or find_spec("matplotlib") is None:
+            return None
+        from matplotlib.figure import Figure
+
+        from ._drawing import Layout
+
+        outline, image = outliner(self), StringIO()
+        layout = Layout(outline.items(depth_for(self.tree_, MOST_LEAVES_DRAWN)), outline.classes)
+        figure = Figure(layout.inches)
+        layout.draw(figure.add_axes((0, 0, 1, 1)))
+        figure.savefig(image, format="svg")
+        return image.getvalue()
+
+
+def outliner(
+    tree: object,
+    feature_names: Sequence[object] | None = None,
+    class_names: Sequence[object] | None = None,
+    decimals: int | None = None,
+) -> Outliner:
+    if not isinstance(tree, SingleTree):
+        raise TypeError(
+            f"expected a forestrs decision tree, not {type(tree).__name__}; "
+            "for a tree of an ensemble, pass one of its estimators_"
+        )
+    fitted = tree._fitted
+    return Outliner(tree.tree_, fitted.schema, fitted.classes, feature_names, class_names, decimals)

@@ -1,6 +1,6 @@
 //! Ranking a column's keys: by hashing where few are distinct, otherwise by sorting.
 
-use super::sort::{self, bit_length};
+use super::sort::{Sorter, bit_length};
 
 const MOST_HASHED: usize = 4096;
 /// Keys are sorted by this many of their leading bits, and the rare ties then by the rest.
@@ -17,7 +17,7 @@ pub(super) struct Ranker {
     pub ranks: Vec<u32>,
     slots: Vec<u16>,
     items: Vec<u64>,
-    spare: Vec<u64>,
+    sorter: Sorter,
 }
 
 impl Ranker {
@@ -80,7 +80,7 @@ impl Ranker {
         self.items.clear();
         self.items.extend(keys.iter().zip(0..).map(pack));
         let bits = ROW_BITS..ROW_BITS + bit_length(spread >> dropped);
-        sort::by_bits(&mut self.items, &mut self.spare, bits);
+        self.sorter.sort(&mut self.items, bits);
 
         self.distinct.clear();
         for tied in self.items.chunk_by_mut(|a, b| a >> ROW_BITS == b >> ROW_BITS) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use fearless_simd::Simd;
 
 use super::RowIds;
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, steps};
 
 /// Rows of a table, with what the search reads of each. Growth reorders the three arrays together,
 /// so that a node is a range of *places* in them.
@@ -91,15 +91,20 @@ impl<'a> Rows<'a> {
     }
 
     #[inline(always)]
+    pub fn copies(self, place: usize) -> i32 {
+        self.sample.copies.at(self.start + place)
+    }
+
+    #[inline(always)]
     pub fn weight(self, place: usize) -> f64 {
         match self.sample.weights {
             Some(weights) => weights[self.id(place)],
-            None => self.sample.copies.at(self.start + place).into(),
+            None => self.copies(place).into(),
         }
     }
 
     #[inline(always)]
     pub fn total_weight(self) -> f64 {
-        crate::buffer::steps(self.len, 1).fold(0.0, |total, place| total + self.weight(place))
+        steps(self.len, 1).fold(0.0, |total, place| total + self.weight(place))
     }
 }

@@ -42,12 +42,12 @@ impl Tagging {
     fn new(
         sample: &mut Sample,
         places: Range<usize>,
-        targets: &[f64],
+        (targets, range): (&[f64], f64),
         spare: &mut Buffer<i32>,
     ) -> Self {
         let (rows, len) = (sample.rows(places.clone()), places.len());
         spare.make_room(len);
-        let scale = Moments::of(rows, targets).quantise(rows, targets, spare);
+        let scale = Moments::of(rows, targets).quantise(rows, targets, range, spare);
         sample.tags[places].copy_from_slice(&spare[..len]);
         Self { scale, least_rows: if len > 1 << 17 { len / 2 } else { len / 256 } }
     }
@@ -125,11 +125,15 @@ impl<'a, S: Simd> NodeSplitter<'a, S> {
         let (sample, (node, search)) = (&mut self.sample, &mut self.narrow);
         loop {
             let mut is_inherited = false;
-            if let Targets::Numbers { values, .. } = &self.problem.targets {
+            if let Targets::Numbers { values, range, .. } = &self.problem.targets {
                 is_inherited = places.len() >= tagging.least_rows;
                 if !is_inherited {
-                    *tagging =
-                        Tagging::new(sample, places.clone(), values, &mut self.divider.spare);
+                    *tagging = Tagging::new(
+                        sample,
+                        places.clone(),
+                        (values, *range),
+                        &mut self.divider.spare,
+                    );
                 }
                 node.load_tagged(simd, sample.rows(places.clone()), tagging.scale, self.limits);
             } else {

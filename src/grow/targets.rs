@@ -12,6 +12,8 @@ pub(crate) enum Targets {
     Numbers {
         values: Vec<f64>,
         unit: f64,
+        /// The range of `values`. Rounding to fractions of it is the same in any unit.
+        range: f64,
     },
     Classes {
         labels: Vec<u32>,
@@ -26,7 +28,9 @@ impl Targets {
                 let mut values = table.select(values);
                 let unit = power_of_two_below(values.iter().fold(0.0, |most, y| y.abs().max(most)));
                 values.iter_mut().for_each(|value| *value /= unit);
-                Self::Numbers { values, unit }
+                let ends =
+                    values.iter().fold([2.0, -2.0], |[low, high], y| [y.min(low), y.max(high)]);
+                Self::Numbers { values, unit, range: ends[1] - ends[0] }
             }
             Target::Classes { labels, n_classes } => {
                 Self::Classes { labels: table.select(labels), n_classes }
@@ -54,9 +58,9 @@ impl Targets {
     #[inline(always)]
     pub(super) fn leaf<'a>(&self, rows: Rows, entries: &'a mut Vec<Entry>) -> Leaf<'a> {
         let (value, weight, variance) = match self {
-            Self::Numbers { values, unit } => {
-                let Moments { weight, mean, squares } = Moments::of(rows, values);
-                (Value::Scalar(mean * unit), weight, squares / weight * unit * unit)
+            Self::Numbers { values, unit, .. } => {
+                let moments @ Moments { weight, squares, .. } = Moments::of(rows, values);
+                (Value::Scalar(moments.mean() * unit), weight, squares / weight * unit * unit)
             }
             Self::Classes { n_classes, .. } => {
                 let weight = class_shares(rows, entries);

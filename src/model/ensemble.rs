@@ -102,11 +102,11 @@ impl Model {
         // In batches, so that the sum has a fixed order and little is held at once.
         for batch in self.trees.chunks(64) {
             let shares_of = |tree: &Arc<Tree>| {
-                let stats = self.node_stats(tree);
+                let gains = NodeStats::relative_gains(tree, self.output, self.criterion);
                 let mut falls = vec![0.0; self.kinds.len()];
-                for node in 0..tree.n_nodes() {
+                for (node, gain) in gains.into_iter().enumerate() {
                     if let Some(feature) = tree.feature(node) {
-                        falls[feature] += stats.gains[node];
+                        falls[feature] += gain;
                     }
                 }
                 normalised(falls)

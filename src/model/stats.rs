@@ -1,6 +1,7 @@
 //! The statistics of every node, summed up from the leaves.
 
-use super::{Criterion, Output, Tree, Value};
+use super::{Criterion, Leaf, Output, Tree, Value};
+use crate::math::power_of_two_below;
 
 /// Arrays with an item for each node of a tree.
 #[derive(Clone, Debug)]
@@ -19,16 +20,30 @@ pub struct NodeStats {
 
 impl NodeStats {
     pub(crate) fn of(tree: &Tree, output: Output, criterion: Criterion) -> Self {
+        Self::in_unit(tree, output, criterion, 1.0)
+    }
+
+    /// The gains alone, in some unit in which they neither overflow nor vanish.
+    pub(super) fn relative_gains(tree: &Tree, output: Output, criterion: Criterion) -> Vec<f64> {
+        let larger = |most: f64, (_, leaf): (_, Leaf)| match (leaf.value, output) {
+            (Value::Scalar(mean), Output::Number) => most.max(mean.abs()),
+            _ => 1.0,
+        };
+        Self::in_unit(tree, output, criterion, power_of_two_below(tree.leaves().fold(0.0, larger)))
+            .gains
+    }
+
+    fn in_unit(tree: &Tree, output: Output, criterion: Criterion, unit: f64) -> Self {
         let (n_nodes, width) = (tree.n_nodes(), output.width());
         let mut n_rows = vec![0; n_nodes];
         let [mut weights, mut impurities, mut gains] = [(); 3].map(|()| vec![0.0; n_nodes]);
         let mut values = vec![0.0; n_nodes * width];
         for (node, leaf) in tree.leaves() {
             (n_rows[node], weights[node]) = (leaf.n_rows, leaf.weight);
-            impurities[node] = leaf.variance;
+            impurities[node] = leaf.variance / unit / unit;
             match (leaf.value, &mut values[node * width..][..width]) {
                 (Value::Scalar(share), [first, second]) => (*first, *second) = (1.0 - share, share),
-                (Value::Scalar(mean), value) => value[0] = mean,
+                (Value::Scalar(mean), value) => value[0] = mean / unit,
                 (Value::Vector(entries), value) => {
                     entries.iter().for_each(|entry| value[entry.index as usize] = entry.value);
                 }

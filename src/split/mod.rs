@@ -10,12 +10,14 @@ mod fixed;
 mod gain;
 mod histogram;
 mod levels;
+mod moments;
 mod points;
 mod search;
 mod sums;
 
 pub(crate) use candidates::{Choice, Test};
 pub(crate) use fixed::Fixed;
-pub(crate) use points::{LeafLimits, Moments, Points};
+pub(crate) use moments::Moments;
+pub(crate) use points::{LeafLimits, Points};
 pub(crate) use search::Search;
 pub use search::Thresholds;

@@ -4,58 +4,12 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::Fixed;
+use super::{Fixed, Moments};
 use crate::buffer::{Buffer, SLACK, steps};
 use crate::data::Rows;
 use crate::math::{power_of_two_below, round};
 use crate::model::Criterion;
 use crate::simd::lane_numbers;
-
-/// The weight, mean and sum of squared deviations of a numeric target.
-#[derive(Clone, Copy)]
-pub(crate) struct Moments {
-    pub weight: f64,
-    pub mean: f64,
-    pub squares: f64,
-}
-
-impl Moments {
-    #[inline(always)]
-    pub fn of(rows: Rows, targets: &[f64]) -> Self {
-        // Measuring from one of the values cancels any offset, and keeps a pure mean exact.
-        let origin = targets[rows.id(0)];
-        let (mut weight, mut sum, mut squares) = (rows.weight(0), 0.0, 0.0);
-        if rows.len == 1 {
-            return Self { weight, mean: origin, squares };
-        }
-        for place in steps(rows.len - 1, 1) {
-            let (distance, row_weight) =
-                (targets[rows.id(place + 1)] - origin, rows.weight(place + 1));
-            weight += row_weight;
-            sum += row_weight * distance;
-            squares += row_weight * distance * distance;
-        }
-        let shift = sum / weight;
-        Self { weight, mean: origin + shift, squares: (squares - sum * shift).max(0.0) }
-    }
-
-    /// Writes each row's weighted deviation as an integer, and returns the units in a deviation of
-    /// one. `targets` must be under 2 in magnitude, so that their squares stay finite.
-    #[inline]
-    pub fn quantise<F: Fixed>(self, rows: Rows, targets: &[f64], amounts: &mut [F]) -> f64 {
-        // By Cauchy and Schwarz, the weighted deviations add up to at most this.
-        let bound = self.weight.sqrt() * self.squares.sqrt();
-        let scale = power_of_two_below(F::BUDGET / bound);
-        // With the centre on the grid, whole-numbered targets give exact amounts and exact ties.
-        let centre = self.mean * scale;
-        let centre = if centre.abs() < 1e15 { round(centre) as f64 / scale } else { self.mean };
-        for place in steps(rows.len, 1) {
-            let deviation = rows.weight(place) * (targets[rows.id(place)] - centre);
-            amounts[place] = F::wrap(round(deviation * scale));
-        }
-        scale
-    }
-}
 
 /// The least that each child of a split must get.
 #[derive(Clone, Copy)]
@@ -160,7 +114,7 @@ impl<F: Fixed> Points<F> {
     ) {
         self.load_weights(simd, rows, limits);
         let moments = Moments::of(rows, targets);
-        let scale = moments.quantise(rows, targets, &mut self.layers[SUMS]);
+        let scale = moments.quantise(rows, targets, 1.0, &mut self.layers[SUMS]);
         self.add_number_channels(simd, scale, moments.squares);
     }
 

@@ -9,7 +9,7 @@ use super::levels::{Levels, MOST_FOR_ALL_SUBSETS};
 use super::sums::{self, Grid};
 use super::{Fixed, Points};
 use crate::buffer::{Buffer, steps};
-use crate::data::sort::{self, bit_length};
+use crate::data::sort::{Sorter, bit_length};
 use crate::data::{RowIds, Sparse, Table};
 use crate::model::Criterion;
 use crate::rng::Rng;
@@ -50,13 +50,13 @@ struct FeatureSearch<F: Fixed> {
     histogram: Histogram<F>,
     levels: Levels,
     sorted: Vec<u64>,
-    spare: Vec<u64>,
+    sorter: Sorter,
 }
 
 impl<F: Fixed> Search<F> {
     pub fn new(criterion: Criterion, thresholds: Thresholds) -> Self {
-        let (candidates, histogram, levels, sorted, spare) = Default::default();
-        let feature = FeatureSearch { thresholds, candidates, histogram, levels, sorted, spare };
+        let (candidates, histogram, levels, sorted, sorter) = Default::default();
+        let feature = FeatureSearch { thresholds, candidates, histogram, levels, sorted, sorter };
         let (codes, place_of, others) = Default::default();
         let condensed = Points::new(criterion);
         Self { feature, codes, place_of, places_are_known: false, others, condensed }
@@ -284,7 +284,7 @@ impl<F: Fixed> FeatureSearch<F> {
         self.sorted.clear();
         self.sorted.extend(codes.iter().zip(0..).map(item));
         let bits = 32..32 + bit_length((high + 1 - low) as u64);
-        sort::by_bits(&mut self.sorted, &mut self.spare, bits);
+        self.sorter.sort(&mut self.sorted, bits);
         self.sorted.iter_mut().for_each(|item| *item += (low as u64) << 32);
 
         let mut before = vec![F::default(); points.channels.len()];

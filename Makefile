@@ -1,0 +1,47 @@
+# Each target sets up what it needs, given Python 3.11 or later and cargo.
+PYTHON ?= python3
+# The newest peers need Python 3.12.
+BENCH_PYTHON ?= python3.12
+BIN := $(CURDIR)/.venv/bin
+export VIRTUAL_ENV := $(CURDIR)/.venv
+export PYO3_PYTHON := $(BIN)/python
+
+.PHONY: demo test lint build bench
+
+demo: .venv/demo build
+	$(BIN)/python examples/forest.py
+	$(BIN)/python examples/tree.py out
+
+test: lint
+	cargo test --locked
+	$(BIN)/pytest -q
+
+lint: .venv/test build
+	cargo fmt --check
+	cargo clippy --locked --all-targets --all-features -- -D warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest forestrs._native
+
+build: .venv/demo
+	$(BIN)/maturin develop --release --locked
+
+# For example: make bench ARGS="forests dense-classes --rounds 1"
+bench: .venv-bench/ready
+	PYO3_PYTHON=$(CURDIR)/.venv-bench/bin/python .venv-bench/bin/pip install -q .
+	.venv-bench/bin/python benches/run.py $(or $(ARGS),forests)
+
+.venv/demo .venv/test: .venv/%: pyproject.toml | .venv
+	$(BIN)/pip install -q --group $*
+	touch $@
+
+.venv:
+	$(PYTHON) -m venv $@
+	$(BIN)/pip install -q "pip>=25.1"
+
+.venv-bench/ready: pyproject.toml
+	$(BENCH_PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install -q "pip>=25.1"
+	.venv-bench/bin/pip install -q --group bench
+	touch $@

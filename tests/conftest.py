@@ -1,0 +1,21 @@
+import matplotlib
+import pytest
+from forestrs import _native
+from hypothesis import settings
+
+matplotlib.use("Agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def instruction_sets():
+    """Forces each of this CPU's instruction sets in turn."""
+
+    def each():
+        for name in _native.instruction_sets():
+            _native.force_instruction_set(name)
+            yield name
+
+    yield each
+    _native.force_instruction_set(_native.instruction_sets()[-1])

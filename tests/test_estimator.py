@@ -1,0 +1,185 @@
+"""Parameters, copies, threads, signals and progress."""
+
+import _thread
+import copy
+import inspect
+import multiprocessing
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+
+import forestrs as fr
+import numpy as np
+import pytest
+from forestrs import _native, _progress
+from numpy.testing import assert_array_equal
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from support import ESTIMATORS, mixed_frame, outputs, small, target_for
+
+# For each parameter: another value, and any settings under which it must change the predictions.
+CHANGES = {
+    "bootstrap": (lambda old: not old, {}),
+    "categorical_features": (["count"], {}),
+    "ccp_alpha": (0.02, {}),
+    "class_weight": ({0: 9}, {}),
+    "criterion": ("entropy", {}),
+    "cv": ([(range(30), range(30, 60))], {"ccp_alpha": "cv"}),
+    "cv_rule": ("1se", {"ccp_alpha": "cv"}),
+    "max_bins": (4, {}),
+    "max_depth": (2, {}),
+    "max_features": (1, {}),
+    "max_leaf_nodes": (5, {}),
+    "max_samples": (0.3, {"bootstrap": True}),
+    "min_impurity_decrease": (0.02, {}),
+    "min_samples_leaf": (20, {}),
+    "min_samples_split": (60, {}),
+    "min_weight_fraction_leaf": (0.1, {}),
+    "n_estimators": (3, {}),
+    "prune_on": ("error", {"ccp_alpha": 0.006}),
+    "random_state": (1, {"max_features": 2}),
+    "splitter": ("random", {}),
+    "voting": ("hard", {"max_depth": 2}),
+}
+TESTED_ELSEWHERE = {"n_jobs", "on_unknown", "oob_score", "verbose", "warm_start"}
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_every_parameter_does_something(kind):
+    (X, y), (X_new, _) = mixed_frame(1500), mixed_frame(seed=1)
+    X, y = X.drop(columns="town"), target_for(kind, y)
+    for name, default in kind().get_params().items():
+        if name in TESTED_ELSEWHERE or default == "squared_error":
+            continue
+        value, settings = CHANGES[name]
+        changed = {name: value(default) if callable(value) else value}
+        before, after = (small(kind, **settings | more).fit(X, y) for more in ({}, changed))
+        assert not np.array_equal(outputs(before, X_new), outputs(after, X_new)), name
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_every_parameter_is_checked_documented_and_in_the_signature(kind):
+    assert set(inspect.signature(kind).parameters) == set(kind().get_params())
+    for name in kind().get_params():
+        assert f"{name}=" in kind.__doc__
+        for bad in ("nonsense", -2.5, float("nan"), 10**400):
+            with pytest.raises(ValueError, match=name):
+                kind(**{name: bad}).fit([[0], [1]], [0, 1])
+    with pytest.raises(TypeError, match="no_such"):
+        kind(no_such=1)
+    with pytest.raises(ValueError, match="no_such"):
+        kind().set_params(no_such=1)
+
+
+def test_a_huge_forest_is_refused_at_once():
+    with pytest.raises(ValueError, match="n_estimators"):
+        fr.RandomForestRegressor(10**12).fit([[0]], [0])
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_copies_predict_alike_and_clones_are_unfitted(kind):
+    X, y = mixed_frame()
+    model = small(kind).fit(X, target_for(kind, y))
+    for twin in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
+        assert_array_equal(outputs(twin, X), outputs(model, X))
+        assert_array_equal(twin.feature_importances_, model.feature_importances_)
+    assert repr(clone(model)) == repr(model)
+    with pytest.raises(fr.NotFittedError):
+        clone(model).predict(X)
+
+
+def test_damaged_bytes_give_an_error_or_a_usable_model():
+    X, y = mixed_frame(60)
+    model = fr.DecisionTreeClassifier(max_depth=3).fit(X, target_for(None, y))
+    (saved,) = model._state.model.__getnewargs__()
+    for place in range(len(saved) - 4):
+        with pytest.raises(ValueError, match="cannot load"):
+            _native.Model(saved[:place])
+        for flip in (1, 0x80, 0xFF):
+            body = saved[:place] + bytes([saved[place] ^ flip]) + saved[place + 1 : -4]
+            try:
+                loaded = _native.Model(body + zlib.crc32(body).to_bytes(4, "little"))
+                assert len(loaded.predict([np.ones((3, 8))], False, 1)) == 3
+            except ValueError:
+                continue
+
+
+def test_a_scikit_learn_search_runs():
+    X, y = mixed_frame()
+    search = GridSearchCV(small(fr.RandomForestRegressor), {"max_depth": [1, 6]}, cv=3).fit(X, y)
+    assert search.best_params_ == {"max_depth": 6}
+
+
+def test_a_fitted_model_ignores_later_changes():
+    X, y = mixed_frame()
+    model = small(fr.RandomForestClassifier, max_depth=2).fit(X, target_for(None, y))
+    before = model.predict_proba(X)
+    model.set_params(voting="hard", n_jobs=1).classes_[:] = 0
+    assert_array_equal(model.predict_proba(X), before)
+    assert list(model.classes_) == [0, 1, 2]
+
+
+def test_eight_threads_share_one_model():
+    X, y = mixed_frame(2000)
+    model = small(fr.RandomForestRegressor).fit(X, y)
+    with ThreadPoolExecutor(8) as pool:
+        for predicted in pool.map(model.predict, [X] * 16):
+            assert_array_equal(predicted, model.predict(X))
+
+
+def fit_and_predict(X):
+    return small(fr.RandomForestRegressor).fit(X, X[:, 0]).predict(X)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_forked_after_the_pool_was_used():
+    X = np.random.default_rng(0).normal(size=(5000, 3))
+    expected = fit_and_predict(X)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_array_equal(pool.apply_async(fit_and_predict, [X]).get(60), expected)
+
+
+def test_ctrl_c_from_a_thread_stops_a_fit_that_would_take_hours():
+    X = np.random.default_rng(0).normal(size=(100_000, 10))
+    model = fr.RandomForestRegressor(2).fit(X[:9], X[:9, 0])
+    # The timer can fire only because the fit has released the GIL.
+    threading.Timer(0.3, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        model.set_params(n_estimators=10**6, max_depth=6).fit(X, X[:, 0])
+    assert len(model.estimators_) == 2
+
+
+@pytest.mark.parametrize(
+    ("verbose", "terminal", "shown"),
+    [(True, False, True), (None, True, True), (None, False, False), (0, True, False)],
+)
+def test_the_progress_bar(verbose, terminal, shown, capsys, monkeypatch):
+    monkeypatch.setattr(_progress, "_QUIET_SECONDS", -1)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    with _progress.progress(verbose, "fit", 10, "tree") as watch:
+        watch(4)
+    assert ("4/10" in capsys.readouterr().err) == shown
+    small(fr.RandomForestRegressor, verbose=True).fit([[0], [1]], [0, 1])
+    assert "12/12" in capsys.readouterr().err
+
+
+def run_python(code, **environment):
+    command = [sys.executable, "-c", code]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+
+
+def test_importing_loads_no_other_library():
+    code = (
+        "import sys, numpy; old = set(sys.modules); import forestrs; print(*set(sys.modules) - old)"
+    )
+    loaded = {name.partition(".")[0] for name in run_python(code).stdout.split()}
+    assert loaded - sys.stdlib_module_names == {"forestrs"}
+
+
+def test_an_unknown_instruction_set_is_refused():
+    assert "FORESTRS_SIMD" in run_python("import forestrs", FORESTRS_SIMD="mmx").stderr
