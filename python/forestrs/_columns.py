@@ -38,7 +38,8 @@ class Labels(NamedTuple):
     def recode(self, new_codes: list[int]) -> NDArray[Any]:
         """Each row's item of `new_codes`, and -1 for a gap."""
         dtype = np.min_scalar_type(-1 - max([0, *new_codes]))
-        return np.array([*new_codes, -1], dtype)[self.codes]
+        recoded: NDArray[Any] = np.array([*new_codes, -1], dtype).take(self.codes)
+        return recoded
 
 
 Column = Numbers | Labels
