@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::{Kind, MAX_CLASSES, MAX_COLUMNS};
 use crate::model::{
-    Builder, Criterion, Entry, Leaf, Model, NodeView, Output, Rule, Split, Tree, Value,
+    Additive, Builder, Criterion, Entry, Leaf, Model, NodeView, Output, Rule, Split, Tree, Value,
 };
 use crate::{Error, Result};
 
@@ -21,6 +21,7 @@ struct Header {
     kinds: Vec<Kind>,
     output: Output,
     criterion: Criterion,
+    additive: Option<Additive>,
     n_trees: usize,
 }
 
@@ -55,9 +56,14 @@ impl Model {
         let mut bytes = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
         let Self { output, criterion, .. } = *self;
         let (kinds, n_trees) = (self.kinds.to_vec(), self.trees.len());
-        put(&mut bytes, &Header { kinds, output, criterion, n_trees });
-        let nodes = self.trees.iter().flat_map(|tree| tree.preorder());
-        nodes.for_each(|node| put(&mut bytes, &Record::from(node)));
+        put(
+            &mut bytes,
+            &Header { kinds, output, criterion, additive: self.additive.clone(), n_trees },
+        );
+        for tree in &self.trees {
+            tree.preorder().for_each(|node| put(&mut bytes, &Record::from(node)));
+            put(&mut bytes, &tree.gains());
+        }
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         bytes
     }
@@ -77,14 +83,19 @@ impl Model {
         let header: Header = take(&mut rest)?;
         let is_sized = (1..=MAX_COLUMNS).contains(&header.kinds.len())
             && (1..=MAX_CLASSES).contains(&header.output.width());
-        if !is_sized || header.n_trees == 0 {
+        let has_whole_rounds =
+            |a: &Additive| a.suits(header.output) && header.n_trees.is_multiple_of(a.base.len());
+        if !is_sized
+            || header.n_trees == 0
+            || !header.additive.as_ref().is_none_or(has_whole_rounds)
+        {
             return Err(damaged("impossible sizes"));
         }
         let mut builder = Builder::default();
         let trees = (0..header.n_trees).map(|_| take_tree(&mut rest, &header, &mut builder));
         let trees = trees.collect::<Result<_>>()?;
-        let Header { kinds, output, criterion, .. } = header;
-        Ok(Self { trees, kinds: kinds.into(), output, criterion })
+        let Header { kinds, output, criterion, additive, .. } = header;
+        Ok(Self { trees, kinds: kinds.into(), output, criterion, additive })
     }
 }
 
@@ -118,11 +129,16 @@ fn take_tree(bytes: &mut &[u8], header: &Header, builder: &mut Builder) -> Resul
             Record::Split(split) => builder.split(&split),
         }
     }
-    Ok(Arc::new(builder.finish()))
+    let (tree, gains) = (builder.finish(), take::<Vec<f64>>(bytes)?);
+    if ![0, tree.n_nodes()].contains(&gains.len()) {
+        return Err(damaged("the gains do not fit their tree"));
+    }
+    Ok(Arc::new(tree.with_gains(gains)))
 }
 
 impl Header {
     fn allows(&self, record: &Record) -> bool {
+        let is_scalar = self.output.is_scalar() || self.additive.is_some();
         match record {
             Record::Split(split) => match (&split.rule, self.kinds.get(split.feature)) {
                 (Rule::Threshold(threshold), Some(Kind::Numeric)) => threshold.is_finite(),
@@ -131,10 +147,10 @@ impl Header {
                 }
                 _ => false,
             },
-            Record::Scalar(value, _) => self.output.is_scalar() && value.is_finite(),
+            Record::Scalar(value, _) => is_scalar && value.is_finite(),
             Record::Vector(entries, _) => {
                 let fits = |entry: &Entry| (entry.index as usize) < self.output.width();
-                !self.output.is_scalar() && !entries.is_empty() && entries.iter().all(fits)
+                !is_scalar && !entries.is_empty() && entries.iter().all(fits)
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Decision trees and random forests, on all cores and vector instructions.
+//! Decision trees, random forests and gradient boosting, on all cores and vector instructions.
 //!
 //! ```
 //! use forestrs::ndarray::array;
@@ -20,6 +20,7 @@ mod error;
 mod format;
 mod grow;
 mod learn;
+mod loss;
 mod math;
 mod model;
 mod parallel;
@@ -35,7 +36,11 @@ mod testing;
 
 pub use data::{Dataset, Features, Kind, MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, Number, Target};
 pub use error::{Error, Result};
-pub use learn::{Fold, Forest, ForestParams, MAX_TREES, Pick, PrunedTree, TreeParams, Validated};
+pub use learn::{
+    BoostParams, Boosted, Fold, Forest, ForestParams, MAX_TREES, Offset, Pick, PrunedTree,
+    TreeParams, Validated,
+};
+pub use loss::Loss;
 pub use model::{
     Criterion, Entry, Leaf, Model, NodeStats, NodeView, Output, Rule, Split, Tree, Value,
 };

@@ -1,6 +1,6 @@
 //! Arithmetic that vectorises, and gives the same bits on every platform as the system's may not.
 
-use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
 /// Adding this leaves a number under 2⁵¹ rounded to an integer, in the low bits of the sum.
 pub(crate) const ROUNDER: f64 = (3u64 << 51) as f64;
@@ -36,6 +36,53 @@ pub(crate) fn ln(x: f64) -> f64 {
     float(exponent) * LN_2 + s * series
 }
 
+const INVERSE_FACTORIALS: [f64; 13] = {
+    let (mut terms, mut k) = ([1.0; 13], 1);
+    while k < terms.len() {
+        terms[k] = terms[k - 1] / k as f64;
+        k += 1;
+    }
+    terms
+};
+
+/// The exponential, of an argument held within ±708 so that the result is a normal number.
+#[inline(always)]
+pub(crate) fn exp(x: f64) -> f64 {
+    // ln 2 in two parts, of which the first times any exponent is exact.
+    const LN_2_HIGH: f64 = f64::from_bits(LN_2.to_bits() & !0xffff_ffff);
+    const LN_2_LOW: f64 = (LN_2 - LN_2_HIGH) + 2.319_046_813_846_299_6e-17;
+    let x = if x < -708.0 {
+        -708.0
+    } else if x > 708.0 {
+        708.0
+    } else {
+        x
+    };
+    let exponent = round(x * LOG2_E);
+    let rest = x - float(exponent) * LN_2_HIGH - float(exponent) * LN_2_LOW;
+    // Even and odd terms apart, which halves the chain of dependent steps.
+    let (mut even, mut odd) = (INVERSE_FACTORIALS[12], 0.0);
+    for k in (0..6).rev() {
+        even = even * (rest * rest) + INVERSE_FACTORIALS[2 * k];
+        odd = odd * (rest * rest) + INVERSE_FACTORIALS[2 * k + 1];
+    }
+    let series = even + rest * odd;
+    series * f64::from_bits(((exponent + 1023) as u64) << 52)
+}
+
+/// The threshold at `share` of the way from one value to the next, which may be missing.
+#[inline(always)]
+pub(crate) fn threshold([low, high]: [f64; 2], share: f64) -> f64 {
+    if high.is_nan() {
+        return f64::MAX;
+    }
+    let [low, high] = [low, high].map(|value| value.clamp(f64::MIN, f64::MAX));
+    // Scale before adding, so large values cannot overflow. Adjacent floats have nothing between
+    // them: take `low`, because rounding up would send `high` left.
+    let between = low * (1.0 - share) + high * share;
+    if (low..high).contains(&between) { between } else { low }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -46,5 +93,12 @@ mod tests {
             assert!((ln(x) - x.ln()).abs() <= 1e-15 * x.ln().abs(), "{x}");
         }
         assert_eq!(0.0 * ln(0.0), 0.0);
+    }
+
+    #[test]
+    fn exp_is_within_rounding_of_the_systems() {
+        for x in (-4000..4000).map(|step| f64::from(step) * 0.171) {
+            assert!((exp(x) / x.exp() - 1.0).abs() <= 1e-15, "{x}");
+        }
     }
 }

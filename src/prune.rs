@@ -165,14 +165,15 @@ impl Model {
     /// The first tree's best subtrees, from the root alone to the largest. Tied links are merged,
     /// and splits that lower no loss are in none of them.
     pub fn pruning_path(&self, on: PruneOn) -> Vec<Subtree> {
-        Links::new(&self.trees[0], self.output, self.criterion, on).path
+        Links::new(&self.trees[0], self.leaf_output(), self.criterion, on).path
     }
 
     /// Cuts each tree to its smallest best subtree for `alpha`.
     pub fn prune(&self, alpha: f64, on: PruneOn) -> Result<Self> {
         ensure!(alpha >= 0.0, "ccp_alpha must not be negative");
-        let cut =
-            |tree: &Arc<_>| Arc::new(Links::new(tree, self.output, self.criterion, on).cut(alpha));
+        let cut = |tree: &Arc<_>| {
+            Arc::new(Links::new(tree, self.leaf_output(), self.criterion, on).cut(alpha))
+        };
         Ok(self.with_trees(self.trees.iter().map(cut).collect()))
     }
 }

@@ -8,6 +8,7 @@ use rand_xoshiro::rand_core::{Rng as _, SeedableRng};
 pub(crate) enum Purpose {
     Rows = 1,
     Splits = 2,
+    Bins = 3,
 }
 
 #[derive(Clone)]
@@ -16,6 +17,11 @@ pub(crate) struct Rng(SplitMix64);
 impl Rng {
     pub fn stream(seed: u64, purpose: Purpose, index: usize) -> Self {
         Self::keyed(seed).child(purpose as u64).child(index as u64)
+    }
+
+    /// For a search whose thresholds are not random.
+    pub fn unused() -> Self {
+        Self::keyed(0)
     }
 
     fn keyed(key: u64) -> Self {

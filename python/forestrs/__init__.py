@@ -1,9 +1,10 @@
-"""Decision trees and random forests, on all cores and vector instructions."""
+"""Decision trees, random forests and gradient boosting, on all cores and vector instructions."""
 
 import os as _os
 
 from . import _native
 from ._base import NotFittedError
+from .boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from .export import export_graphviz, export_text
 from .forest import (
     BaggedTreesClassifier,
@@ -13,7 +14,7 @@ from .forest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from .plots import plot_pruning, plot_tree
+from .plots import plot_learning_curve, plot_pruning, plot_tree
 from .tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 __all__ = [
@@ -23,11 +24,14 @@ __all__ = [
     "DecisionTreeRegressor",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
+    "GradientBoostingClassifier",
+    "GradientBoostingRegressor",
     "NotFittedError",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "export_graphviz",
     "export_text",
+    "plot_learning_curve",
     "plot_pruning",
     "plot_tree",
 ]

@@ -210,7 +210,10 @@ class Classifier(ClassWeight, Estimator):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The most probable label for each row; of equals, the first."""
-        labels: NDArray[Any] = self.classes_[self.predict_proba(X).argmax(axis=1)]
+        return self._labels(self.predict_proba(X))
+
+    def _labels(self, probabilities: Floats) -> NDArray[Any]:
+        labels: NDArray[Any] = self.classes_[probabilities.argmax(axis=1)]
         return labels
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -12,14 +12,27 @@ def stratified_folds(y: NDArray[Any], n_folds: int, rng: "np.random.RandomState"
     """Each row's fold. Every run of `n_folds` rows in the order of `y` is dealt out at random, so
     the folds have alike sizes and alike shares of each class or quantile."""
     n_folds = min(n_folds, len(y))
-    shuffled = rng.permutation(len(y))
-    order = shuffled[np.argsort(y[shuffled], kind="stable")]
+    order = _shuffled_order(y, rng)
     n_runs = -(-len(y) // n_folds)
     # Class codes are shuffled already, and one deal for all runs keeps each class even.
     deals = rng.random_sample((n_runs if y.dtype.kind == "f" else 1, n_folds)).argsort(axis=1)
     folds = np.empty(len(y), np.int64)
     folds[order] = np.resize(deals, len(y))
     return folds
+
+
+def stratified_share(y: NDArray[Any], count: int, rng: "np.random.RandomState") -> NDArray[Any]:
+    """About `count` rows, evenly spread over the order of `y`. Each class keeps a row back."""
+    order = _shuffled_order(y, rng)
+    if y.dtype.kind != "f":
+        order = order[1:][np.diff(y[order]) == 0]
+    steps = (np.arange(min(count, len(order))) + rng.random_sample()) * len(order)
+    return np.sort(order[(steps / min(count, len(order) or 1)).astype(np.int64)])
+
+
+def _shuffled_order(y: NDArray[Any], rng: "np.random.RandomState") -> NDArray[Any]:
+    shuffled = rng.permutation(len(y))
+    return shuffled[np.argsort(y[shuffled], kind="stable")]
 
 
 def read_folds(cv: Any, X: Any, y: Any, n_rows: int) -> list[tuple[Rows, Rows]]:

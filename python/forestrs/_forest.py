@@ -1,5 +1,6 @@
 """What bagged trees, random forests and extra trees share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from ._base import Classifier, Fitted, Regressor, Training
 from ._groups import (
     Bootstrap,
     ClassCriterion,
-    Ensemble,
+    WarmStart,
     FixedPruning,
     NumberCriterion,
     Voting,
@@ -25,7 +26,7 @@ from .tree import DecisionTreeClassifier, DecisionTreeRegressor
 _NEEDS_OOB = "oob_score=True"
 
 
-class Forest(Ensemble, Bootstrap, FixedPruning, Grower):
+class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
     def _fit(self, training: Training) -> Fitted:
         earlier, params = self._continued(), self.get_params()
         seed = earlier.results["seed"] if earlier else draw_seed(self.random_state)
@@ -86,7 +87,7 @@ class Forest(Ensemble, Bootstrap, FixedPruning, Grower):
         return float((self.oob_score if callable(self.oob_score) else metric)(y, predicted))
 
     @property
-    def estimators_(self) -> list[SingleTree]:
+    def estimators_(self) -> Sequence[SingleTree]:
         """The trees, each as a fitted single-tree estimator."""
         fitted = self._fitted
         kind = DecisionTreeRegressor if fitted.classes is None else DecisionTreeClassifier
@@ -94,15 +95,7 @@ class Forest(Ensemble, Bootstrap, FixedPruning, Grower):
             name: fitted.params.get(name, value) for name, value in kind().get_params().items()
         }
         params["splitter"] = self._splitter()
-        results = {
-            "max_features_": fitted.results["max_features_"],
-            "ccp_alpha_": params["ccp_alpha"],
-        }
-        members = (fitted.model.member(index) for index in range(len(fitted.model)))
-        states = (
-            Fitted(model, fitted.schema, fitted.classes, params, results) for model in members
-        )
-        return [kind._from_fit(state) for state in states]
+        return kind._members(fitted, fitted.classes, params)
 
     @property
     def oob_score_(self) -> float:

@@ -20,6 +20,8 @@ from ._params import (
     param,
 )
 
+MaxFeatures = int | float | Literal["sqrt", "log2"] | None
+
 MAX_TREES = 1_000_000
 N_JOBS = NONE | Allowed(
     "an integer other than 0", lambda value: is_integer(value) and 0 < abs(value) < 2**31
@@ -42,6 +44,18 @@ def draw_seed(random_state: Any) -> int:
         return int(random_state)
     # As in scikit-learn, None draws from NumPy's global generator, which `np.random.seed` fixes.
     return int.from_bytes((np.random if random_state is None else random_state).bytes(8), "little")
+
+
+def count_rows(given: float, n_rows: int) -> int:
+    return int(given) if is_integer(given) else math.ceil(given * n_rows)
+
+
+def count_features(given: MaxFeatures, n_features: int) -> int:
+    if given is None:
+        return n_features
+    if isinstance(given, str):
+        return max(1, int(math.sqrt(n_features) if given == "sqrt" else math.log2(n_features)))
+    return max(1, min(n_features, int(given if is_integer(given) else given * n_features)))
 
 
 class Inputs(Params):
@@ -103,34 +117,22 @@ class TreeShape(Params):
         allowed=number(0),
         doc="The least fall in impurity, times the node's share of the total weight.",
     )
-    max_features: int | float | Literal["sqrt", "log2"] | None = param(
+    max_features: MaxFeatures = param(
         default=None,
         allowed=integer(1) | FRACTION | one_of("sqrt", "log2") | NONE,
         doc="Features drawn for each node: a count, a fraction, 'sqrt', 'log2', or None for all.",
     )
 
     def _shape_options(self, n_rows: int, n_features: int) -> dict[str, Any]:
-        def rows(count: Any) -> int:
-            return int(count) if is_integer(count) else math.ceil(count * n_rows)
-
         return {
             "max_depth": self.max_depth,
             "max_leaf_nodes": self.max_leaf_nodes,
-            "min_samples_split": rows(self.min_samples_split),
-            "min_samples_leaf": rows(self.min_samples_leaf),
+            "min_samples_split": count_rows(self.min_samples_split, n_rows),
+            "min_samples_leaf": count_rows(self.min_samples_leaf, n_rows),
             "min_weight_fraction_leaf": self.min_weight_fraction_leaf,
             "min_impurity_decrease": self.min_impurity_decrease,
-            "max_features": max(1, int(self._features_drawn(n_features))),
+            "max_features": count_features(self.max_features, n_features),
         }
-
-    def _features_drawn(self, n_features: int) -> float:
-        if self.max_features is None:
-            return n_features
-        if isinstance(self.max_features, str):
-            return math.sqrt(n_features) if self.max_features == "sqrt" else math.log2(n_features)
-        if not is_integer(self.max_features):
-            return self.max_features * n_features
-        return min(self.max_features, n_features)
 
 
 class NumberCriterion(Params):
@@ -189,16 +191,16 @@ class PruningLoss(Params):
     )
 
 
-class Ensemble(Params):
-    n_estimators: int = param(
-        default=100, allowed=integer(1, MAX_TREES), doc="The number of trees.", kw_only=False
-    )
+class WarmStart(Params):
     warm_start: bool = param(
         default=False, allowed=FLAG, doc="Whether `fit` keeps the trees it has, and adds to them."
     )
 
 
 class Bootstrap(Params):
+    n_estimators: int = param(
+        default=100, allowed=integer(1, MAX_TREES), doc="The number of trees.", kw_only=False
+    )
     bootstrap: bool = param(
         default=True,
         allowed=FLAG,

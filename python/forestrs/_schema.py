@@ -129,12 +129,16 @@ def _listed_columns(categorical: Any, frame: Frame) -> set[int]:
                 f"categorical_features is a mask of {len(items)}, for {frame.n_columns} columns"
             )
         return {place for place, chosen in enumerate(items) if chosen}
-    place_of = {name: place for place, name in enumerate(frame.names or [])}
-    places = [item if is_integer(item) else place_of.get(item) for item in items]
-    for item, place in zip(items, places, strict=True):
-        if not isinstance(place, int) or not 0 <= place < frame.n_columns:
-            raise ValueError(f"categorical_features has {item!r}, which is not a column of X")
-    return {place for place in places if isinstance(place, int)}
+    return {find_column("categorical_features", c, frame.names, frame.n_columns) for c in items}
+
+
+def find_column(parameter: str, column: Any, names: list[Any] | None, n_columns: int) -> int:
+    """The place of a column that is given by index or by name."""
+    if is_integer(column) and 0 <= column < n_columns:
+        return int(column)
+    if not is_integer(column) and names is not None and column in names:
+        return names.index(column)
+    raise ValueError(f"{parameter} has {column!r}, which is not a column of X")
 
 
 def _learn_field(column: Column, is_listed: bool, categorical: Any) -> tuple[Field, NDArray[Any]]:

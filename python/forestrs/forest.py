@@ -1,12 +1,10 @@
 """Ensembles of independent trees."""
 
-from typing import Literal
 
 from ._forest import ForestClassifier, ForestRegressor
-from ._groups import Bootstrap, Buckets, TreeShape
+from ._groups import Bootstrap, Buckets, MaxFeatures, TreeShape
 from ._params import redefault
 
-_MaxFeatures = int | float | Literal["sqrt", "log2"] | None
 
 
 class BaggedTreesRegressor(Buckets, ForestRegressor):
@@ -20,13 +18,13 @@ class BaggedTreesClassifier(Buckets, ForestClassifier):
 class RandomForestRegressor(Buckets, ForestRegressor):
     """Bagged regression trees, each node of which tries a random subset of the features."""
 
-    max_features: _MaxFeatures = redefault(TreeShape, "max_features", default=0.5)
+    max_features: MaxFeatures = redefault(TreeShape, "max_features", default=0.5)
 
 
 class RandomForestClassifier(Buckets, ForestClassifier):
     """Bagged classification trees, each node of which tries a random subset of the features."""
 
-    max_features: _MaxFeatures = redefault(TreeShape, "max_features", default="sqrt")
+    max_features: MaxFeatures = redefault(TreeShape, "max_features", default="sqrt")
 
 
 class ExtraTreesRegressor(ForestRegressor):
@@ -41,7 +39,7 @@ class ExtraTreesRegressor(ForestRegressor):
 class ExtraTreesClassifier(ForestClassifier):
     """The vote of classification trees that try one random threshold for each feature."""
 
-    max_features: _MaxFeatures = redefault(TreeShape, "max_features", default="sqrt")
+    max_features: MaxFeatures = redefault(TreeShape, "max_features", default="sqrt")
     bootstrap: bool = redefault(Bootstrap, "bootstrap", default=False)
 
     def _splitter(self) -> str:

@@ -39,7 +39,7 @@ pub(crate) struct RowIds<'a> {
 
 impl<'a> RowIds<'a> {
     #[inline(always)]
-    pub(super) fn new<S: Simd>(simd: S, ids: &'a Buffer<i32>, start: usize, len: usize) -> Self {
+    pub fn new<S: Simd>(simd: S, ids: &'a Buffer<i32>, start: usize, len: usize) -> Self {
         // Within these bounds no index is masked, so the vectors below cover all of `padded`.
         let padded = &ids[start..start + len + SLACK][..len.next_multiple_of(4)];
         let mut most = S::u32s::splat(simd, 0);

@@ -3,6 +3,7 @@
 //! A *value* is a number as the caller gave it. Its *key* is an integer in the same order.
 //! Its *code* is a small integer in that order, which has a meaning in one [`Table`] only.
 
+mod bins;
 mod codes;
 mod dataset;
 mod features;
@@ -13,9 +14,10 @@ pub(crate) mod sort;
 mod sparse;
 mod table;
 
+pub(crate) use bins::Finder;
 pub(crate) use codes::{Codes, RowIds};
 pub use dataset::{Dataset, MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, Target};
 pub use features::{Features, Kind, Number};
 pub(crate) use sample::{Rows, Sample};
 pub(crate) use sparse::{Sparse, Varying};
-pub(crate) use table::{Spacing, Table};
+pub(crate) use table::{Column, Spacing, Table};

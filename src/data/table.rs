@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::codes::{self, Codes, PADDING};
 use super::rank::Ranker;
 use super::sparse::{Marks, Sparse};
-use super::{Dataset, Kind, key};
+use super::{Dataset, Kind, bins, key};
 use crate::{Error, Progress, Result};
 
 /// Columns are read together, up to this many keys, to use whole cache lines of a row-major input.
@@ -27,6 +27,8 @@ pub(crate) enum Spacing {
     Ranks,
     /// In proportion to the values, so that a uniform code is a uniform threshold.
     Values,
+    /// Consecutive, with the values of a numeric column merged into at most this many bins.
+    Bins(usize),
 }
 
 pub(crate) struct Column {
@@ -37,6 +39,8 @@ pub(crate) struct Column {
     /// The level behind each code, in a categorical column.
     pub levels: Option<Vec<u32>>,
     pub sparse: Option<Sparse>,
+    /// In a binned column, each bin's upper edge.
+    pub edges: Vec<f64>,
     /// Numeric, dense and without gaps.
     pub is_plain: bool,
     /// The value behind each code, where those are few enough to keep.
@@ -47,7 +51,15 @@ pub(crate) struct Column {
 }
 
 impl Column {
-    fn new(ranker: &mut Ranker, kind: Kind, spacing: Spacing) -> Self {
+    fn new(ranker: &mut Ranker, keys: &[i64], kind: Kind, spacing: Spacing) -> Self {
+        let mut edges = Vec::new();
+        if let (Spacing::Bins(max_bins), Kind::Numeric) = (spacing, kind) {
+            edges = bins::assign(ranker, keys, max_bins);
+            ranker.distinct = edges.iter().copied().map(key::of).collect();
+            ranker.distinct.extend(keys.contains(&key::MISSING).then_some(key::MISSING));
+        } else {
+            ranker.rank(keys);
+        }
         let Ranker { distinct, ranks, .. } = ranker;
         let present = distinct.strip_suffix(&[key::MISSING]).unwrap_or(distinct);
         let mut largest = distinct.len() as u32 - 1;
@@ -65,6 +77,7 @@ impl Column {
             values: kept.iter().copied().map(key::value).collect(),
             largest: largest as i32,
             has_gaps,
+            edges,
             levels: (kind != Kind::Numeric).then(|| present.iter().map(|&l| l as u32).collect()),
             is_plain: kind == Kind::Numeric && sparse.is_none() && !has_gaps,
             sparse,
@@ -77,6 +90,11 @@ impl Column {
     #[inline(always)]
     pub fn values(&self) -> Option<&[f64]> {
         (!self.values.is_empty()).then_some(&self.values)
+    }
+
+    /// The codes, if they are a byte each.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
     }
 
     /// The code of a missing value, or one that no row has.
@@ -122,8 +140,7 @@ impl Table {
             let view = view.expect("the buffer has this size");
             data.features.read_keys([0, tile * tile_width], &data.kinds, view);
             let encode_column = |(keys, &kind): (&mut [i64], _)| {
-                ranker.rank(keep_rows(keys, source_rows.as_deref()));
-                Column::new(ranker, kind, spacing)
+                Column::new(ranker, keep_rows(keys, source_rows.as_deref()), kind, spacing)
             };
             Ok(keys.chunks_mut(n_source_rows).zip(kinds).map(encode_column).collect())
         };
@@ -134,7 +151,9 @@ impl Table {
         let columns: Vec<Column> = tiles.into_iter().flatten().collect();
         let marks = Marks::new(n_rows, columns.iter().map(|column| column.sparse.as_ref()));
         let mut table = Self { n_rows, columns, marks, by_row: None, row_bytes: 0, source_rows };
-        table.copy_by_rows(progress)?;
+        if !matches!(spacing, Spacing::Bins(_)) {
+            table.copy_by_rows(progress)?;
+        }
         Ok(table)
     }
 

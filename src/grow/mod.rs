@@ -1,14 +1,19 @@
 //! Growing a tree: the order in which nodes are split, and when to stop.
 
+mod boosted;
+mod constraints;
 mod divide;
 mod partition;
 mod problem;
+mod shard;
 mod splitter;
 mod subtrees;
 mod targets;
 
 use std::collections::BinaryHeap;
 
+pub(crate) use boosted::{BoostSplitter, Workshop};
+pub(crate) use constraints::Constraints;
 pub(crate) use problem::Problem;
 pub(crate) use splitter::{NodeSplitter, Region};
 pub(crate) use subtrees::grow_in_parallel;

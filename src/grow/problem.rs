@@ -93,12 +93,8 @@ impl Problem<'_> {
             let places = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
             let mine =
                 places.take_while(|&place| place < features.len() && !self.progress.is_cancelled());
-            let best = |place| {
-                Some((
-                    place,
-                    self.best_of(simd, rows, (features[place], rng.clone()), node, search)?,
-                ))
-            };
+            let best =
+                |place| Some((place, self.best_of(simd, rows, features[place], node, search)?));
             mine.filter_map(best).collect::<Vec<_>>()
         };
         let mut choices: Vec<_> = searches.par_iter_mut().flat_map_iter(work).collect();
@@ -112,13 +108,12 @@ impl Problem<'_> {
         &self,
         simd: S,
         rows: Rows,
-        draw: (usize, Rng),
+        feature: usize,
         node: &Points<F>,
         search: &mut Search<F>,
     ) -> Option<Choice> {
-        let (feature, mut rng) = draw;
         search.start(node);
-        search.offer(simd, (&self.table, rows.ids(simd), node), feature, &mut rng);
+        search.offer(simd, (&self.table, rows.ids(simd), node), feature, &mut Rng::unused());
         search.has_split(simd, node);
         search.choice(&self.table, node)
     }
@@ -153,7 +148,7 @@ impl Problem<'_> {
             let step = values[rows.id(0)] - values[rows.id(1)];
             let gain = left / (left + right) * right * step * step;
             let test = Test::Cut(first.min(second));
-            return Some(Choice { gain, feature, test, missing_left: left > right });
+            return Some(Choice { gain, feature, test, missing_left: left > right, n_left: 1 });
         }
         None
     }

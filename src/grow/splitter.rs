@@ -152,8 +152,11 @@ impl<'a, S: Simd> NodeSplitter<'a, S> {
     #[simd]
     fn divide_with(&mut self, simd: S, region: Region, choice: Choice) -> (Split, [Region; 2]) {
         let Region { places: Range { start, end }, rng, tagging } = region;
-        let rows = (&mut self.sample, start..end);
-        let (split, n_left) = self.divider.divide(simd, self.problem, rows, choice);
+        let Problem { ref table, features, thresholds, .. } = *self.problem;
+        let (rows, is_random) =
+            (self.sample.rows(start..end).ids(simd), thresholds == Thresholds::Random);
+        let (split, cut) = self.divider.route(simd, (table, features), rows, &choice, is_random);
+        let n_left = self.divider.partition(simd, cut, start..end, self.sample.arrays());
         let [left_rng, right_rng] = rng.fork();
         let left = Region { places: start..start + n_left, rng: left_rng, tagging };
         (split, [left, Region { places: start + n_left..end, rng: right_rng, tagging }])

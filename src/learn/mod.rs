@@ -1,11 +1,14 @@
 //! The learners: short compositions of the other layers.
 
+mod boost;
+mod boost_round;
 mod bootstrap;
 mod cart;
 mod cross_validation;
 mod forest;
 mod training;
 
+pub use boost::{BoostParams, Boosted, Offset};
 pub use cart::TreeParams;
 pub use cross_validation::{Fold, Pick, PrunedTree, Validated};
 pub use forest::{Forest, ForestParams, MAX_TREES};

@@ -125,18 +125,17 @@ impl<'a> Training<'a> {
     }
 
     pub fn links<'t>(&self, tree: &'t Tree) -> Links<'t> {
-        Links::new(tree, self.output(), self.problem.criterion, self.params.prune_on)
-    }
-
-    fn output(&self) -> Output {
-        match self.data.target {
-            Target::Numbers(_) => Output::Number,
-            Target::Classes { n_classes, .. } => Output::Classes(n_classes),
-        }
+        Links::new(tree, Output::of(self.data.target), self.problem.criterion, self.params.prune_on)
     }
 
     pub fn model(&self, trees: Vec<Arc<Tree>>) -> Model {
         let kinds = self.data.kinds.as_slice().into();
-        Model { trees, kinds, output: self.output(), criterion: self.problem.criterion }
+        Model {
+            trees,
+            kinds,
+            output: Output::of(self.data.target),
+            criterion: self.problem.criterion,
+            additive: None,
+        }
     }
 }

@@ -99,8 +99,16 @@ impl Builder {
     pub fn finish(&mut self) -> Tree {
         assert!(std::mem::take(&mut self.is_whole));
         let finished = self.tree.clone();
-        let Tree { nodes, levels, entries, leaf_rows, leaf_weights, leaf_variances, n_features } =
-            &mut self.tree;
+        let Tree {
+            nodes,
+            levels,
+            entries,
+            leaf_rows,
+            leaf_weights,
+            leaf_variances,
+            n_features,
+            ..
+        } = &mut self.tree;
         nodes.clear();
         levels.clear();
         entries.clear();

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{NodeStats, Tree};
-use crate::data::Kind;
+use super::{Additive, NodeStats, Tree};
+use crate::data::{Kind, Target};
 use crate::math::ln;
 
 /// The impurity that splits reduce.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Criterion {
     /// The variance of a numeric target.
+    #[default]
     SquaredError,
     /// One minus the sum of the squared class shares.
     Gini,
@@ -43,6 +44,13 @@ pub enum Output {
 }
 
 impl Output {
+    pub(crate) fn of(target: Target) -> Self {
+        match target {
+            Target::Numbers(_) => Self::Number,
+            Target::Classes { n_classes, .. } => Self::Classes(n_classes),
+        }
+    }
+
     /// The numbers predicted for each row.
     pub fn width(self) -> usize {
         match self {
@@ -57,13 +65,15 @@ impl Output {
     }
 }
 
-/// A fitted model, which predicts the mean of its trees. It is immutable and cheap to clone.
+/// A fitted model: the mean of its trees, or for a booster their sum. It is immutable and cheap to clone.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Model {
     pub(crate) trees: Vec<Arc<Tree>>,
     pub(crate) kinds: Arc<[Kind]>,
     pub(crate) output: Output,
     pub(crate) criterion: Criterion,
+    /// Present in a booster.
+    pub(crate) additive: Option<Additive>,
 }
 
 impl Model {
@@ -84,32 +94,49 @@ impl Model {
 
     /// One of its trees, as a model.
     pub fn member(&self, index: usize) -> Option<Self> {
-        Some(self.with_trees(vec![self.trees.get(index)?.clone()]))
+        let (trees, kinds) = (vec![self.trees.get(index)?.clone()], self.kinds.clone());
+        Some(Self {
+            trees,
+            kinds,
+            output: self.leaf_output(),
+            criterion: self.criterion,
+            additive: None,
+        })
+    }
+
+    /// What the leaves hold: a booster's are numbers, whatever it predicts.
+    pub(crate) fn leaf_output(&self) -> Output {
+        if self.additive.is_some() { Output::Number } else { self.output }
     }
 
     pub(crate) fn with_trees(&self, trees: Vec<Arc<Tree>>) -> Self {
-        Self { trees, kinds: self.kinds.clone(), ..*self }
+        let additive = self.additive.as_ref().map(|old| Additive::new(old.base.clone(), old.link));
+        Self { trees, kinds: self.kinds.clone(), additive, ..*self }
     }
 
     /// The size, value and impurity of every node of one of its trees.
     pub fn node_stats(&self, tree: &Tree) -> NodeStats {
-        NodeStats::of(tree, self.output, self.criterion)
+        NodeStats::of(tree, self.leaf_output(), self.criterion)
     }
 
     /// Each feature's share of a tree's fall in impurity, averaged over the trees that have one.
+    /// For a booster, its share of the gains of all splits: Friedman's relative influence.
     pub fn importances(&self) -> Vec<f64> {
         let mut total = vec![0.0; self.kinds.len()];
         // In batches, so that the sum has a fixed order and little is held at once.
         for batch in self.trees.chunks(64) {
             let shares_of = |tree: &Arc<Tree>| {
-                let gains = NodeStats::relative_gains(tree, self.output, self.criterion);
+                let gains = match tree.gains() {
+                    [] => NodeStats::relative_gains(tree, self.leaf_output(), self.criterion),
+                    gains => gains.to_vec(),
+                };
                 let mut falls = vec![0.0; self.kinds.len()];
                 for (node, gain) in gains.into_iter().enumerate() {
                     if let Some(feature) = tree.feature(node) {
                         falls[feature] += gain;
                     }
                 }
-                normalised(falls)
+                if self.additive.is_some() { falls } else { normalised(falls) }
             };
             for shares in batch.par_iter().map(shares_of).collect::<Vec<_>>() {
                 total.iter_mut().zip(shares).for_each(|(total, share)| *total += share);

@@ -67,6 +67,8 @@ pub struct Tree {
     pub(super) leaf_rows: Series,
     pub(super) leaf_weights: Series,
     pub(super) leaf_variances: Series,
+    /// In a boosted tree, what each node's split gained. Its leaves could not tell.
+    pub(super) gains: Vec<f64>,
     /// No node reads a feature from this one on.
     pub(super) n_features: usize,
 }
@@ -147,6 +149,14 @@ impl Tree {
     #[inline(always)]
     pub(crate) fn number_of(&self, node: &Node) -> usize {
         (std::ptr::from_ref(node).addr() - self.nodes.as_ptr().addr()) / size_of::<Node>()
+    }
+
+    pub(crate) fn with_gains(self, gains: Vec<f64>) -> Self {
+        Self { gains, ..self }
+    }
+
+    pub(crate) fn gains(&self) -> &[f64] {
+        &self.gains
     }
 
     pub(crate) fn nodes(&self) -> &[Node] {

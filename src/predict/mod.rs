@@ -1,10 +1,10 @@
 //! Predicting: blocks of rows in parallel, each through all trees in order.
 
+mod boosted;
 mod keys;
 mod out_of_bag;
+mod shallow;
 mod walk;
-
-use std::ops::Range;
 
 use ndarray::Array2;
 use rayon::prelude::*;
@@ -44,8 +44,11 @@ impl Model {
         voting: Voting,
         progress: &Progress,
     ) -> Result<Array2<f64>> {
+        if self.additive.is_some() {
+            return self.add_up(features, true, progress);
+        }
         let (tally, width) = (Tally::new(self, voting), self.output.width());
-        self.by_blocks(features, width, progress, |keys, sums: &mut [f64]| {
+        self.by_keys(features, width, progress, |keys, sums: &mut [f64]| {
             walk(
                 &self.trees,
                 keys,
@@ -62,7 +65,7 @@ impl Model {
     /// The number of the leaf that each row reaches in each tree.
     pub fn apply(&self, features: &Features, progress: &Progress) -> Result<Array2<i64>> {
         let n_trees = self.trees.len();
-        self.by_blocks(features, n_trees, progress, |keys, leaves: &mut [i64]| {
+        self.by_keys(features, n_trees, progress, |keys, leaves: &mut [i64]| {
             walk(
                 &self.trees,
                 keys,
@@ -77,32 +80,51 @@ impl Model {
 
     /// Whether a call on this many rows runs on the calling thread alone.
     pub fn is_small_batch(&self, n_rows: usize) -> bool {
-        n_rows <= 1 || n_rows * (self.trees.len() + self.kinds.len() / 8) < LEAST_PARALLEL_WALKS
+        // A booster's small trees are tested for many rows at once.
+        let discount = if self.additive.is_some() { 16 } else { 1 };
+        n_rows <= 1
+            || n_rows * (self.trees.len() / discount + self.kinds.len() / 8 + 1)
+                < LEAST_PARALLEL_WALKS
     }
 
-    fn by_blocks<T: Clone + Default + Send>(
+    fn by_keys<T: Clone + Default + Send>(
         &self,
         features: &Features,
         width: usize,
         progress: &Progress,
         fill: impl Fn(&Keys, &mut [T]) + Sync,
     ) -> Result<Array2<T>> {
+        let read_and_fill = |keys: &mut Keys, first_row: usize, results: &mut [T]| {
+            keys.read(features, &self.kinds, first_row..first_row + results.len() / width);
+            fill(keys, results);
+        };
+        self.by_blocks(features, (self.most_block_rows(), width), progress, read_and_fill)
+    }
+
+    /// Calls `fill` with a thread's buffers, a block's first row, and `width` results for each row.
+    fn by_blocks<B: Default, T: Clone + Default + Send>(
+        &self,
+        features: &Features,
+        (most_rows, width): (usize, usize),
+        progress: &Progress,
+        fill: impl Fn(&mut B, usize, &mut [T]) + Sync,
+    ) -> Result<Array2<T>> {
         let (n_rows, found, expected) = (features.n_rows(), features.n_columns(), self.kinds.len());
         ensure!(found == expected, "X has {found} features, but the model expects {expected}");
         let mut results = vec![T::default(); n_rows * width];
-        let fill_block = |keys: &mut Keys, rows: Range<usize>, results: &mut [T]| {
-            keys.read(features, &self.kinds, rows);
-            fill(keys, results);
-            progress.check()
-        };
         if self.is_small_batch(n_rows) {
-            fill_block(&mut Keys::default(), 0..n_rows, &mut results)?;
+            let (mut buffers, blocks) = (B::default(), results.chunks_mut(most_rows * width));
+            blocks
+                .enumerate()
+                .for_each(|(index, block)| fill(&mut buffers, index * most_rows, block));
         } else {
-            let n_blocks = n_rows.div_ceil(self.most_block_rows());
-            let len = n_rows.div_ceil(n_blocks.next_multiple_of(rayon::current_num_threads()));
+            let n_blocks =
+                n_rows.div_ceil(most_rows).next_multiple_of(rayon::current_num_threads());
+            let len = n_rows.div_ceil(n_blocks);
             let blocks = results.par_chunks_mut(len * width).enumerate();
-            blocks.try_for_each_init(Keys::default, |keys, (index, results)| {
-                fill_block(keys, index * len..n_rows.min((index + 1) * len), results)
+            blocks.try_for_each_init(B::default, |buffers, (index, block)| {
+                fill(buffers, index * len, block);
+                progress.check()
             })?;
         }
         Ok(Array2::from_shape_vec((n_rows, width), results).expect("the vector has this size"))
@@ -111,7 +133,7 @@ impl Model {
     /// Each block reads the whole model and each tree reads the whole block, so a block should
     /// be about as large as a tree, or else just fit the second cache.
     fn most_block_rows(&self) -> usize {
-        let tree_bytes = 16 * self.trees[0].n_nodes();
+        let tree_bytes = self.trees.first().map_or(0, |tree| 16 * tree.n_nodes());
         let block_bytes = if self.trees.len() > 1 { 4 * tree_bytes } else { 0 };
         (block_bytes.clamp(1 << 17, 1 << 22) / (8 * (self.kinds.len() + 1))).max(24)
     }

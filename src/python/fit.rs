@@ -15,7 +15,7 @@ use crate::{
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 pub(super) struct Data<'py> {
-    blocks: Blocks<'py>,
+    pub blocks: Blocks<'py>,
     n_levels: Vec<Option<u32>>,
     y: Y<'py>,
     weights: Option<PyReadonlyArray1<'py, f64>>,
@@ -28,7 +28,7 @@ enum Y<'py> {
 }
 
 impl Data<'_> {
-    fn dataset<'a>(&'a self, features: &'a Features) -> PyResult<Dataset<'a>> {
+    pub fn dataset<'a>(&'a self, features: &'a Features) -> PyResult<Dataset<'a>> {
         let target = match &self.y {
             Y::Numbers(values) => Target::Numbers(values.as_slice()?),
             Y::Classes(labels, n) => Target::Classes { labels: labels.as_slice()?, n_classes: *n },

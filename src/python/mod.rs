@@ -1,6 +1,7 @@
 //! `forestrs._native`: converts arguments, releases the GIL and calls. It holds no algorithm.
 
 mod arrays;
+mod boost;
 mod fit;
 mod model;
 
@@ -64,6 +65,7 @@ fn force_instruction_set(name: &str) -> PyResult<()> {
 mod _native {
     #[pymodule_export]
     use super::{
+        boost::fit_booster,
         fit::{fit_forest, fit_pruned_tree, fit_tree},
         force_instruction_set, instruction_sets,
         model::PyModel,

@@ -1,7 +1,7 @@
 //! The fitted model, as a frozen class.
 
 use ndarray::Array2;
-use numpy::{IntoPyArray, PyArray1, PyArray2};
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray2};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
@@ -68,6 +68,33 @@ impl PyModel {
             self.0.predict_with(rows, voting(hard_voting), progress)
         };
         Ok(self.on_rows(py, &blocks, n_jobs, job)?.into_pyarray(py))
+    }
+
+    fn predict_raw<'py>(
+        &self,
+        py: Python<'py>,
+        blocks: Blocks,
+        n_jobs: Option<i64>,
+    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        let job = |rows: &Features, progress: &Progress| self.0.predict_raw(rows, progress);
+        Ok(self.on_rows(py, &blocks, n_jobs, job)?.into_pyarray(py))
+    }
+
+    fn finish_raw<'py>(
+        &self,
+        py: Python<'py>,
+        raw: PyReadonlyArray2<f64>,
+    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        Ok(self.0.finish_raw(raw.as_array())?.into_pyarray(py))
+    }
+
+    fn rounds(&self, start: usize, end: usize) -> PyResult<Self> {
+        self.0.rounds(start..end).map(Self).ok_or_else(|| PyIndexError::new_err("no such rounds"))
+    }
+
+    #[getter]
+    fn n_rounds(&self) -> usize {
+        self.0.n_rounds()
     }
 
     fn apply<'py>(

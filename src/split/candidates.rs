@@ -34,6 +34,8 @@ pub(crate) struct Choice {
     pub feature: usize,
     pub test: Test,
     pub missing_left: bool,
+    /// The rows that go left, if the search counted rows.
+    pub n_left: usize,
 }
 
 /// What the cuts of a run of candidates mean.
@@ -59,6 +61,7 @@ struct Best {
     source: Source,
     cut: i64,
     left_is_heavier: bool,
+    n_left: usize,
 }
 
 #[derive(Default)]
@@ -93,6 +96,13 @@ impl<F: Fixed> Room<'_, F> {
     #[inline(always)]
     pub fn sums(&mut self, channel: usize) -> &mut [F] {
         &mut self.table[(channel + 1) * self.stride + self.start..]
+    }
+
+    #[inline(always)]
+    pub fn three_sums(&mut self, len: usize) -> [&mut [F]; 3] {
+        let (first, rest) = self.table[self.stride + self.start..].split_at_mut(self.stride);
+        let (second, third) = rest.split_at_mut(self.stride);
+        [&mut first[..len], &mut second[..len], &mut third[..len]]
     }
 
     #[inline(always)]
@@ -144,7 +154,7 @@ impl<F: Fixed> Candidates<F> {
     }
 
     #[simd]
-    fn score_early<S: Simd>(&mut self, simd: S, node: &Points<F>) {
+    pub fn score_early<S: Simd>(&mut self, simd: S, node: &Points<F>) {
         self.score(simd, node);
     }
 
@@ -185,9 +195,17 @@ impl<F: Fixed> Candidates<F> {
             let weights =
                 steps(n_weights, 1).map(|channel| table.at((channel + 1) * stride + winner));
             let on_left = weights.fold(F::default(), |sum, weight| sum + weight);
-            let left_is_heavier = on_left > node.scoring.weight - on_left;
+            let mut left_is_heavier =
+                on_left + node.scoring.ridge > node.scoring.weight - on_left - node.scoring.ridge;
+            let mut n_left = 0;
+            if let Some(rows) = node.channels.get(node.scoring.n_statistics) {
+                n_left = table.at((node.scoring.n_statistics + 1) * stride + winner).as_() as usize;
+                if node.scoring.heavier_by_rows {
+                    left_is_heavier = 2 * n_left > rows.total.as_() as usize;
+                }
+            }
             let cut = table.at(winner).as_();
-            self.best = Some(Best { score: exact, source, cut, left_is_heavier });
+            self.best = Some(Best { score: exact, source, cut, left_is_heavier, n_left });
         }
         self.runs.clear();
         self.best.is_some()
@@ -196,7 +214,7 @@ impl<F: Fixed> Candidates<F> {
     /// The best of those scored. `gap_of` gives a feature's code for a missing value.
     #[inline(always)]
     pub fn choice(&self, node: &Points<F>, gap_of: impl FnOnce(usize) -> i32) -> Option<Choice> {
-        let Best { score, source, cut, left_is_heavier } = self.best?;
+        let Best { score, source, cut, left_is_heavier, n_left } = self.best?;
         let feature = source.feature as usize;
         let (test, missing_left) = match source.meaning {
             Meaning::Codes => (Test::Cut(cut as i32), left_is_heavier),
@@ -213,7 +231,7 @@ impl<F: Fixed> Candidates<F> {
                 (Test::Levels(listed.map(|place| order[place]).collect()), missing_left)
             }
         };
-        Some(Choice { gain: node.gain(score), feature, test, missing_left })
+        Some(Choice { gain: node.gain(score), feature, test, missing_left, n_left })
     }
 }
 

@@ -41,6 +41,17 @@ pub(super) fn score<S: Simd, F: Fixed>(
         (Criterion::SquaredError, both @ [_, _]) => {
             score_as(simd, Criterion::SquaredError, (both, None), &node.scoring, left, scores)
         }
+        (Criterion::SquaredError, [weights, sums, rows]) => {
+            let both = [weights.clone(), sums.clone()];
+            score_as(
+                simd,
+                Criterion::SquaredError,
+                (&both, Some(rows)),
+                &node.scoring,
+                left,
+                scores,
+            )
+        }
         (Criterion::Gini, both @ [_, _]) => {
             score_as(simd, Criterion::Gini, (both, None), &node.scoring, left, scores)
         }
@@ -73,7 +84,7 @@ fn score_as<S: Simd, F: Fixed>(
     simd: S,
     criterion: Criterion,
     (statistics, counts): (&[Channel<F>], Option<&Channel<F>>),
-    &Scoring { weight, min_weight, min_rows, .. }: &Scoring<F>,
+    &Scoring { weight, min_weight, min_rows, ridge, direction, .. }: &Scoring<F>,
     left: LeftSums<F>,
     scores: &mut Buffer<F::Float>,
 ) -> F::Float {
@@ -83,6 +94,9 @@ fn score_as<S: Simd, F: Fixed>(
         let mut left_weight = left.at(simd, 0, start);
         for class in 1..if criterion == Criterion::SquaredError { 0 } else { n_statistics } {
             left_weight += left.at(simd, class, start);
+        }
+        if counts.is_some() {
+            left_weight += ridge;
         }
         let right_weight = F::splat(simd, weight) - left_weight;
         let last_lane = F::from((left.len - 1 - start) as i32);
@@ -103,6 +117,10 @@ fn score_as<S: Simd, F: Fixed>(
                 let difference =
                     F::floats::<S>(left_sum) * on_right - F::floats::<S>(right_sum) * on_left;
                 distance += difference * difference;
+                if counts.is_some() && direction != 0 {
+                    is_illegal |=
+                        (difference * F::Float::from(direction)).simd_gt(F::Float::from(0u8));
+                }
             }
             distance / (on_left * on_right)
         } else {

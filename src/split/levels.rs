@@ -84,7 +84,7 @@ impl Levels {
         };
         let Self { weights, means, direction, present, .. } = self;
         weights.clear();
-        weights.resize(present.len(), 0.0);
+        weights.resize(present.len(), points.scoring.level_prior);
         for channel in (0..statistics.len()).filter(|&c| statistics[c].layer == WEIGHTS) {
             amounts(channel).for_each(|(place, amount)| weights[place] += amount);
         }

@@ -5,19 +5,23 @@
 //! table: a cut, and each channel's sum to the left of it. [`gain`] then scores the candidates of
 //! all features together. Sums are integers, so the order of adding cannot change a model.
 
+mod bins;
 mod candidates;
 mod fixed;
 mod gain;
 mod histogram;
 mod levels;
 mod moments;
+mod newton;
 mod points;
 mod search;
 mod sums;
 
+pub(crate) use bins::{Bin, Layout};
 pub(crate) use candidates::{Choice, Test};
 pub(crate) use fixed::Fixed;
 pub(crate) use moments::Moments;
+pub(crate) use newton::{Newton, Scanner};
 pub(crate) use points::{LeafLimits, Points};
 pub(crate) use search::Search;
 pub use search::Thresholds;

@@ -32,20 +32,28 @@ pub(super) const SUMS: usize = 1;
 pub(super) const COUNTS: usize = 2;
 
 /// How a node's channels are scored.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Scoring<F> {
     /// For squared error the channels are weight and target sum; otherwise one for each class.
     pub criterion: Criterion,
-    /// How many of those there are. One more counts rows, if `min_rows` is over one.
+    /// How many of those there are. One more may count rows.
     pub n_statistics: usize,
     pub weight: F,
     pub min_weight: F,
     pub min_rows: F,
     /// How many units a weight of one is, and a weighted deviation of one.
-    weight_scale: f64,
-    target_scale: f64,
+    pub weight_scale: f64,
+    pub target_scale: f64,
     /// Scores that differ by no more are tied.
     pub tie: f64,
+    /// Added to each child's weight, which `weight` and `min_weight` allow for.
+    pub ridge: F,
+    /// 1 if the right child's mean must be the higher, −1 if the lower, else 0.
+    pub direction: i8,
+    /// Added to each level's weight when levels are ordered by mean.
+    pub level_prior: f64,
+    /// Whether the heavier child is the one with more rows, whatever their weight.
+    pub heavier_by_rows: bool,
 }
 
 /// A node's rows, or for a sparse column fewer points that stand for them.
@@ -63,18 +71,7 @@ pub(crate) struct Points<F> {
 
 impl<F: Fixed> Points<F> {
     pub fn new(criterion: Criterion) -> Self {
-        let (n_statistics, weight, min_weight, min_rows, weight_scale, target_scale, tie) =
-            Default::default();
-        let scoring = Scoring {
-            criterion,
-            n_statistics,
-            weight,
-            min_weight,
-            min_rows,
-            weight_scale,
-            target_scale,
-            tie,
-        };
+        let scoring = Scoring { criterion, ..Scoring::default() };
         let (layers, channels, channel_of, continues) = Default::default();
         Self { len: 0, layers, channels, scoring, channel_of, continues }
     }
@@ -86,12 +83,31 @@ impl<F: Fixed> Points<F> {
 
     #[inline(always)]
     pub(super) fn counts_rows(&self) -> bool {
-        self.scoring.min_rows > 1.into()
+        self.channels.len() > self.scoring.n_statistics
     }
 
     #[inline(always)]
     pub(super) fn amounts(&self, channel: &Channel<F>) -> &[F] {
         &self.layers[channel.layer][channel.points.clone()]
+    }
+
+    /// Gives a point its amount in each layer.
+    #[inline(always)]
+    pub(super) fn set(&mut self, point: usize, amounts: [F; 3]) {
+        self.layers
+            .iter_mut()
+            .zip(amounts)
+            .for_each(|(layer, amount)| *layer.at_mut(point) = amount);
+    }
+
+    /// For a numeric target.
+    pub(super) fn copy_from(&mut self, other: &Self) {
+        self.make_room(other.len);
+        (0..other.len).for_each(|point| {
+            self.set(point, other.layers.each_ref().map(|layer| layer.at(point)))
+        });
+        self.channels.clone_from(&other.channels);
+        (self.len, self.scoring) = (other.len, other.scoring);
     }
 
     /// Takes a numeric target's amounts from the rows' tags, which are at `scale`.
@@ -176,7 +192,7 @@ impl<F: Fixed> Points<F> {
     }
 
     #[inline(always)]
-    fn make_room(&mut self, len: usize) {
+    pub(super) fn make_room(&mut self, len: usize) {
         if len + 2 * SLACK >= self.continues.len() {
             self.layers.iter_mut().for_each(|layer| layer.make_room(len));
             self.channel_of.make_room(len);
@@ -215,7 +231,7 @@ impl<F: Fixed> Points<F> {
         if F::TIE > 0.0 {
             self.scoring.tie = F::TIE * impurity / self.gain(1.0);
         }
-        if self.counts_rows() {
+        if self.scoring.min_rows > 1.into() {
             self.layers[COUNTS][..self.len].fill(1.into());
             let total = F::wrap(self.len as i64);
             self.channels.push(Channel { points: 0..self.len, layer: COUNTS, total });

@@ -35,7 +35,7 @@ pub enum Thresholds {
 /// The buffers of one thread's search.
 pub(crate) struct Search<F: Fixed> {
     feature: FeatureSearch<F>,
-    codes: Buffer<i32>,
+    pub(super) codes: Buffer<i32>,
     /// For sparse columns: the place in the node of each row that is in it.
     place_of: Buffer<u32>,
     places_are_known: bool,
@@ -114,6 +114,22 @@ impl<F: Fixed> Search<F> {
         } else {
             search.offer_ordered(simd, points, codes, source, column.gap(), rng);
         }
+    }
+
+    /// Adds the candidates of a categorical feature whose codes are in place already.
+    #[inline(always)]
+    pub(super) fn offer_gathered_levels<S: Simd>(
+        &mut self,
+        simd: S,
+        table: &Table,
+        node: &Points<F>,
+        feature: usize,
+    ) {
+        let (source, largest) = (
+            Source { feature: feature as u32, meaning: Meaning::Codes },
+            table.columns[feature].largest,
+        );
+        self.feature.offer_levels(simd, node, &mut self.codes, source, largest, &mut Rng::unused());
     }
 
     /// Scores what has been offered, and says whether any split is legal.

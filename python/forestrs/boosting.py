@@ -1,0 +1,64 @@
+"""Gradient boosting."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ._base import Classifier, Regressor
+from ._boosting import Booster
+from ._boosting_params import ClassLoss, NumberLoss
+from ._structure import Integers
+from ._targets import Floats
+
+
+class GradientBoostingRegressor(NumberLoss, Booster, Regressor):
+    """A sum of small regression trees, each fitted to what the others left."""
+
+    def predict(self, X: Any, offset: Any = None) -> Floats:
+        """A number for each row. `offset` is added to the raw score, before any link."""
+        return self._finished(X, offset)[:, 0]
+
+    def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Floats]:
+        """The predictions after each round."""
+        return (outputs[:, 0] for outputs in self._staged(X, offset))
+
+    def apply(self, X: Any) -> Integers:
+        """The node at which each row ends in each tree, with shape (rows, rounds)."""
+        return self._leaves(X)[:, :, 0]
+
+
+class GradientBoostingClassifier(ClassLoss, Booster, Classifier):
+    """Sums of small regression trees, which give the log-odds of the classes."""
+
+    def decision_function(self, X: Any, offset: Any = None) -> Floats:
+        """The log-odds of the second of two classes, or a column of raw scores for each class."""
+        return _squeezed(self._raw(X, offset))
+
+    def predict_proba(self, X: Any, offset: Any = None) -> Floats:
+        """For each row, the probability of each of `classes_`. `offset` is added to the raw scores."""
+        return self._finished(X, offset)
+
+    def predict(self, X: Any, offset: Any = None) -> NDArray[Any]:
+        """The most probable label for each row; of equals, the first."""
+        return self._labels(self.predict_proba(X, offset))
+
+    def staged_decision_function(self, X: Any, offset: Any = None) -> Iterator[Floats]:
+        """The raw scores after each round."""
+        return map(_squeezed, self._staged_raw(X, offset))
+
+    def staged_predict_proba(self, X: Any, offset: Any = None) -> Iterator[Floats]:
+        """The probabilities after each round."""
+        return self._staged(X, offset)
+
+    def staged_predict(self, X: Any, offset: Any = None) -> Iterator[NDArray[Any]]:
+        """The labels after each round."""
+        return map(self._labels, self._staged(X, offset))
+
+    def apply(self, X: Any) -> Integers:
+        """The node at which each row ends in each tree, with shape (rows, rounds, trees in a round)."""
+        return self._leaves(X)
+
+
+def _squeezed(raw: Floats) -> Floats:
+    return raw[:, 0] if raw.shape[1] == 1 else raw

@@ -1,0 +1,132 @@
+//! Merging a column's values into a few bins of about equal counts.
+
+use super::key;
+use super::rank::Ranker;
+use crate::math::threshold;
+use crate::rng::{Purpose, Rng};
+
+/// Edges are placed by this many rows at most.
+const MOST_SAMPLED: usize = 1 << 16;
+/// Searches that go on together, so that their loads overlap.
+const GROUP: usize = 8;
+
+/// Sets the ranker's `ranks` to bins, with any gaps in one more. Returns each bin's upper edge;
+/// the last is `f64::MAX`.
+pub(super) fn assign(ranker: &mut Ranker, keys: &[i64], max_bins: usize) -> Vec<f64> {
+    if keys.len() <= MOST_SAMPLED {
+        ranker.rank(keys);
+    } else {
+        let mut rng = Rng::stream(0, Purpose::Bins, 0);
+        let row = |step: usize| (step * keys.len() + rng.below(keys.len())) / MOST_SAMPLED;
+        ranker.rank(&(0..MOST_SAMPLED).map(row).map(|row| keys[row]).collect::<Vec<_>>());
+    }
+    let mut counts = vec![0; ranker.distinct.len()];
+    ranker.ranks.iter().for_each(|&rank| counts[rank as usize] += 1);
+    let present = ranker.distinct.strip_suffix(&[key::MISSING]).unwrap_or(&ranker.distinct);
+    let edge = |last: usize| threshold([present[last], present[last + 1]].map(key::value), 0.5);
+    let lasts = last_of_each_bin(&counts[..present.len()], max_bins);
+    let edges: Vec<_> = lasts.into_iter().map(edge).chain([f64::MAX]).collect();
+
+    let finder = Finder::new(edges.iter().copied());
+    ranker.ranks.resize(keys.len(), 0);
+    finder.count_below(keys, |row, bin| ranker.ranks[row] = bin.into());
+    edges
+}
+
+/// Where each bin but the last ends. A value that would fill a bin gets one to itself.
+fn last_of_each_bin(counts: &[usize], max_bins: usize) -> Vec<usize> {
+    let total: usize = counts.iter().sum();
+    let is_common = |count: usize| count * max_bins >= total;
+    let mut n_common = counts.iter().filter(|&&count| is_common(count)).count();
+    let mut other_rows: usize = counts.iter().filter(|&&count| !is_common(count)).sum();
+    let (mut lasts, mut filled) = (Vec::new(), 0);
+    for (place, pair) in counts.windows(2).enumerate() {
+        let n_bins_left = max_bins - lasts.len();
+        if is_common(pair[0]) {
+            n_common -= 1;
+        } else {
+            filled += pair[0];
+        }
+        let is_full = filled * n_bins_left.saturating_sub(n_common) >= other_rows;
+        let has_room_for_each = counts.len() - place <= n_bins_left;
+        if n_bins_left > 1 && (is_full || has_room_for_each || pair.iter().any(|&c| is_common(c))) {
+            lasts.push(place);
+            other_rows -= std::mem::take(&mut filled);
+        }
+    }
+    lasts
+}
+
+/// Up to 255 increasing thresholds, ready for a search without branches.
+#[derive(Debug)]
+pub(crate) struct Finder {
+    keys: [i64; 256],
+    first_step: usize,
+}
+
+impl Finder {
+    pub fn new(thresholds: impl Iterator<Item = f64>) -> Self {
+        let (mut keys, mut len) = ([key::MISSING; 256], 0usize);
+        for threshold in thresholds {
+            keys[len] = key::of(threshold);
+            len += 1;
+        }
+        Self { keys, first_step: (len + 1).next_power_of_two() / 2 }
+    }
+
+    /// Calls `found` with each key's place, and the number of thresholds below it.
+    #[inline(always)]
+    pub fn count_below(&self, keys: &[i64], mut found: impl FnMut(usize, u8)) {
+        let (groups, rest) = keys.as_chunks::<GROUP>();
+        for (index, group) in groups.iter().enumerate() {
+            let counts = self.search(group);
+            (0..GROUP).for_each(|lane| found(index * GROUP + lane, counts[lane] as u8));
+        }
+        for (place, &key) in (keys.len() - rest.len()..).zip(rest) {
+            found(place, self.search(&[key])[0] as u8);
+        }
+    }
+
+    #[inline(always)]
+    fn search<const N: usize>(&self, keys: &[i64; N]) -> [usize; N] {
+        let (mut counts, mut step) = ([0; N], self.first_step);
+        while step > 0 {
+            for (count, &key) in counts.iter_mut().zip(keys) {
+                let is_below = self.keys[(*count + step - 1) % 256] < key;
+                *count = std::hint::select_unpredictable(is_below, *count + step, *count);
+            }
+            step /= 2;
+        }
+        counts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(200))]
+        #[test]
+        fn each_value_lies_within_its_bin(
+            values in prop::collection::vec(
+                prop_oneof![Just(0.0), Just(f64::NAN), -9.0..9.0, (0..9).prop_map(f64::from)],
+                1..600,
+            ),
+            max_bins in 2usize..=255,
+        ) {
+            let mut ranker = Ranker::default();
+            let keys: Vec<_> = values.iter().copied().map(key::of).collect();
+            let edges = assign(&mut ranker, &keys, max_bins);
+            let n_distinct = ranker.distinct.iter().filter(|&&key| key != key::MISSING).count();
+            prop_assert!(edges.len() <= max_bins);
+            prop_assert!(n_distinct > max_bins || edges.len() == n_distinct.max(1));
+            for (value, bin) in values.iter().zip(ranker.ranks) {
+                let expected = edges.iter().position(|edge| value <= edge).unwrap_or(edges.len());
+                prop_assert_eq!(bin as usize, expected);
+            }
+        }
+    }
+}

@@ -1,0 +1,303 @@
+//! The splitter of boosted trees.
+//!
+//! The rows are dealt into *shards*, one for each thread, which partition their own rows and fill
+//! their own histograms. The sums are integers, so the number of shards cannot change a tree.
+
+use std::ops::Range;
+
+use fearless_simd::Simd;
+use rayon::prelude::*;
+
+use super::Splitter;
+use super::constraints::{Allowed, Constraints};
+use super::shard::Shard;
+use crate::Progress;
+use crate::buffer::Buffer;
+use crate::data::{Features, RowIds};
+use crate::model::{Builder, Criterion, Leaf, Split, Value};
+use crate::rng::{Rng, Urn};
+use crate::split::{Bin, Choice, Layout, Newton, Points, Scanner};
+
+/// Histograms are merged and searched in groups of about this many bins.
+const GROUP_BINS: usize = 1024;
+const MOST_GROUPS: usize = 32;
+/// Less work than this, in updates of a bin, is not worth another thread.
+const LEAST_SHARED_WORK: usize = 12_000;
+/// Past this, leaves keep no histogram, and both their children are summed from rows.
+const MOST_KEPT_BYTES: usize = 1 << 28;
+
+/// The buffers that serve one tree after another.
+pub(crate) struct Workshop {
+    pub shards: Vec<Shard>,
+    /// Each with its range of the layout's slots.
+    scanners: Vec<(Scanner, Range<usize>)>,
+    spare_histograms: Vec<Vec<Bin>>,
+    n_histograms: usize,
+    rows: Buffer<i32>,
+    points: Points<i64>,
+    urn: Urn,
+    /// Whether any threads are free to share its work.
+    has_helpers: bool,
+}
+
+impl Workshop {
+    pub fn new(layout: &Layout, n_features: usize, n_shards: usize, has_helpers: bool) -> Self {
+        let n_groups =
+            layout.n_bins.div_ceil(GROUP_BINS).max(layout.unbinned.len()).clamp(1, MOST_GROUPS);
+        let boundary = |group: usize| {
+            layout.slots.partition_point(|slot| slot.bins.start * n_groups < group * layout.n_bins)
+        };
+        let scanner = |group| (Scanner::default(), boundary(group)..boundary(group + 1));
+        Self {
+            shards: (0..n_shards).map(|_| Shard::default()).collect(),
+            scanners: (0..n_groups).map(scanner).collect(),
+            spare_histograms: Vec::new(),
+            n_histograms: 0,
+            rows: Buffer::default(),
+            points: Points::new(Criterion::SquaredError),
+            urn: Urn::new(n_features),
+            has_helpers,
+        }
+    }
+
+    fn histogram(&mut self, layout: &Layout) -> Vec<Bin> {
+        self.spare_histograms.pop().unwrap_or_else(|| {
+            self.n_histograms += 1;
+            layout.histogram()
+        })
+    }
+}
+
+/// A node of a boosted tree. Its number finds its rows in each shard.
+pub(crate) struct Twig {
+    number: usize,
+    sums: Bin,
+    depth: usize,
+    rng: Rng,
+    allowed: Allowed,
+    histogram: Option<Vec<Bin>>,
+    choice: Option<Choice>,
+}
+
+pub(crate) struct BoostSplitter<'a, S> {
+    pub simd: S,
+    pub newton: Newton<'a>,
+    pub features: &'a Features<'a>,
+    pub slopes: &'a [[i32; 2]],
+    pub constraints: &'a Constraints,
+    pub max_depth: usize,
+    pub splits_left: usize,
+    pub progress: &'a Progress,
+    pub workshop: &'a mut Workshop,
+    /// The leaves from left to right: each one's number and sums.
+    pub leaves: Vec<(usize, Bin)>,
+}
+
+/// Runs `job` on each item, on other threads too if the `work` is worth it.
+fn each<T: Send, R: Send>(
+    items: Vec<T>,
+    work: usize,
+    job: impl Fn(T) -> R + Send + Sync,
+) -> Vec<R> {
+    if work < LEAST_SHARED_WORK || items.len() < 2 {
+        return items.into_iter().map(job).collect();
+    }
+    items.into_par_iter().map(job).collect()
+}
+
+impl<S: Simd> BoostSplitter<'_, S> {
+    /// Starts a tree on the shards' rows.
+    pub fn root(&mut self, rng: Rng) -> Twig {
+        let (allowed, sums) = (self.constraints.at_root(), Bin::default());
+        let mut root =
+            Twig { number: 0, sums, depth: 0, rng, allowed, histogram: None, choice: None };
+        self.sum(&mut root, true, None);
+        self.search(&mut root, None);
+        root
+    }
+
+    /// Sums a node's rows, into a histogram for each shard if it `is_searched`. Each shard first
+    /// applies the split that makes the node, if there is one.
+    fn sum(
+        &mut self,
+        twig: &mut Twig,
+        is_searched: bool,
+        made_by: Option<(&Twig, &Choice)>,
+    ) -> Option<Split> {
+        let Self { simd, newton: Newton { layout, table, .. }, features, slopes, .. } = *self;
+        let n_rows =
+            made_by.map_or(table.n_rows, |(parent, _)| layout.unpack(parent.sums)[2] as usize);
+        let work = n_rows * (2 + layout.n_dense() / 3) + layout.n_bins;
+        twig.histogram = is_searched.then(|| self.workshop.histogram(layout));
+        let mut own = twig.histogram.as_deref_mut();
+        let shards = self.workshop.shards.iter_mut().map(|shard| (shard, own.take())).collect();
+        let results = each(shards, work, |(shard, own): (&mut Shard, _)| {
+            let split = made_by.map(|(parent, choice)| {
+                shard.divide(simd, (table, features), parent.number, choice)
+            });
+            (split, shard.sum(simd, (layout, slopes), twig.number, is_searched, own))
+        });
+        twig.sums = results.iter().fold(Bin::default(), |total, (_, sums)| total + *sums);
+        results.into_iter().next()?.0
+    }
+
+    /// Merges the shards' histograms into that of the node just summed, subtracts it from the
+    /// parent's that its `sibling` holds, and finds the best split of each.
+    fn search(&mut self, summed: &mut Twig, sibling: Option<&mut Twig>) {
+        let (simd, newton, layout) = (self.simd, self.newton, self.newton.layout);
+        let mut twigs: Vec<_> = std::iter::once(summed).chain(sibling).collect();
+        let nodes: Vec<_> = twigs.iter().map(|twig| self.prepare(twig)).collect();
+        let Workshop { shards, scanners, has_helpers, .. } = &mut *self.workshop;
+        let mut rests: Vec<_> =
+            twigs.iter_mut().filter_map(|twig| twig.histogram.as_deref_mut()).collect();
+        let groups =
+            scanners.iter_mut().filter(|(_, range)| !range.is_empty()).map(|(scanner, range)| {
+                let slots = &layout.slots[range.clone()];
+                let bins = slots[0].bins.start..slots[slots.len() - 1].bins.end;
+                let mut parts =
+                    rests.iter_mut().filter_map(|rest| rest.split_off_mut(..bins.len()));
+                (scanner, slots, [parts.next(), parts.next()], bins)
+            });
+        let found = each(
+            groups.collect(),
+            5 * layout.n_bins * nodes.len() * usize::from(*has_helpers),
+            |(scanner, slots, mut parts, bins)| {
+                if let [Some(summed), sibling] = &mut parts {
+                    let others = shards[1..].iter().map(|shard| &shard.histogram[bins.clone()]);
+                    simd.vectorize(
+                        #[inline(always)]
+                        || merge(summed, others, sibling.as_deref_mut()),
+                    );
+                }
+                [0, 1].map(|side| {
+                    let (sums, allowed) = nodes.get(side)?.as_ref()?;
+                    scanner.scan_bins(simd, &newton, (*sums, allowed), slots, parts[side].as_mut()?)
+                })
+            },
+        );
+        let mut best = [None, None];
+        for choices in found {
+            best.iter_mut()
+                .zip(choices)
+                .for_each(|(best, new)| *best = Newton::better(best.take(), new));
+        }
+        for ((twig, node), best) in twigs.into_iter().zip(nodes).zip(best) {
+            let from_rows = node.and_then(|(_, allowed)| self.search_rows(twig, &allowed));
+            twig.choice = newton.settle(Newton::better(best, from_rows), twig.sums);
+            let kept = self.workshop.n_histograms - self.workshop.spare_histograms.len();
+            if twig.choice.is_none() || kept * layout.n_bins * size_of::<Bin>() > MOST_KEPT_BYTES {
+                self.workshop.spare_histograms.extend(twig.histogram.take());
+            }
+        }
+    }
+
+    fn may_split(&self, n_rows: i64, depth: usize) -> bool {
+        let has_room = self.splits_left > 0 && depth < self.max_depth;
+        has_room && n_rows as usize / 2 >= self.newton.min_rows && !self.progress.is_cancelled()
+    }
+
+    /// The node's sums and the features that it may try, if it may be split at all.
+    fn prepare(&mut self, twig: &Twig) -> Option<(Bin, Vec<bool>)> {
+        let [curvature, _, n_rows] = self.newton.layout.unpack(twig.sums);
+        (self.may_split(n_rows, twig.depth) && curvature >= 2 * self.newton.min_curvature).then(
+            || {
+                (
+                    twig.sums,
+                    self.constraints.draw(&twig.allowed, &mut self.workshop.urn, twig.rng.clone()),
+                )
+            },
+        )
+    }
+
+    fn search_rows(&mut self, twig: &Twig, allowed: &[bool]) -> Option<Choice> {
+        let (simd, newton, progress) = (self.simd, self.newton, self.progress);
+        let mut features = newton.layout.unbinned.clone();
+        features.retain(|&feature| allowed.get(feature) != Some(&false));
+        features.first()?;
+        let Workshop { shards, scanners, rows, points, has_helpers, .. } = &mut *self.workshop;
+        let len = newton.layout.unpack(twig.sums)[2] as usize;
+        rows.make_room(len);
+        let own = shards.iter().flat_map(|shard| shard.rows(twig.number));
+        rows.iter_mut().zip(own).for_each(|(place, &row)| *place = row);
+        newton.load_rows(points, twig.sums, &rows[..len], self.slopes);
+        let node = (RowIds::new(simd, rows, 0, len), &*points);
+        let parts =
+            features.chunks(features.len().div_ceil(scanners.len())).zip(scanners).collect();
+        let found = each(
+            parts,
+            8 * len * features.len() * usize::from(*has_helpers),
+            |(features, (scanner, _))| {
+                let features = features.iter().take_while(|_| !progress.is_cancelled());
+                features
+                    .map(|&feature| scanner.scan_rows(simd, &newton, node, feature))
+                    .fold(None, Newton::better)
+            },
+        );
+        found.into_iter().fold(None, Newton::better)
+    }
+}
+
+#[inline(always)]
+fn merge<'a>(
+    summed: &mut [Bin],
+    others: impl Iterator<Item = &'a [Bin]>,
+    sibling: Option<&mut [Bin]>,
+) {
+    for other in others {
+        summed.iter_mut().zip(other).for_each(|(bin, &other)| *bin = *bin + other);
+    }
+    if let Some(sibling) = sibling {
+        sibling.iter_mut().zip(summed).for_each(|(bin, summed)| *bin = *bin - *summed);
+    }
+}
+
+impl<S: Simd> Splitter for BoostSplitter<'_, S> {
+    type Region = Twig;
+
+    fn choose(&mut self, twig: &mut Twig) -> Option<Choice> {
+        twig.choice.take()
+    }
+
+    /// Only the child with fewer rows is summed: the other is what remains of the parent.
+    fn divide(&mut self, mut parent: Twig, choice: Choice) -> (Split, [Twig; 2]) {
+        self.splits_left -= 1;
+        let (first, depth) = (self.workshop.shards[0].n_nodes(), parent.depth + 1);
+        let allowed = self.constraints.below(&parent.allowed, choice.feature);
+        let mut numbers = first..;
+        let mut children = parent.rng.clone().fork().map(|rng| {
+            let (number, allowed) = (numbers.next().unwrap_or(first), allowed.clone());
+            Twig {
+                number,
+                sums: Bin::default(),
+                depth,
+                rng,
+                allowed,
+                histogram: None,
+                choice: None,
+            }
+        });
+        let n_left = choice.n_left as i64;
+        let n_right = self.newton.layout.unpack(parent.sums)[2] - n_left;
+        let is_searched = self.may_split(n_left.max(n_right), depth);
+        let [left, right] = &mut children;
+        let (small, large) = if n_left <= n_right { (left, right) } else { (right, left) };
+        let split = self.sum(small, is_searched, Some((&parent, &choice)));
+        large.sums = parent.sums - small.sums;
+        large.histogram = parent.histogram.take();
+        if is_searched && large.histogram.is_some() {
+            self.search(small, Some(large));
+        } else if is_searched {
+            self.search(small, None);
+            self.sum(large, true, None);
+            self.search(large, None);
+        }
+        (split.expect("there is at least one shard"), children)
+    }
+
+    /// Its value comes later, when the whole tree is known.
+    fn leaf(&mut self, twig: Twig, builder: &mut Builder) {
+        self.workshop.spare_histograms.extend(twig.histogram);
+        self.leaves.push((twig.number, twig.sums));
+        builder.leaf(Leaf { value: Value::Scalar(0.0), n_rows: 0, weight: 0.0, variance: 0.0 });
+    }
+}

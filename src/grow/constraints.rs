@@ -1,0 +1,83 @@
+//! Which features a boosted tree's node may split on, and keeping its leaves monotone.
+
+use crate::model::Tree;
+use crate::rng::{Rng, Urn};
+
+pub(crate) struct Constraints {
+    pub n_features: usize,
+    /// How many of the allowed features each node draws, as a share of them.
+    pub share_drawn: f64,
+    /// Sets of features, one of which must hold all those on a path. Empty if any may meet.
+    pub groups: Vec<Vec<usize>>,
+    /// For each feature, or empty: 1 if predictions must rise with it, −1 if fall, else 0.
+    pub directions: Vec<i8>,
+}
+
+/// The groups that hold every feature on the path to a node.
+#[derive(Clone)]
+pub(super) struct Allowed(Vec<usize>);
+
+impl Constraints {
+    pub(super) fn at_root(&self) -> Allowed {
+        Allowed((0..self.groups.len()).collect())
+    }
+
+    pub(super) fn below(&self, Allowed(groups): &Allowed, feature: usize) -> Allowed {
+        Allowed(
+            groups.iter().copied().filter(|&group| self.groups[group].contains(&feature)).collect(),
+        )
+    }
+
+    /// Whether a node tries each feature. Empty if it tries all.
+    pub(super) fn draw(&self, Allowed(groups): &Allowed, urn: &mut Urn, mut rng: Rng) -> Vec<bool> {
+        if self.groups.is_empty() && self.share_drawn >= 1.0 {
+            return Vec::new();
+        }
+        let mut allowed = vec![self.groups.is_empty(); self.n_features];
+        groups
+            .iter()
+            .flat_map(|&group| &self.groups[group])
+            .for_each(|&feature| allowed[feature] = true);
+        let n_allowed = allowed.iter().filter(|is_allowed| **is_allowed).count();
+        let n_drawn = ((n_allowed as f64 * self.share_drawn).round() as usize).max(1);
+        let mut drawn = vec![false; self.n_features];
+        urn.refill();
+        let draws = (0..self.n_features).map(|_| urn.draw(&mut rng));
+        draws
+            .filter(|&feature| allowed[feature])
+            .take(n_drawn)
+            .for_each(|feature| drawn[feature] = true);
+        drawn
+    }
+
+    /// Clips the leaves' values so that no constraint is broken, whatever chose them. Under each
+    /// constrained split, one side stays below a value between the sides' means and one above.
+    /// `values` and `weights` are by node, and given for the leaves.
+    pub fn enforce(&self, tree: &Tree, values: &mut [f64], weights: &[f64]) {
+        if self.directions.is_empty() {
+            return;
+        }
+        let splits = || (0..tree.n_nodes()).filter_map(|node| Some((node, tree.children(node)?)));
+        let mut weights = weights.to_vec();
+        for (node, [left, right]) in splits().rev() {
+            weights[node] = weights[left] + weights[right];
+            values[node] =
+                values[left] + (values[right] - values[left]) * (weights[right] / weights[node]);
+        }
+        let mut bounds = vec![[f64::NEG_INFINITY, f64::INFINITY]; tree.n_nodes()];
+        for (node, [left, right]) in splits() {
+            let [low, high] = bounds[node];
+            let [a, b] = [left, right].map(|child| values[child].clamp(low, high));
+            let middle = (a / 2.0 + b / 2.0).clamp(low, high);
+            [bounds[left], bounds[right]] = match tree.feature(node).map(|f| self.directions[f]) {
+                Some(1) => [[low, middle], [middle, high]],
+                Some(-1) => [[middle, high], [low, middle]],
+                _ => [[low, high]; 2],
+            };
+        }
+        values
+            .iter_mut()
+            .zip(bounds)
+            .for_each(|(value, [low, high])| *value = value.clamp(low, high));
+    }
+}

@@ -1,0 +1,87 @@
+//! A booster's predictions.
+
+use ndarray::{Array2, ArrayView2, ArrayViewMut2};
+
+use super::keys::Keys;
+use super::shallow::{BLOCK, Buffers};
+use super::walk::walk;
+use crate::data::Features;
+use crate::error::ensure;
+use crate::model::{Model, Value};
+use crate::{Error, Progress, Result};
+
+/// With fewer rows or rounds than these, walking beats making planes.
+const LEAST_SHALLOW_ROWS: usize = 16;
+const LEAST_SHALLOW_TREES: usize = 8;
+
+impl Model {
+    /// A booster's [`Model::n_scores`] scores for each row, before the link.
+    pub fn predict_raw(&self, features: &Features, progress: &Progress) -> Result<Array2<f64>> {
+        self.add_up(features, false, progress)
+    }
+
+    /// A booster's predictions from raw scores, to which an offset may have been added.
+    pub fn finish_raw(&self, raw: ArrayView2<f64>) -> Result<Array2<f64>> {
+        let additive = self.additive.as_ref().ok_or_else(not_a_booster)?;
+        ensure!(raw.ncols() == self.n_scores(), "expected {} scores a row", self.n_scores());
+        let mut outputs = Array2::zeros((raw.nrows(), self.output.width()));
+        outputs.slice_mut(ndarray::s![.., ..raw.ncols()]).assign(&raw);
+        outputs
+            .rows_mut()
+            .into_iter()
+            .filter_map(|row| row.into_slice())
+            .for_each(|row| additive.finish(row));
+        Ok(outputs)
+    }
+
+    pub(super) fn add_up(
+        &self,
+        features: &Features,
+        linked: bool,
+        progress: &Progress,
+    ) -> Result<Array2<f64>> {
+        let additive = self.additive.as_ref().ok_or_else(not_a_booster)?;
+        let n_scores = additive.base.len();
+        let width = if linked { self.output.width() } else { n_scores };
+        let is_batch =
+            features.n_rows() >= LEAST_SHALLOW_ROWS && self.trees.len() >= LEAST_SHALLOW_TREES;
+        let shallow = is_batch.then(|| self.shallow()).flatten();
+        let most_rows = if shallow.is_some() { BLOCK } else { self.most_block_rows() };
+        let fill = |(keys, buffers): &mut (Keys, Buffers),
+                    first_row: usize,
+                    outputs: &mut [f64]| {
+            let n_rows = outputs.len() / width;
+            outputs
+                .chunks_mut(width)
+                .for_each(|row| row[..n_scores].copy_from_slice(&additive.base));
+            if let Some(shallow) = shallow {
+                let outputs =
+                    ArrayViewMut2::from_shape((n_rows, width), outputs).expect("whole rows");
+                let model = (shallow, &self.kinds[..], n_scores);
+                crate::simd::with_simd!(simd => buffers.add_trees(simd, model, (features, first_row), outputs));
+            } else if !self.trees.is_empty() {
+                keys.read(features, &self.kinds, first_row..first_row + n_rows);
+                walk(
+                    &self.trees,
+                    keys,
+                    |_| true,
+                    |pair, leaf| {
+                        if let Value::Scalar(step) = self.trees[pair.tree as usize].value(leaf) {
+                            let score =
+                                if n_scores > 1 { pair.tree as usize % n_scores } else { 0 };
+                            outputs[pair.row as usize * width + score] += step;
+                        }
+                    },
+                );
+            }
+            if linked {
+                outputs.chunks_mut(width).for_each(|row| additive.finish(row));
+            }
+        };
+        self.by_blocks(features, (most_rows, width), progress, fill)
+    }
+}
+
+fn not_a_booster() -> Error {
+    Error::Invalid("only a booster has raw scores".into())
+}

@@ -1,0 +1,246 @@
+//! The search of a boosted tree's node, for the split that most lowers a second-order loss.
+//!
+//! With curvature as weight and pull as target sum, Newton's gain is the squared-error score plus
+//! a constant, so the candidates and their scoring are those of any regression tree.
+
+use fearless_simd::prelude::*;
+use fearless_simd_macros::simd;
+
+use super::bins::{Bin, Layout, Slot};
+use super::candidates::{Candidates, Meaning, Source};
+use super::points::{COUNTS, Channel, SUMS, Scoring, WEIGHTS};
+use super::sums::Grid;
+use super::{Choice, Fixed, Points, Search, Thresholds};
+use crate::buffer::steps;
+use crate::data::sort::bit_length;
+use crate::data::{RowIds, Table};
+use crate::model::Criterion;
+use crate::rng::Rng;
+
+/// What holds for all nodes of a tree, in the units of its rounded slopes.
+#[derive(Clone, Copy)]
+pub(crate) struct Newton<'a> {
+    pub table: &'a Table,
+    pub layout: &'a Layout,
+    pub ridge: i64,
+    pub min_curvature: i64,
+    pub min_rows: usize,
+    /// A level's mean is shrunk as if it had this many more rows without pull.
+    pub level_prior: f64,
+    /// No row's pull is larger.
+    pub most_pull: i64,
+    /// If not, an unseen gap goes with the most rows and not the most curvature.
+    pub curvature_is_weight: bool,
+    /// For each feature, or empty: 1 if predictions must rise with it, −1 if fall, else 0.
+    pub directions: &'a [i8],
+}
+
+impl Newton<'_> {
+    /// Twice the fall in loss from giving these rows their best step.
+    pub fn score(&self, sums: Bin) -> f64 {
+        let [curvature, pull, _] = self.layout.unpack(sums);
+        (pull as f64).powi(2) / (curvature + self.ridge) as f64
+    }
+
+    /// Sets a node's totals, with curvatures and pulls shifted right by so many bits.
+    #[inline(always)]
+    fn describe<F: Fixed>(&self, points: &mut Points<F>, sums: Bin, len: usize, shifts: [u32; 2]) {
+        let [curvature, pull, count] = self.layout.unpack(sums);
+        let totals = [curvature >> shifts[0], pull >> shifts[1], count].map(F::wrap);
+        let ridge = F::wrap(self.ridge >> shifts[0]);
+        points.len = len;
+        points.channels.clear();
+        let channel = |layer: usize| Channel { points: 0..len, layer, total: totals[layer] };
+        points.channels.extend([WEIGHTS, SUMS, COUNTS].map(channel));
+        points.scoring = Scoring {
+            criterion: Criterion::SquaredError,
+            n_statistics: 2,
+            weight: totals[WEIGHTS] + ridge + ridge,
+            min_weight: F::wrap((self.min_curvature >> shifts[0]).max(1)) + ridge,
+            min_rows: F::wrap(self.min_rows as i64),
+            weight_scale: 1.0 / (1u64 << shifts[0]) as f64,
+            target_scale: 1.0 / (1u64 << shifts[1]) as f64,
+            tie: 0.0,
+            ridge,
+            direction: 0,
+            level_prior: self.level_prior * curvature as f64 / count as f64,
+            heavier_by_rows: !self.curvature_is_weight,
+        };
+    }
+
+    /// Loads a node's rows as points, for the features that have no histogram.
+    pub fn load_rows(
+        &self,
+        points: &mut Points<i64>,
+        sums: Bin,
+        rows: &[i32],
+        slopes: &[[i32; 2]],
+    ) {
+        points.make_room(rows.len());
+        for (place, &row) in rows.iter().enumerate() {
+            points.set(place, self.layout.unpack(self.layout.bin(slopes[row as usize])));
+        }
+        self.describe(points, sums, rows.len(), [0; 2]);
+    }
+
+    /// The better of two choices, or the first of equals.
+    pub fn better(first: Option<Choice>, second: Option<Choice>) -> Option<Choice> {
+        match (&first, &second) {
+            (Some(a), Some(b)) if b.gain <= a.gain => first,
+            _ => second.or(first),
+        }
+    }
+
+    /// Adds the constant that makes a choice's gain Newton's. `None` if that is only rounding.
+    pub fn settle(&self, choice: Option<Choice>, sums: Bin) -> Option<Choice> {
+        let (parent, ridge) = (self.score(sums), self.ridge as f64);
+        let penalty = parent * ridge / (self.layout.unpack(sums)[WEIGHTS] as f64 + 2.0 * ridge);
+        let choice = choice.map(|choice| Choice { gain: choice.gain - penalty, ..choice });
+        choice.filter(|choice| choice.gain > 1e-12 * parent)
+    }
+}
+
+/// The buffers for searching some of the features.
+pub(crate) struct Scanner {
+    candidates: Candidates<i32>,
+    totals: Points<i32>,
+    search: Search<i64>,
+    levels: Points<i64>,
+}
+
+impl Default for Scanner {
+    fn default() -> Self {
+        let criterion = Criterion::SquaredError;
+        let (search, candidates) = (Search::new(criterion, Thresholds::All), Candidates::default());
+        Self { candidates, totals: Points::new(criterion), search, levels: Points::new(criterion) }
+    }
+}
+
+impl Scanner {
+    /// The best split of the allowed `slots`, whose bins `histogram` starts with.
+    #[simd]
+    pub fn scan_bins<S: Simd>(
+        &mut self,
+        simd: S,
+        newton: &Newton,
+        node: (Bin, &[bool]),
+        slots: &[Slot],
+        histogram: &mut [Bin],
+    ) -> Option<Choice> {
+        let ((sums, allowed), first, layout) = (node, slots.first()?.bins.start, newton.layout);
+        let [curvature, _, count] = layout.unpack(sums);
+        // Sums, not rows, are rounded to 32 bits, which costs next to no precision.
+        let shifts = [curvature + 2 * newton.ridge, count * newton.most_pull]
+            .map(|most| bit_length(most as u64).saturating_sub(30));
+        newton.describe(&mut self.totals, sums, 0, shifts);
+        self.candidates.start(&self.totals);
+        let mut best_of_levels = None;
+        for slot in slots.iter().filter(|slot| allowed.get(slot.feature) != Some(&false)) {
+            let bins = &mut histogram[slot.bins.start - first..slot.bins.end - first];
+            if let Some(skipped) = slot.skipped {
+                let others = steps(bins.len(), 1).fold(Bin::default(), |sum, bin| sum + bins[bin])
+                    - bins[skipped];
+                if layout.unpack(others)[COUNTS] < newton.min_rows as i64 {
+                    continue;
+                }
+                bins[skipped] = sums - others;
+            }
+            if newton.table.columns[slot.feature].levels.is_some() {
+                let choice = self.scan_levels(simd, newton, sums, slot.feature, bins);
+                best_of_levels = Newton::better(best_of_levels, choice);
+            } else {
+                self.offer_bins(simd, newton, slot.feature, bins, shifts);
+            }
+        }
+        self.candidates.score(simd, &self.totals);
+        Newton::better(self.candidates.choice(&self.totals, |_| i32::MAX), best_of_levels)
+    }
+
+    #[inline(always)]
+    fn offer_bins<S: Simd>(
+        &mut self,
+        simd: S,
+        newton: &Newton,
+        feature: usize,
+        bins: &[Bin],
+        shifts: [u32; 2],
+    ) {
+        let Self { candidates, totals, .. } = self;
+        let narrow = |bin: Bin| {
+            let [curvature, pull, count] = newton.layout.unpack(bin);
+            [(curvature >> shifts[0]) as i32, (pull >> shifts[1]) as i32, count as i32]
+        };
+        // The last bin is either the gaps or one that can only go right.
+        let (&last, bins) = bins.split_last().expect("a slot has two bins or more");
+        let mut source = Source { feature: feature as u32, meaning: Meaning::Codes };
+        if newton.table.columns[feature].has_gaps && narrow(last)[COUNTS] > 0 {
+            source.meaning = Meaning::CodesAndGaps { left: false };
+            candidates.gap_sums.clear();
+            candidates.gap_sums.extend(narrow(last));
+        }
+        let direction = newton.directions.get(feature).copied().unwrap_or(0);
+        if direction != totals.scoring.direction {
+            candidates.score_early(simd, totals);
+            totals.scoring.direction = direction;
+        }
+        let (mut room, mut left) = (candidates.room(), Bin::default());
+        let [curvatures, pulls, counts] = room.three_sums(bins.len());
+        for (place, &bin) in bins.iter().enumerate() {
+            left = left + bin;
+            [curvatures[place], pulls[place], counts[place]] = narrow(left);
+        }
+        let grid = Grid { low: 0, high: i32::MAX, shift: 0, count: bins.len() };
+        for start in steps(grid.count, S::i32s::LEN) {
+            room.store_cuts::<S>(start, grid.cuts::<S, i32>(simd, start));
+        }
+        candidates.add(simd, totals, source, grid.count);
+    }
+
+    /// Each level that has rows becomes one point.
+    #[simd]
+    fn scan_levels<S: Simd>(
+        &mut self,
+        simd: S,
+        newton: &Newton,
+        sums: Bin,
+        feature: usize,
+        bins: &[Bin],
+    ) -> Option<Choice> {
+        let Self { search, levels, .. } = self;
+        levels.make_room(bins.len());
+        search.codes.make_room(bins.len());
+        let mut len = 0;
+        for (code, &bin) in (0..).zip(bins) {
+            let amounts = newton.layout.unpack(bin);
+            levels.set(len, amounts);
+            *search.codes.at_mut(len) = code;
+            len += usize::from(amounts[COUNTS] > 0);
+        }
+        newton.describe(levels, sums, len, [0; 2]);
+        search.start(levels);
+        search.offer_gathered_levels(simd, newton.table, levels, feature);
+        search.has_split(simd, levels);
+        search.choice(newton.table, levels)
+    }
+
+    /// The best split of a feature without a histogram, from [`Newton::load_rows`].
+    #[simd]
+    pub fn scan_rows<S: Simd>(
+        &mut self,
+        simd: S,
+        newton: &Newton,
+        node: (RowIds, &Points<i64>),
+        feature: usize,
+    ) -> Option<Choice> {
+        let ((rows, mut points), Self { search, levels, .. }) = (node, self);
+        if let Some(&direction) = newton.directions.get(feature).filter(|d| **d != 0) {
+            levels.copy_from(points);
+            levels.scoring.direction = direction;
+            points = levels;
+        }
+        search.start(points);
+        search.offer(simd, (newton.table, rows, points), feature, &mut Rng::unused());
+        search.has_split(simd, points);
+        search.choice(newton.table, points)
+    }
+}
