@@ -24,6 +24,15 @@ pub(crate) fn power_of_two_below(x: f64) -> f64 {
     f64::from_bits((x.to_bits() & EXPONENT).clamp(1 << 52, EXPONENT - (1 << 52)))
 }
 
+const ATANH_TERMS: [f64; 10] = {
+    let (mut terms, mut k) = ([0.0; 10], 0);
+    while k < terms.len() {
+        terms[k] = 2.0 / (2 * k + 1) as f64;
+        k += 1;
+    }
+    terms
+};
+
 /// The natural logarithm of a positive, normal number. It is finite at zero, so `0 ln 0` is 0.
 #[inline(always)]
 pub(crate) fn ln(x: f64) -> f64 {
@@ -32,7 +41,12 @@ pub(crate) fn ln(x: f64) -> f64 {
     let exponent = (shifted >> 52) as i64 - 1023;
     let m = f64::from_bits(x.to_bits().wrapping_sub((exponent << 52) as u64));
     let s = (m - 1.0) / (m + 1.0);
-    let series = (0..10).rev().fold(0.0, |sum, k| sum * (s * s) + 2.0 / f64::from(2 * k + 1));
+    let (square, mut even, mut odd) = (s * s, 0.0, 0.0);
+    for k in (0..5).rev() {
+        even = even * (square * square) + ATANH_TERMS[2 * k];
+        odd = odd * (square * square) + ATANH_TERMS[2 * k + 1];
+    }
+    let series = even + square * odd;
     float(exponent) * LN_2 + s * series
 }
 

@@ -21,15 +21,24 @@ pub(super) fn assign(ranker: &mut Ranker, keys: &[i64], max_bins: usize) -> Vec<
         ranker.rank(&(0..MOST_SAMPLED).map(row).map(|row| keys[row]).collect::<Vec<_>>());
     }
     let mut counts = vec![0; ranker.distinct.len()];
-    ranker.ranks.iter().for_each(|&rank| counts[rank as usize] += 1);
+    if counts.len() > max_bins {
+        ranker.ranks.iter().for_each(|&rank| counts[rank as usize] += 1);
+    }
     let present = ranker.distinct.strip_suffix(&[key::MISSING]).unwrap_or(&ranker.distinct);
     let edge = |last: usize| threshold([present[last], present[last + 1]].map(key::value), 0.5);
     let lasts = last_of_each_bin(&counts[..present.len()], max_bins);
     let edges: Vec<_> = lasts.into_iter().map(edge).chain([f64::MAX]).collect();
 
     let finder = Finder::new(edges.iter().copied());
-    ranker.ranks.resize(keys.len(), 0);
-    finder.count_below(keys, |row, bin| ranker.ranks[row] = bin.into());
+    if keys.len() > MOST_SAMPLED {
+        ranker.ranks.resize(keys.len(), 0);
+        finder.count_below(keys, |row, bin| ranker.ranks[row] = bin.into());
+    } else if edges.len() < present.len() {
+        finder.count_below(&ranker.distinct, |rank, bin| counts[rank] = bin.into());
+        ranker.ranks.iter_mut().for_each(|rank| *rank = counts[*rank as usize] as u32);
+    } else if present.is_empty() {
+        ranker.ranks.fill(1);
+    }
     edges
 }
 

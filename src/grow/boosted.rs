@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use fearless_simd::Simd;
+use fearless_simd_macros::simd;
 use rayon::prelude::*;
 
 use super::Splitter;
@@ -16,7 +17,7 @@ use crate::buffer::Buffer;
 use crate::data::{Features, RowIds};
 use crate::model::{Builder, Criterion, Leaf, Split, Value};
 use crate::rng::{Rng, Urn};
-use crate::split::{Bin, Choice, Layout, Newton, Points, Scanner};
+use crate::split::{Bin, Choice, Layout, Newton, Points, Scanner, Slot, runs_of};
 
 /// Histograms are merged and searched in groups of about this many bins.
 const GROUP_BINS: usize = 1024;
@@ -44,9 +45,11 @@ impl Workshop {
     pub fn new(layout: &Layout, n_features: usize, n_shards: usize, has_helpers: bool) -> Self {
         let n_groups =
             layout.n_bins.div_ceil(GROUP_BINS).max(layout.unbinned.len()).clamp(1, MOST_GROUPS);
-        let boundary = |group: usize| {
-            layout.slots.partition_point(|slot| slot.bins.start * n_groups < group * layout.n_bins)
-        };
+        let sizes = layout.slots.iter().map(|slot| slot.bins.len());
+        let starts: Vec<_> =
+            sizes.scan(0, |sum, size| Some(std::mem::replace(sum, *sum + size))).collect();
+        let boundary =
+            |group: usize| starts.partition_point(|start| start * n_groups < group * layout.n_bins);
         let scanner = |group| (Scanner::default(), boundary(group)..boundary(group + 1));
         Self {
             shards: (0..n_shards).map(|_| Shard::default()).collect(),
@@ -127,7 +130,7 @@ impl<S: Simd> BoostSplitter<'_, S> {
         let Self { simd, newton: Newton { layout, table, .. }, features, slopes, .. } = *self;
         let n_rows =
             made_by.map_or(table.n_rows, |(parent, _)| layout.unpack(parent.sums)[2] as usize);
-        let work = n_rows * (2 + layout.n_dense() / 3) + layout.n_bins;
+        let work = n_rows * (2 + layout.n_dense / 3) + layout.n_bins;
         twig.histogram = is_searched.then(|| self.workshop.histogram(layout));
         let mut own = twig.histogram.as_deref_mut();
         let shards = self.workshop.shards.iter_mut().map(|shard| (shard, own.take())).collect();
@@ -153,21 +156,17 @@ impl<S: Simd> BoostSplitter<'_, S> {
         let groups =
             scanners.iter_mut().filter(|(_, range)| !range.is_empty()).map(|(scanner, range)| {
                 let slots = &layout.slots[range.clone()];
-                let bins = slots[0].bins.start..slots[slots.len() - 1].bins.end;
-                let mut parts =
-                    rests.iter_mut().filter_map(|rest| rest.split_off_mut(..bins.len()));
-                (scanner, slots, [parts.next(), parts.next()], bins)
+                let end = layout.slots.get(range.end).map(|next| next.bins.start);
+                let len = end.unwrap_or(slots[slots.len() - 1].bins.end) - slots[0].bins.start;
+                let mut parts = rests.iter_mut().filter_map(|rest| rest.split_off_mut(..len));
+                (scanner, slots, [parts.next(), parts.next()])
             });
         let found = each(
             groups.collect(),
             5 * layout.n_bins * nodes.len() * usize::from(*has_helpers),
-            |(scanner, slots, mut parts, bins)| {
+            |(scanner, slots, mut parts)| {
                 if let [Some(summed), sibling] = &mut parts {
-                    let others = shards[1..].iter().map(|shard| &shard.histogram[bins.clone()]);
-                    simd.vectorize(
-                        #[inline(always)]
-                        || merge(summed, others, sibling.as_deref_mut()),
-                    );
+                    merge(simd, slots, &shards[1..], summed, sibling.as_deref_mut());
                 }
                 [0, 1].map(|side| {
                     let (sums, allowed) = nodes.get(side)?.as_ref()?;
@@ -185,7 +184,12 @@ impl<S: Simd> BoostSplitter<'_, S> {
             let from_rows = node.and_then(|(_, allowed)| self.search_rows(twig, &allowed));
             twig.choice = newton.settle(Newton::better(best, from_rows), twig.sums);
             let kept = self.workshop.n_histograms - self.workshop.spare_histograms.len();
-            if twig.choice.is_none() || kept * layout.n_bins * size_of::<Bin>() > MOST_KEPT_BYTES {
+            if twig.choice.is_none()
+                || twig
+                    .histogram
+                    .as_deref()
+                    .is_some_and(|h| kept * size_of_val(h) > MOST_KEPT_BYTES)
+            {
                 self.workshop.spare_histograms.extend(twig.histogram.take());
             }
         }
@@ -237,17 +241,27 @@ impl<S: Simd> BoostSplitter<'_, S> {
     }
 }
 
-#[inline(always)]
-fn merge<'a>(
+/// `summed` and `sibling` start at the first slot's bins.
+#[simd]
+fn merge<S: Simd>(
+    _: S,
+    slots: &[Slot],
+    others: &[Shard],
     summed: &mut [Bin],
-    others: impl Iterator<Item = &'a [Bin]>,
-    sibling: Option<&mut [Bin]>,
+    mut sibling: Option<&mut [Bin]>,
 ) {
-    for other in others {
-        summed.iter_mut().zip(other).for_each(|(bin, &other)| *bin = *bin + other);
-    }
-    if let Some(sibling) = sibling {
-        sibling.iter_mut().zip(summed).for_each(|(bin, summed)| *bin = *bin - *summed);
+    for run in runs_of(slots) {
+        let own = run.start - slots[0].bins.start..run.end - slots[0].bins.start;
+        let summed = &mut summed[own.clone()];
+        for other in others {
+            summed
+                .iter_mut()
+                .zip(&other.histogram[run.clone()])
+                .for_each(|(bin, &other)| *bin = *bin + other);
+        }
+        if let Some(sibling) = &mut sibling {
+            sibling[own].iter_mut().zip(summed).for_each(|(bin, summed)| *bin = *bin - *summed);
+        }
     }
 }
 

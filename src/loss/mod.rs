@@ -1,10 +1,12 @@
 //! The losses of boosting: each one's value, slope and curvature, its best constant and its leaves.
 
+mod block;
 mod quantile;
 mod scores;
 
+pub(crate) use self::block::Extent;
 use self::quantile::quantile;
-pub(crate) use self::scores::{Extent, Scores, Slopes};
+pub(crate) use self::scores::{Scores, Slopes};
 use crate::Result;
 use crate::data::{Dataset, Target};
 use crate::error::ensure;
@@ -68,9 +70,20 @@ impl Loss {
         }
     }
 
+    /// The one exponential that [`Self::terms`] needs, if any.
+    #[inline(always)]
+    fn exponential(self, score: f64) -> f64 {
+        match self {
+            Self::Poisson => exp(score),
+            Self::Gamma => exp(-score),
+            Self::LogLoss => exp(-score.abs()),
+            _ => 0.0,
+        }
+    }
+
     /// For one raw score. `corner` is where Huber's loss turns linear.
     #[inline(always)]
-    fn terms(self, y: f64, score: f64, corner: f64) -> Terms {
+    fn terms(self, y: f64, score: f64, exponential: f64, corner: f64) -> Terms {
         let residual = y - score;
         let (loss, pull, curvature) = match self {
             Self::SquaredError => (residual * residual, residual, 1.0),
@@ -84,20 +97,21 @@ impl Loss {
                 (pull * residual, pull, 1.0)
             }
             Self::Poisson => {
-                let mean = exp(score);
+                let mean = exponential;
                 (2.0 * (y * (ln(y) - score) - y + mean), y - mean, mean)
             }
             Self::Gamma => {
-                let ratio = y * exp(-score);
+                let ratio = y * exponential;
                 (2.0 * (ratio - ln(ratio) - 1.0), ratio - 1.0, ratio)
             }
             Self::LogLoss => {
                 // In terms of the margin, so that a confident row keeps its precision.
                 let side = 2.0 * y - 1.0;
-                let (margin, odds) = (side * score, exp(-score.abs()));
+                let (margin, odds) = (side * score, exponential);
                 let likelier = 1.0 / (1.0 + odds);
-                let wrong = if margin > 0.0 { odds * likelier } else { likelier };
-                (ln(1.0 + odds) - margin.min(0.0), side * wrong, odds * likelier * likelier)
+                let (wrong, deficit) =
+                    if margin > 0.0 { (odds * likelier, 0.0) } else { (likelier, margin) };
+                (ln(1.0 + odds) - deficit, side * wrong, odds * likelier * likelier)
             }
         };
         Terms { loss, pull, curvature }

@@ -1,20 +1,16 @@
 //! The raw scores of a set of rows as boosting goes on, and the slopes of their loss.
 
-use fearless_simd::Simd;
-use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis};
+use ndarray::{Array2, ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
-use super::{Loss, Terms, quantile};
+use super::block::{BLOCK, Block, Extent};
+use super::{Loss, quantile};
 use crate::data::{Dataset, Target};
 use crate::math::{exp, ln, power_of_two_below};
 
 use crate::simd::with_simd;
 
-/// Sums are taken over blocks of this many rows, and within them in this many lanes,
-/// so that their order is the same on any threads and instructions.
-const BLOCK: usize = 1024;
-const LANES: usize = 8;
-const LEAST_PARALLEL_SCORES: usize = 16 * BLOCK;
+const LEAST_PARALLEL_SCORES: usize = 8 * BLOCK;
 
 pub(crate) struct Scores {
     loss: Loss,
@@ -27,14 +23,6 @@ pub(crate) struct Scores {
     pub raw: Array2<f64>,
     /// Where Huber's loss turns linear.
     pub corner: f64,
-}
-
-/// What a round needs to know of one output's slopes, to round them well.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Extent {
-    pub most_pull: f64,
-    pub most_curvature: f64,
-    pub total_curvature: f64,
 }
 
 /// Each output's weighted pull and curvature for each row, as the bits of two `f32`.
@@ -114,7 +102,9 @@ impl Scores {
             return logit;
         }
         (0..30).fold(logit - self.mean(|_, offset| offset), |constant, _| {
-            let terms = |y, offset: f64| self.loss.terms(y, offset + constant, 0.0);
+            let terms = |y, offset: f64| {
+                self.loss.terms(y, offset + constant, self.loss.exponential(offset + constant), 0.0)
+            };
             let step = self.mean(|y, o| terms(y, o).pull) / self.mean(|y, o| terms(y, o).curvature);
             constant + step.clamp(-1.0, 1.0)
         })
@@ -171,115 +161,4 @@ impl Scores {
         }
         loss / weight
     }
-}
-
-struct Block<'a> {
-    targets: &'a [f64],
-    weights: &'a [f64],
-    raw: ArrayView2<'a, f64>,
-    factors: [f64; 2],
-}
-
-impl Block<'_> {
-    /// The sums of weighted loss and of weight, and each output's extent.
-    #[inline(always)]
-    fn evaluate<S: Simd>(
-        &self,
-        _: S,
-        loss: Loss,
-        corner: f64,
-        mut bits: ArrayViewMut2<[i32; 2]>,
-    ) -> ([f64; 2], Vec<Extent>) {
-        let (len, n_outputs) = (self.targets.len(), self.raw.nrows());
-        let mut losses = [0.0; BLOCK];
-        let (losses, mut extents) = (&mut losses[..len], Vec::with_capacity(n_outputs));
-        let scores_of = |output| self.raw.row(output).to_slice().expect("rows are contiguous");
-        let mut outputs = bits.rows_mut().into_iter().filter_map(|row| row.into_slice());
-        if n_outputs == 1 {
-            let (scores, bits) = (scores_of(0), outputs.next().expect("rows are contiguous"));
-            // A loop for each loss, so that each is vectorised.
-            macro_rules! for_each {
-                ($($pattern:pat => $loss:expr),*) => {
-                    match loss {$($pattern => for row in 0..len {
-                        self.record(row, $loss.terms(self.targets[row], scores[..len][row], corner), losses, &mut bits[..len]);
-                    }),*}
-                };
-            }
-            for_each!(
-                Loss::SquaredError => Loss::SquaredError,
-                Loss::Poisson => Loss::Poisson,
-                Loss::Gamma => Loss::Gamma,
-                Loss::LogLoss => Loss::LogLoss,
-                other => other
-            );
-            extents.push(extent(bits));
-        } else {
-            let [mut highest, mut totals] = [f64::NEG_INFINITY, 0.0].map(|start| vec![start; len]);
-            let mut shares = vec![0.0; n_outputs * len];
-            for class in 0..n_outputs {
-                highest
-                    .iter_mut()
-                    .zip(scores_of(class))
-                    .for_each(|(most, &s)| *most = if s > *most { s } else { *most });
-            }
-            for (class, shares) in shares.chunks_mut(len).enumerate() {
-                let scores = &scores_of(class)[..len];
-                for row in 0..len {
-                    shares[row] = exp(scores[row] - highest[row]);
-                    totals[row] += shares[row];
-                }
-            }
-            for row in 0..len {
-                let own = self.raw[[self.targets[row] as usize, row]];
-                losses[row] = self.weights[row] * (ln(totals[row]) + highest[row] - own);
-                totals[row] = 1.0 / totals[row];
-            }
-            // Friedman's factor makes up for the scores having one degree of freedom too many.
-            let factor = n_outputs as f64 / (n_outputs - 1) as f64;
-            for (class, (shares, bits)) in shares.chunks(len).zip(outputs).enumerate() {
-                let (shares, bits, class) = (&shares[..len], &mut bits[..len], class as f64);
-                for row in 0..len {
-                    let share = shares[row] * totals[row];
-                    let pull = f64::from(self.targets[row] == class) - share;
-                    let terms =
-                        Terms { loss: 0.0, pull, curvature: factor * share * (1.0 - share) };
-                    self.record(row, terms, losses, bits);
-                }
-                extents.push(extent(bits));
-            }
-        }
-        ([sum(losses), sum(self.weights)], extents)
-    }
-
-    #[inline(always)]
-    fn record(&self, row: usize, terms: Terms, losses: &mut [f64], bits: &mut [[i32; 2]]) {
-        let weight = self.weights[..losses.len()][row];
-        losses[row] += weight * terms.loss;
-        let pull = ((weight * terms.pull * self.factors[0]) as f32).max(-1e30).min(1e30);
-        let curvature = ((weight * terms.curvature * self.factors[1]) as f32).min(1e30);
-        bits[row] = [pull.to_bits() as i32, curvature.to_bits() as i32];
-    }
-}
-
-#[inline(always)]
-fn sum(items: &[f64]) -> f64 {
-    let ((groups, rest), mut sums) = (items.as_chunks::<LANES>(), [0.0; LANES]);
-    for group in groups {
-        (0..LANES).for_each(|lane| sums[lane] += group[lane]);
-    }
-    sums.iter().chain(rest).sum()
-}
-
-#[inline(always)]
-fn extent(bits: &[[i32; 2]]) -> Extent {
-    // The magnitudes of floats are in the order of their bits.
-    let (mut most_pull, mut most_curvature, mut curvatures) = (0, 0, [0.0; BLOCK]);
-    let float = |bits: i32| f64::from(f32::from_bits(bits as u32));
-    for (&[pull, curvature], real) in bits.iter().zip(&mut curvatures) {
-        most_pull = most_pull.max(pull & i32::MAX);
-        most_curvature = most_curvature.max(curvature);
-        *real = float(curvature);
-    }
-    let total_curvature = sum(&curvatures[..bits.len()]);
-    Extent { most_pull: float(most_pull), most_curvature: float(most_curvature), total_curvature }
 }

@@ -1,6 +1,5 @@
 //! Histograms of every binned feature at once, which boosting keeps so as to subtract siblings.
 
-use std::cell::Cell;
 use std::ops::Range;
 
 use fearless_simd::i64x2;
@@ -8,14 +7,21 @@ use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 use rayon::prelude::*;
 
-use crate::buffer::prefetch;
+use crate::buffer::{prefetch, steps};
 use crate::data::Table;
 
-/// Features whose bins are updated together. Their histograms just fit the first cache.
-const TILE: usize = 8;
-/// Rows that go through one tile after another, while they are in the second cache.
+/// The bins from one dense feature to the next: constant, so that the kernel needs no table of
+/// starts, and not 256, so that features do not compete for the same cache sets.
+const STRIDE: usize = 260;
+/// Features whose codes are read as one word.
+const WORD: usize = 8;
+/// The most words of a row that are added in one pass. Their bins must fit the second cache.
+const PASS: usize = 4;
+/// Rows that go through one pass after another, while they are in cache.
 const CHUNK: usize = 2048;
-const ROWS_AHEAD: usize = 16;
+const ROWS_AHEAD: usize = 12;
+/// Fewer sparse columns than this do not repay a second lookup for each row.
+const LEAST_SPARSE: usize = 8;
 
 /// Sums over rows: their pull; and their curvature, with their count in the bits above it.
 /// One vector addition updates all three, and no sum needs to be rounded coarsely.
@@ -49,19 +55,27 @@ pub(crate) struct Slot {
     pub skipped: Option<usize>,
 }
 
+/// The runs of bins that these slots use.
+pub(crate) fn runs_of(slots: &[Slot]) -> impl Iterator<Item = Range<usize>> {
+    slots
+        .chunk_by(|a, b| a.bins.end == b.bins.start)
+        .map(|run| run[0].bins.start..run[run.len() - 1].bins.end)
+}
+
 /// The table by rows, in the form that fills histograms fastest.
 pub(crate) struct Layout {
     /// Dense features first, with their bins in this order.
     pub slots: Vec<Slot>,
     /// The features whose codes do not fit a byte, which are searched from their rows.
     pub unbinned: Vec<usize>,
+    /// The bins in use, without the unused ones between dense features.
     pub n_bins: usize,
+    pub n_dense: usize,
+    runs: Vec<Range<usize>>,
     /// The count's place in a [`Bin`].
     pub count_shift: u32,
-    /// The dense slots of each tile.
-    tiles: Vec<Range<usize>>,
-    /// For each row, the codes of each tile.
-    dense: Vec<[u8; TILE]>,
+    /// For each row, the codes of the dense features in whole words.
+    dense: Vec<[u8; WORD]>,
     /// For each row, the bins of its sparse features that are not skipped.
     sparse_starts: Vec<usize>,
     sparse_bins: Vec<u32>,
@@ -78,46 +92,52 @@ impl Layout {
         let (mut binned, unbinned): (Vec<_>, _) = (0..columns.len())
             .filter(is_useful)
             .partition(|&feature| is_binned && columns[feature].largest < 256);
-        binned.sort_by_key(|&feature| columns[feature].sparse.is_some());
-        let mut n_bins = 0;
+        let has_sparse =
+            binned.iter().filter(|&&f| columns[f].sparse.is_some()).count() >= LEAST_SPARSE;
+        let skipped = |feature: usize| {
+            columns[feature].sparse.as_ref().filter(|_| has_sparse).map(|s| s.common as usize)
+        };
+        binned.sort_by_key(|&feature| skipped(feature).is_some());
+        let mut next = 0;
         let slot = |feature: usize| {
-            let (column, first) = (&columns[feature], n_bins);
-            n_bins += column.largest as usize + 1;
-            Slot {
-                feature,
-                bins: first..n_bins,
-                skipped: column.sparse.as_ref().map(|s| s.common as usize),
-            }
+            let (bins, skipped) =
+                (next..next + columns[feature].largest as usize + 1, skipped(feature));
+            next += if skipped.is_some() { bins.len() } else { STRIDE };
+            Slot { feature, bins, skipped }
         };
         let slots: Vec<_> = binned.into_iter().map(slot).collect();
+        let n_bins = slots.iter().map(|slot| slot.bins.len()).sum();
         let n_dense = slots.partition_point(|slot| slot.skipped.is_none());
-        let n_tiles = n_dense.div_ceil(TILE);
-        let tiles: Vec<_> =
-            (0..n_tiles).map(|t| t * n_dense / n_tiles..(t + 1) * n_dense / n_tiles).collect();
 
-        let mut dense = vec![[0; TILE]; n_rows * n_tiles];
-        dense.par_chunks_mut(CHUNK / 8 * n_tiles.max(1)).enumerate().for_each(|(index, rows)| {
-            for (tile, range) in tiles.iter().enumerate() {
-                for (lane, slot) in slots[range.clone()].iter().enumerate() {
-                    let codes = &columns[slot.feature].bytes()[index * CHUNK / 8..];
-                    rows.chunks_mut(n_tiles)
-                        .zip(codes)
-                        .for_each(|(row, &code)| row[tile][lane] = code);
-                }
+        let (n_words, n_together) = (n_dense.div_ceil(WORD), 256);
+        let mut dense = vec![[0; WORD]; n_rows * n_words];
+        dense.par_chunks_mut(n_together * n_words.max(1)).enumerate().for_each(|(index, rows)| {
+            for (place, slot) in slots[..n_dense].iter().enumerate() {
+                let codes = &columns[slot.feature].bytes()[index * n_together..];
+                let targets = rows.as_flattened_mut()[place..].iter_mut().step_by(n_words * WORD);
+                targets.zip(codes).for_each(|(target, &code)| *target = code);
             }
         });
         let (sparse_starts, sparse_bins) = sparse_by_row(table, &slots[n_dense..]);
         let count_shift = (n_rows as u64).leading_zeros() - 1;
-        Self { slots, unbinned, n_bins, count_shift, tiles, dense, sparse_starts, sparse_bins }
+        let runs = runs_of(&slots).collect();
+        Self {
+            slots,
+            unbinned,
+            n_bins,
+            n_dense,
+            runs,
+            count_shift,
+            dense,
+            sparse_starts,
+            sparse_bins,
+        }
     }
 
-    pub fn n_dense(&self) -> usize {
-        self.tiles.last().map_or(0, |tile| tile.end)
-    }
-
-    /// Room for a histogram. The spare bins let any byte index any feature without a check.
+    /// Room for a histogram.
     pub fn histogram(&self) -> Vec<Bin> {
-        vec![Bin::default(); self.n_bins + 256]
+        let end = self.slots.last().map_or(0, |slot| slot.bins.end);
+        vec![Bin::default(); end.max(self.n_dense * STRIDE)]
     }
 
     /// The bin of one row, from its rounded pull and curvature.
@@ -142,7 +162,9 @@ impl Layout {
         mut histogram: Option<&mut [Bin]>,
         gathered: &mut Vec<Bin>,
     ) -> Bin {
-        histogram.iter_mut().for_each(|histogram| histogram[..self.n_bins].fill(Bin::default()));
+        if let Some(histogram) = &mut histogram {
+            self.runs.iter().for_each(|run| histogram[run.clone()].fill(Bin::default()));
+        }
         gathered.resize(CHUNK, Bin::default());
         let mut total = Bin::default();
         for rows in rows.chunks(CHUNK) {
@@ -151,24 +173,26 @@ impl Layout {
                 total = total + *bin;
             }
             let Some(histogram) = &mut histogram else { continue };
-            let cells = Cell::from_mut(&mut **histogram).as_slice_of_cells();
-            for (tile, slots) in self.tiles.iter().enumerate() {
-                macro_rules! by_width {
-                    ($($width:literal)*) => {
-                        match slots.len() {
-                            $($width => self.add_tile::<S, $width>(simd, tile, (rows, gathered), cells),)*
-                            _ => unreachable!("a tile has one to eight features"),
+            for first in (0..self.n_dense).step_by(PASS * WORD) {
+                let n_features = (self.n_dense - first).min(PASS * WORD);
+                let (chunk, bins) =
+                    ((rows, &gathered[..]), histogram[first * STRIDE..].as_chunks_mut().0);
+                macro_rules! by_rest {
+                    ($($rest:literal)*) => {
+                        match n_features % WORD {
+                            $($rest => self.pass::<S, $rest>(simd, first / WORD, chunk, &mut bins[..n_features]),)*
+                            _ => unreachable!("a word has eight bytes"),
                         }
                     };
                 }
-                by_width!(1 2 3 4 5 6 7 8);
+                by_rest!(0 1 2 3 4 5 6 7);
             }
             if !self.sparse_bins.is_empty() {
                 for (&row, &amounts) in rows.iter().zip(gathered.iter()) {
                     let span =
                         self.sparse_starts[row as usize]..self.sparse_starts[row as usize + 1];
                     for &bin in &self.sparse_bins[span] {
-                        add(simd, &cells[bin as usize], amounts);
+                        add(simd, &mut histogram[bin as usize], amounts);
                     }
                 }
             }
@@ -176,36 +200,52 @@ impl Layout {
         total
     }
 
+    /// Adds rows to the bins of the features from `first_word` on, of which `REST` fill no word.
     #[simd]
-    fn add_tile<S: Simd, const WIDTH: usize>(
+    fn pass<S: Simd, const REST: usize>(
         &self,
         simd: S,
-        tile: usize,
+        first_word: usize,
         chunk: (&[i32], &[Bin]),
-        histogram: &[Cell<Bin>],
+        bins: &mut [[Bin; STRIDE]],
     ) {
-        let ((rows, amounts), slots) = (chunk, &self.slots[self.tiles[tile].clone()]);
-        let bins: [&[Cell<Bin>; 256]; WIDTH] = std::array::from_fn(|lane| {
-            histogram[slots[lane].bins.start..].first_chunk().expect("there are spare bins")
-        });
-        let (dense, stride) = (&self.dense[tile..], self.tiles.len());
-        // Later tiles of a row are in the cache line that an earlier one fetched.
-        let ahead = if tile % 8 == 0 { rows.get(ROWS_AHEAD..).unwrap_or_default() } else { &[] };
+        let ((rows, amounts), (whole, rest)) = (chunk, bins.as_chunks_mut::<WORD>());
+        let (dense, stride) = (&self.dense[first_word..], self.n_dense.div_ceil(WORD));
+        let rest = rest.first_chunk_mut::<REST>().expect("that many are left");
+        let n_words = whole.len() + usize::from(REST > 0);
         for (place, (&row, &amounts)) in rows.iter().zip(amounts).enumerate() {
-            if let Some(&later) = ahead.get(place) {
+            if let Some(&later) = rows.get(place + ROWS_AHEAD) {
                 prefetch(dense, later as usize * stride);
+                prefetch(dense, later as usize * stride + n_words - 1);
             }
-            let codes = &dense[row as usize * stride];
-            for lane in 0..WIDTH {
-                add(simd, &bins[lane][usize::from(codes[lane])], amounts);
+            let words = &dense[row as usize * stride..][..n_words];
+            for index in steps(whole.len(), 1) {
+                add_word(simd, words[index], &mut whole[index], amounts);
+            }
+            if REST > 0 {
+                add_word(simd, words[whole.len()], rest, amounts);
             }
         }
     }
 }
 
 #[inline(always)]
-fn add<S: Simd>(simd: S, bin: &Cell<Bin>, amounts: Bin) {
-    bin.set(Bin(*(i64x2::load_array(simd, bin.get().0) + i64x2::load_array(simd, amounts.0))));
+fn add_word<S: Simd, const N: usize>(
+    simd: S,
+    codes: [u8; WORD],
+    bins: &mut [[Bin; STRIDE]; N],
+    amounts: Bin,
+) {
+    // Shifts, not eight loads: the loads and stores of the bins are what limits the speed.
+    let word = u64::from_le_bytes(codes);
+    for (lane, bins) in bins.iter_mut().enumerate() {
+        add(simd, &mut bins[usize::from((word >> (8 * lane)) as u8)], amounts);
+    }
+}
+
+#[inline(always)]
+fn add<S: Simd>(simd: S, bin: &mut Bin, amounts: Bin) {
+    bin.0 = *(i64x2::load_array(simd, bin.0) + i64x2::load_array(simd, amounts.0));
 }
 
 fn sparse_by_row(table: &Table, slots: &[Slot]) -> (Vec<usize>, Vec<u32>) {

@@ -17,7 +17,7 @@ mod points;
 mod search;
 mod sums;
 
-pub(crate) use bins::{Bin, Layout};
+pub(crate) use bins::{Bin, Layout, Slot, runs_of};
 pub(crate) use candidates::{Choice, Test};
 pub(crate) use fixed::Fixed;
 pub(crate) use moments::Moments;

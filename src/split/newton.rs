@@ -183,13 +183,25 @@ impl Scanner {
             candidates.score_early(simd, totals);
             totals.scoring.direction = direction;
         }
-        let (mut room, mut left) = (candidates.room(), Bin::default());
-        let [curvatures, pulls, counts] = room.three_sums(bins.len());
-        for (place, &bin) in bins.iter().enumerate() {
-            left = left + bin;
-            [curvatures[place], pulls[place], counts[place]] = narrow(left);
+        // Only the cuts that can leave enough rows on both sides are worth scoring.
+        let count = |bin: Bin| newton.layout.unpack(bin)[COUNTS];
+        let n_gaps = if newton.table.columns[feature].has_gaps { count(last) } else { 0 };
+        let (least, total) = (newton.min_rows as i64, i64::from(totals.channels[COUNTS].total));
+        let (mut left, mut low, mut len) = (Bin::default(), 0, 0);
+        while low < bins.len() && count(left + bins[low]) < least - n_gaps {
+            (left, low) = (left + bins[low], low + 1);
         }
-        let grid = Grid { low: 0, high: i32::MAX, shift: 0, count: bins.len() };
+        let mut room = candidates.room();
+        let [curvatures, pulls, counts] = room.three_sums(bins.len() - low);
+        for (place, &bin) in bins[low..].iter().enumerate() {
+            left = left + bin;
+            if count(left) > total - least {
+                break;
+            }
+            [curvatures[place], pulls[place], counts[place]] = narrow(left);
+            len = place + 1;
+        }
+        let grid = Grid { low: low as i32, high: i32::MAX, shift: 0, count: len };
         for start in steps(grid.count, S::i32s::LEN) {
             room.store_cuts::<S>(start, grid.cuts::<S, i32>(simd, start));
         }

@@ -1,0 +1,164 @@
+//! The loss and its slopes on a block of rows, in plain loops that the compiler vectorises.
+
+use fearless_simd::Simd;
+use fearless_simd_macros::simd;
+use ndarray::{ArrayView2, ArrayViewMut2};
+
+use super::{Loss, Terms};
+use crate::math::{exp, ln};
+
+/// Sums are taken over blocks of this many rows, and within them in this many lanes,
+/// so that their order is the same on any threads and instructions.
+pub(super) const BLOCK: usize = 512;
+const LANES: usize = 8;
+
+/// What a round needs to know of one output's slopes, to round them well.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Extent {
+    pub most_pull: f64,
+    pub most_curvature: f64,
+    pub total_curvature: f64,
+}
+
+pub(super) struct Block<'a> {
+    pub targets: &'a [f64],
+    pub weights: &'a [f64],
+    pub raw: ArrayView2<'a, f64>,
+    /// What pulls and curvatures are multiplied by.
+    pub factors: [f64; 2],
+}
+
+/// Each row's [`Terms`].
+struct Columns {
+    losses: [f64; BLOCK],
+    pulls: [f64; BLOCK],
+    curvatures: [f64; BLOCK],
+}
+
+impl Block<'_> {
+    /// The sums of weighted loss and of weight, and each output's extent.
+    #[simd]
+    pub fn evaluate<S: Simd>(
+        &self,
+        simd: S,
+        loss: Loss,
+        corner: f64,
+        mut bits: ArrayViewMut2<[i32; 2]>,
+    ) -> ([f64; 2], Vec<Extent>) {
+        let (len, n_outputs) = (self.targets.len().min(BLOCK), self.raw.nrows());
+        let mut columns = Columns { losses: [0.0; _], pulls: [0.0; _], curvatures: [0.0; _] };
+        let shares =
+            if n_outputs > 1 { self.softmax(simd, &mut columns.losses) } else { Vec::new() };
+        let mut extents = Vec::with_capacity(n_outputs);
+        for (output, bits) in
+            bits.rows_mut().into_iter().filter_map(|row| row.into_slice()).enumerate()
+        {
+            if n_outputs > 1 {
+                // Friedman's factor makes up for the scores having one degree of freedom too many.
+                let factor = n_outputs as f64 / (n_outputs - 1) as f64;
+                let (shares, targets) = (&shares[output * len..][..len], &self.targets[..len]);
+                for row in 0..len {
+                    columns.pulls[row] = f64::from(targets[row] == output as f64) - shares[row];
+                    columns.curvatures[row] = factor * shares[row] * (1.0 - shares[row]);
+                }
+            } else {
+                // A copy of the loop for each loss, so that none has a branch.
+                match loss {
+                    Loss::SquaredError => self.fill(Loss::SquaredError, corner, &mut columns),
+                    Loss::AbsoluteError => self.fill(Loss::AbsoluteError, corner, &mut columns),
+                    Loss::Huber(share) => self.fill(Loss::Huber(share), corner, &mut columns),
+                    Loss::Quantile(share) => self.fill(Loss::Quantile(share), corner, &mut columns),
+                    Loss::Poisson => self.fill(Loss::Poisson, corner, &mut columns),
+                    Loss::Gamma => self.fill(Loss::Gamma, corner, &mut columns),
+                    Loss::LogLoss => self.fill(Loss::LogLoss, corner, &mut columns),
+                }
+            }
+            extents.push(self.narrow(simd, &mut columns, bits));
+        }
+        columns.losses.iter_mut().zip(self.weights).for_each(|(loss, weight)| *loss *= weight);
+        ([sum(&columns.losses[..len]), sum(self.weights)], extents)
+    }
+
+    #[inline(always)]
+    fn scores(&self, output: usize) -> &[f64] {
+        &self.raw.row(output).to_slice().expect("rows are contiguous")[..self.targets.len()]
+    }
+
+    /// Exponentials come first, in a loop of their own: one long chain of dependent steps would
+    /// keep the processor from working on several rows at once.
+    #[inline(always)]
+    fn fill(&self, loss: Loss, corner: f64, columns: &mut Columns) {
+        let len = self.targets.len().min(BLOCK);
+        let (targets, scores) = (&self.targets[..len], &self.scores(0)[..len]);
+        for row in 0..len {
+            columns.pulls[row] = loss.exponential(scores[row]);
+        }
+        for row in 0..len {
+            let Terms { loss, pull, curvature } =
+                loss.terms(targets[row], scores[row], columns.pulls[row], corner);
+            (columns.losses[row], columns.pulls[row], columns.curvatures[row]) =
+                (loss, pull, curvature);
+        }
+    }
+
+    /// Each class's probabilities, one class after another. It also sets the losses.
+    #[simd]
+    fn softmax<S: Simd>(&self, _: S, losses: &mut [f64; BLOCK]) -> Vec<f64> {
+        let (len, n_classes) = (self.targets.len().min(BLOCK), self.raw.nrows());
+        let (mut highest, mut totals) = ([f64::NEG_INFINITY; BLOCK], [0.0; BLOCK]);
+        for class in 0..n_classes {
+            for (most, &score) in highest.iter_mut().zip(self.scores(class)) {
+                *most = if score > *most { score } else { *most };
+            }
+        }
+        let mut shares = vec![0.0; n_classes * len];
+        for (class, shares) in shares.chunks_mut(len).enumerate() {
+            let (scores, shares) = (&self.scores(class)[..len], &mut shares[..len]);
+            for row in 0..len {
+                shares[row] = exp(scores[row] - highest[row]);
+                totals[row] += shares[row];
+            }
+        }
+        for row in 0..len {
+            losses[row] = ln(totals[row]) + highest[row];
+            totals[row] = 1.0 / totals[row];
+        }
+        (0..len).for_each(|row| losses[row] -= self.raw[[self.targets[row] as usize, row]]);
+        for shares in shares.chunks_mut(len) {
+            shares.iter_mut().zip(&totals).for_each(|(share, per_total)| *share *= per_total);
+        }
+        shares
+    }
+
+    /// Weights the slopes, and stores them as the bits of two `f32`.
+    #[simd]
+    fn narrow<S: Simd>(&self, _: S, columns: &mut Columns, bits: &mut [[i32; 2]]) -> Extent {
+        // The magnitudes of floats are in the order of their bits.
+        const LARGEST: i32 = 1e30f32.to_bits() as i32;
+        let (len, [to_pull, to_curvature]) = (bits.len().min(BLOCK), self.factors);
+        let (weights, bits, mut most) = (&self.weights[..len], &mut bits[..len], [0; 2]);
+        for row in 0..len {
+            columns.curvatures[row] *= weights[row] * to_curvature;
+            let pull = ((columns.pulls[row] * weights[row] * to_pull) as f32).to_bits() as i32;
+            let curvature = (columns.curvatures[row] as f32).to_bits() as i32;
+            let sizes = [(pull & i32::MAX).min(LARGEST), (curvature & i32::MAX).min(LARGEST)];
+            bits[row] = [sizes[0] | (pull & i32::MIN), sizes[1]];
+            most = [most[0].max(sizes[0]), most[1].max(sizes[1])];
+        }
+        let [most_pull, most_curvature] = most.map(|bits| f32::from_bits(bits as u32).into());
+        Extent {
+            most_pull,
+            most_curvature,
+            total_curvature: sum(&columns.curvatures[..len]).min(1e33),
+        }
+    }
+}
+
+#[inline(always)]
+fn sum(items: &[f64]) -> f64 {
+    let ((groups, rest), mut sums) = (items.as_chunks::<LANES>(), [0.0; LANES]);
+    for group in groups {
+        (0..LANES).for_each(|lane| sums[lane] += group[lane]);
+    }
+    sums.iter().chain(rest).sum()
+}
