@@ -1,6 +1,6 @@
 """200 rounds of 63 leaves grown best first, with 255 bins, a rate of 0.1 and no sampling.
 
-BOOST_LEAVES and BOOST_DEPTH in the environment give other shapes.
+BOOST_ROUNDS, BOOST_LEAVES and BOOST_DEPTH in the environment give other shapes.
 """
 
 import os
@@ -13,7 +13,7 @@ from workloads import Workload
 WORKLOADS = ["concrete", "diamonds", "flights", "dense-numbers", "dense-1m", "letter", "grants"]
 CLASS_LOSS = "log"
 LOSS_REFERENCE = "lightgbm"
-N_TREES = 200
+N_TREES = int(os.environ.get("BOOST_ROUNDS", "200"))
 LEAVES = int(os.environ.get("BOOST_LEAVES", "63"))
 DEPTH = int(os.environ.get("BOOST_DEPTH", "0"))
 LEAF_ROWS = 20

@@ -50,6 +50,15 @@ pub(crate) fn ln(x: f64) -> f64 {
     float(exponent) * LN_2 + s * series
 }
 
+/// ln(1 + x) to eight digits, for x from 0 to 1.
+#[inline(always)]
+pub(crate) fn rough_ln_1p(x: f64) -> f64 {
+    let s = x / (2.0 + x);
+    let (second, fourth) = (s * s, (s * s) * (s * s));
+    let pair = |k: usize| ATANH_TERMS[k] + second * ATANH_TERMS[k + 1];
+    s * (pair(0) + fourth * pair(2) + (fourth * fourth) * (pair(4) + fourth * pair(6)))
+}
+
 const INVERSE_FACTORIALS: [f64; 13] = {
     let (mut terms, mut k) = ([1.0; 13], 1);
     while k < terms.len() {
@@ -62,25 +71,33 @@ const INVERSE_FACTORIALS: [f64; 13] = {
 /// The exponential, of an argument held within ±708 so that the result is a normal number.
 #[inline(always)]
 pub(crate) fn exp(x: f64) -> f64 {
+    exponential::<true>(x)
+}
+
+/// [`exp`] to eight digits, which is enough for slopes.
+#[inline(always)]
+pub(crate) fn rough_exp(x: f64) -> f64 {
+    exponential::<false>(x)
+}
+
+#[inline(always)]
+fn exponential<const IS_PRECISE: bool>(x: f64) -> f64 {
     // ln 2 in two parts, of which the first times any exponent is exact.
     const LN_2_HIGH: f64 = f64::from_bits(LN_2.to_bits() & !0xffff_ffff);
     const LN_2_LOW: f64 = (LN_2 - LN_2_HIGH) + 2.319_046_813_846_299_6e-17;
-    let x = if x < -708.0 {
-        -708.0
-    } else if x > 708.0 {
-        708.0
-    } else {
-        x
-    };
-    let exponent = round(x * LOG2_E);
-    let rest = x - float(exponent) * LN_2_HIGH - float(exponent) * LN_2_LOW;
+    let x = if x < -708.0 { -708.0 } else { x };
+    let x = if x > 708.0 { 708.0 } else { x };
+    let (exponent, whole) = (round(x * LOG2_E), (x * LOG2_E + ROUNDER) - ROUNDER);
+    let rest = if IS_PRECISE { x - whole * LN_2_HIGH - whole * LN_2_LOW } else { x - whole * LN_2 };
     // Even and odd terms apart, which halves the chain of dependent steps.
-    let (mut even, mut odd) = (INVERSE_FACTORIALS[12], 0.0);
-    for k in (0..6).rev() {
-        even = even * (rest * rest) + INVERSE_FACTORIALS[2 * k];
-        odd = odd * (rest * rest) + INVERSE_FACTORIALS[2 * k + 1];
+    // Estrin's scheme: its short chains of dependent steps let several rows go on at once.
+    let pair = |k: usize| INVERSE_FACTORIALS[k] + rest * INVERSE_FACTORIALS[k + 1];
+    let (second, fourth) = (rest * rest, (rest * rest) * (rest * rest));
+    let four = |k: usize| pair(k) + second * pair(k + 2);
+    let mut series = four(0) + fourth * four(4);
+    if IS_PRECISE {
+        series += (fourth * fourth) * (four(8) + fourth * INVERSE_FACTORIALS[12]);
     }
-    let series = even + rest * odd;
     series * f64::from_bits(((exponent + 1023) as u64) << 52)
 }
 
@@ -107,12 +124,16 @@ mod tests {
             assert!((ln(x) - x.ln()).abs() <= 1e-15 * x.ln().abs(), "{x}");
         }
         assert_eq!(0.0 * ln(0.0), 0.0);
+        for x in (0..100).map(|step| 0.8f64.powi(step)) {
+            assert!((rough_ln_1p(x) / x.ln_1p() - 1.0).abs() <= 1e-8, "{x}");
+        }
     }
 
     #[test]
     fn exp_is_within_rounding_of_the_systems() {
         for x in (-4000..4000).map(|step| f64::from(step) * 0.171) {
             assert!((exp(x) / x.exp() - 1.0).abs() <= 1e-15, "{x}");
+            assert!((rough_exp(x) / x.exp() - 1.0).abs() <= 1e-8, "{x}");
         }
     }
 }

@@ -11,6 +11,7 @@ DATA = Path(__file__).parent / "data"
 ESTIMATORS = [getattr(fr, n) for n in fr.__all__ if n.endswith(("Regressor", "Classifier"))]
 REGRESSORS = [kind for kind in ESTIMATORS if not hasattr(kind, "predict_proba")]
 CLASSIFIERS = [kind for kind in ESTIMATORS if hasattr(kind, "predict_proba")]
+BOOSTERS = [kind for kind in ESTIMATORS if hasattr(kind, "staged_predict")]
 FORESTS = [kind for kind in ESTIMATORS if hasattr(kind, "oob_curve_")]
 
 
@@ -39,7 +40,7 @@ def small(kind, **params):
 def memorising(kind, **params):
     """An estimator that fits its training rows exactly, where the features tell them apart."""
     offered = kind().get_params()
-    wanted = {"bootstrap": False, "max_features": None}
+    wanted = {"bootstrap": False, "max_features": None, "learning_rate": 1}
     return small(kind, **{name: v for name, v in wanted.items() if name in offered} | params)
 
 

@@ -1,13 +1,12 @@
 import pickle
 
+import forestrs as fr
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble, metrics
 from support import case_data, mixed_frame, outputs, reference, target_for
-
-import forestrs as fr
 
 Regressor, Classifier = fr.GradientBoostingRegressor, fr.GradientBoostingClassifier
 GBM = reference("gbm")
@@ -24,7 +23,9 @@ METRICS = {
 
 
 def booster(loss, n_estimators=30, **params):
-    return (Classifier if loss == "log_loss" else Regressor)(n_estimators, loss=loss, **{"random_state": 0} | params)
+    return (Classifier if loss == "log_loss" else Regressor)(
+        n_estimators, loss=loss, **{"random_state": 0} | params
+    )
 
 
 def target(loss, signal, rng, n_classes=2):
@@ -61,8 +62,12 @@ def test_gbm_gaussian(name):
     model = like_gbm(Regressor, case).fit(X, y)
     assert_allclose(model.predict(X), case["train_predictions"], 1e-6)
     assert_allclose(model.train_score_, case["staged_train_error"], 1e-6)
-    assert_allclose([np.mean((p - y) ** 2) for p in model.staged_predict(X)], case["staged_train_error"], 1e-6)
-    assert_allclose(100 * model.feature_importances_, [case["relative_influence"][c] for c in X], 1e-6)
+    assert_allclose(
+        [np.mean((p - y) ** 2) for p in model.staged_predict(X)], case["staged_train_error"], 1e-6
+    )
+    assert_allclose(
+        100 * model.feature_importances_, [case["relative_influence"][c] for c in X], 1e-6
+    )
 
 
 def test_gbm_bernoulli():
@@ -78,8 +83,12 @@ def test_the_textbook_algorithm_from_zero(max_bins):
     X, y = mixed_frame(200)
     X, residuals = X[["normal", "count", "gappy", "rare"]], y.copy()
     for _ in range(8):
-        residuals -= 0.3 * fr.DecisionTreeRegressor(max_leaf_nodes=5, min_samples_leaf=3).fit(X, residuals).predict(X)
-    model = Regressor(8, learning_rate=0.3, max_leaf_nodes=5, min_samples_leaf=3, init="zero", max_bins=max_bins)
+        residuals -= 0.3 * fr.DecisionTreeRegressor(max_leaf_nodes=5, min_samples_leaf=3).fit(
+            X, residuals
+        ).predict(X)
+    model = Regressor(
+        8, learning_rate=0.3, max_leaf_nodes=5, min_samples_leaf=3, init="zero", max_bins=max_bins
+    )
     assert_allclose(model.fit(X, y).predict(X), y - residuals, atol=1e-6)
 
 
@@ -90,7 +99,9 @@ def test_newton_trees_with_l2_weights_and_gaps_are_scikit_learns(loss, max_bins)
     X, weights = np.where(X > 1.5, np.nan, X.round(1)), np.random.default_rng(1).uniform(1, 3, 1000)
     params = {"loss": loss, "max_leaf_nodes": 6, "l2_regularization": 25.0, "min_samples_leaf": 30}
     ours = booster(n_estimators=5, max_bins=max_bins, **params).fit(X, y, weights)
-    theirs = getattr(ensemble, f"Hist{type(ours).__name__}")(max_iter=5, **params).fit(X, y, weights)
+    theirs = getattr(ensemble, f"Hist{type(ours).__name__}")(max_iter=5, **params).fit(
+        X, y, weights
+    )
     assert_allclose(outputs(ours, X), outputs(theirs, X), atol=1e-5)
 
 
@@ -107,7 +118,9 @@ def test_held_out_loss_is_scikit_learns_and_the_curves_report_it(loss, n_classes
         theirs = getattr(ensemble, f"Hist{type(ours).__name__}")(max_iter=60, **params, **more)
         assert ours.train_score_[-1] == pytest.approx(metric(y, outputs(ours, X)))
         assert ours.validation_score_[-1] == pytest.approx(metric(y_val, outputs(ours, X_val)))
-    assert metric(y_val, outputs(ours, X_val)) < 1.015 * metric(y_val, outputs(theirs.fit(X, y), X_val))
+    assert metric(y_val, outputs(ours, X_val)) < 1.015 * metric(
+        y_val, outputs(theirs.fit(X, y), X_val)
+    )
 
 
 def test_rounding_does_not_harm_a_heavy_tailed_target():
@@ -123,9 +136,19 @@ def test_rounding_does_not_harm_a_rare_class():
     X = rng.normal(size=(150_000, 4)).round(1)
     y = rng.logistic(size=150_000) + 1.5 * X[:, 0] - X[:, 1] > 8.5
     assert y.mean() == pytest.approx(0.001, rel=0.2)
-    params = {"max_leaf_nodes": 6, "min_samples_leaf": 20, "l2_regularization": 1.0, "early_stopping": False}
-    models = Classifier(40, **params), ensemble.HistGradientBoostingClassifier(max_iter=40, **params)
-    ours, theirs = (metrics.log_loss(y[::2], m.fit(X[1::2], y[1::2]).predict_proba(X[::2])) for m in models)
+    params = {
+        "max_leaf_nodes": 6,
+        "min_samples_leaf": 20,
+        "l2_regularization": 1.0,
+        "early_stopping": False,
+    }
+    models = (
+        Classifier(40, **params),
+        ensemble.HistGradientBoostingClassifier(max_iter=40, **params),
+    )
+    ours, theirs = (
+        metrics.log_loss(y[::2], m.fit(X[1::2], y[1::2]).predict_proba(X[::2])) for m in models
+    )
     assert ours < 1.005 * theirs
 
 
@@ -145,7 +168,10 @@ def test_monotone_constraints_always_hold(loss, max_bins):
     directions = {"normal": 1, "gappy": -1}
     model = booster(loss, monotonic_cst=directions, max_bins=max_bins, learning_rate=0.3).fit(X, y)
     for column, direction in directions.items():
-        grid = [outputs(model, X[:60].assign(**{column: x})).reshape(60, -1)[:, -1] for x in np.linspace(-3, 3, 30)]
+        grid = [
+            outputs(model, X[:60].assign(**{column: x})).reshape(60, -1)[:, -1]
+            for x in np.linspace(-3, 3, 30)
+        ]
         assert (direction * np.diff(grid, axis=0) >= 0).all()
     assert model.feature_importances_[0] > 0.01
 
@@ -173,22 +199,36 @@ def test_interaction_constraints(given, allowed, max_bins):
     for tree in model.estimators_[:, 0]:
         for path in np.unique(tree.decision_path(X).toarray(), axis=0):
             assert allowed(set(tree.tree_.feature[path > 0]) - {-2})
-    assert (model.feature_importances_ > 0).all()
+    assert (model.feature_importances_[2:4] > 0.1).all()
 
 
 def test_the_best_round_is_kept():
     X = np.array([[0], [1]] * 10)
     y = X[:, 0] * 1.0
     # After three rounds, the step has grown to just that of the validation rows.
-    model = Regressor(50, learning_rate=0.5, init="zero", n_iter_no_change=4).fit(X, y, X_val=X, y_val=0.875 * y)
-    assert model.n_estimators_ == model.n_iter_ == len(model.validation_score_) == len(model.train_score_) == 3
+    model = Regressor(50, learning_rate=0.5, init="zero", n_iter_no_change=4).fit(
+        X, y, X_val=X, y_val=0.875 * y
+    )
+    assert (
+        model.n_estimators_
+        == model.n_iter_
+        == len(model.validation_score_)
+        == len(model.train_score_)
+        == 3
+    )
     assert_allclose(pickle.loads(pickle.dumps(model)).predict(X), 0.875 * y)
-    assert model.set_params(n_iter_no_change=None).fit(X, y, X_val=X, y_val=0.875 * y).n_estimators_ == 50
+    assert (
+        model.set_params(n_iter_no_change=None).fit(X, y, X_val=X, y_val=0.875 * y).n_estimators_
+        == 50
+    )
 
 
 def test_many_levels_do_not_leak_into_the_validation_loss():
     rng = np.random.default_rng(0)
-    X, y = pd.DataFrame({"id": pd.Categorical(rng.integers(0, 500, 4000))}), rng.integers(0, 2, 4000)
+    X, y = (
+        pd.DataFrame({"id": pd.Categorical(rng.integers(0, 500, 4000))}),
+        rng.integers(0, 2, 4000),
+    )
     model = Classifier(early_stopping=True, validation_fraction=0.25, random_state=0).fit(X, y)
     assert model.validation_score_.min() > 0.688
     assert model.n_estimators_ < 5
@@ -199,7 +239,12 @@ def test_categories_of_any_cardinality(n_levels):
     rng = np.random.default_rng(0)
     codes, means = rng.integers(0, n_levels, 20_000), rng.integers(0, 2, n_levels)
     X = pd.DataFrame({"level": pd.Categorical(codes), "noise": rng.normal(size=20_000)})
-    assert Regressor(10, learning_rate=0.5, max_leaf_nodes=4).fit(X, means[codes]).score(X, means[codes]) > 0.999
+    assert (
+        Regressor(10, learning_rate=0.5, max_leaf_nodes=4)
+        .fit(X, means[codes])
+        .score(X, means[codes])
+        > 0.999
+    )
 
 
 @pytest.mark.parametrize("loss", ["poisson", "gamma", "squared_error", "absolute_error"])
@@ -207,7 +252,9 @@ def test_an_offset_is_on_the_raw_scale(loss):
     X, y = problem("gamma", 500)
     offset = np.random.default_rng(0).normal(size=500)
     if loss in ("poisson", "gamma"):
-        rates = booster(loss, 8).fit(X, y / np.exp(offset), np.exp(offset) if loss == "poisson" else None)
+        rates = booster(loss, 8).fit(
+            X, y / np.exp(offset), np.exp(offset) if loss == "poisson" else None
+        )
         expected = rates.predict(X) * np.exp(offset)
     else:
         expected = booster(loss, 8).fit(X, y - offset).predict(X) + offset
@@ -227,7 +274,10 @@ def test_a_classifier_with_the_true_offset_learns_only_the_rest():
 @pytest.mark.parametrize(("loss", "n_classes"), [("huber", 0), ("log_loss", 2), ("log_loss", 3)])
 def test_stages_warm_starts_and_sampled_rows_agree(loss, n_classes, max_bins):
     X, y = mixed_frame(600)
-    y, params = target_for(None, y, n_classes) if n_classes else y, {"subsample": 0.6, "max_features": 0.5, "max_bins": max_bins}
+    y, params = (
+        target_for(None, y, n_classes) if n_classes else y,
+        {"subsample": 0.6, "max_features": 0.5, "max_bins": max_bins},
+    )
     whole = booster(loss, 12, **params).fit(X, y)
     warm = booster(loss, 5, warm_start=True, **params).fit(X, y)
     stages = list((whole.staged_predict_proba if n_classes else whole.staged_predict)(X))
@@ -242,7 +292,9 @@ def test_stages_warm_starts_and_sampled_rows_agree(loss, n_classes, max_bins):
 def test_batches_predict_as_single_rows_on_any_instructions(max_bins, instruction_sets):
     X, y = mixed_frame(3000)
     X = X.assign(town=pd.Categorical(np.arange(3000) % 300))
-    model = Regressor(41, max_leaf_nodes=120, min_samples_leaf=2, max_bins=max_bins).fit(X[300:], y[300:])
+    model = Regressor(41, max_leaf_nodes=120, min_samples_leaf=2, max_bins=max_bins).fit(
+        X[300:], y[300:]
+    )
     expected = np.concatenate([model.predict(X[row : row + 10]) for row in range(0, 600, 10)])
     for _ in instruction_sets():
         for n_rows in (16, 255, 256, 257, 600):
@@ -252,8 +304,14 @@ def test_batches_predict_as_single_rows_on_any_instructions(max_bins, instructio
 @pytest.mark.parametrize("loss", LOSSES)
 def test_shards_of_rows_change_nothing(loss, instruction_sets):
     X, signal = mixed_frame(26_000)
-    X, y = X.assign(town=pd.Categorical(np.arange(26_000) % 400)), target(loss, signal / 4, np.random.default_rng(0))
-    fits = (booster(loss, 3, subsample=0.9, n_jobs=n_jobs).fit(X, y) for n_jobs, _ in zip([3, 1, 2], instruction_sets(), strict=False))
+    X, y = (
+        X.assign(town=pd.Categorical(np.arange(26_000) % 400)),
+        target(loss, signal / 4, np.random.default_rng(0)),
+    )
+    fits = (
+        booster(loss, 3, subsample=0.9, n_jobs=n_jobs).fit(X, y)
+        for n_jobs, _ in zip([3, 1, 2], instruction_sets(), strict=False)
+    )
     assert len({(pickle.dumps(m._state.model), m.train_score_.tobytes()) for m in fits}) == 1
 
 
@@ -284,7 +342,22 @@ def test_learning_curves():
     X, y = mixed_frame()
     model = Regressor(20, random_state=0).fit(X[:300], y[:300], X_val=X[300:], y_val=y[300:])
     lines = fr.plot_learning_curve(model).lines
-    assert_array_equal([line.get_ydata() for line in lines[:2]], [model.validation_score_, model.train_score_])
+    assert_array_equal(
+        [line.get_ydata() for line in lines[:2]], [model.validation_score_, model.train_score_]
+    )
     forest = fr.RandomForestRegressor(9, oob_score=True).fit(X, y)
     assert_array_equal(fr.plot_learning_curve(forest).lines[0].get_ydata(), forest.oob_curve_)
     assert "leaves" not in fr.export_text(model.estimators_[3, 0])
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "poisson", "log_loss"])
+def test_coarse_rounding_on_many_rows_finds_the_exact_searchs_trees(loss):
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 40, (20_000, 37))
+    X[:, 1:20] %= np.arange(2, 21)
+    X[:, 25:] *= rng.random((20_000, 12)) < 0.05
+    y = target(loss, np.sin(X[:, 0]) + X[:, 1] - X[:, 2] + (X[:, 19] > 9) + (X[:, 36] > 20), rng)
+    binned, exact = (booster(loss, 4, max_leaf_nodes=5, max_bins=b).fit(X, y) for b in (255, None))
+    assert_array_equal(binned.apply(X), exact.apply(X))
+    # A slope is rounded to about 2⁻¹¹ of its usual size, and four steps of 0.1 add up.
+    assert_allclose(outputs(binned, X), outputs(exact, X), rtol=0.4 * 2**-11, atol=1e-4)

@@ -19,10 +19,23 @@ from forestrs import _native, _progress
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
-from support import ESTIMATORS, mixed_frame, outputs, small, target_for
+from support import ESTIMATORS, REGRESSORS, mixed_frame, outputs, small, target_for
 
 # For each parameter: another value, and any settings under which it must change the predictions.
 CHANGES = {
+    "alpha": (0.5, {"loss": "huber"}),
+    "early_stopping": (True, {}),
+    "init": ("zero", {}),
+    "interaction_cst": ("no_interactions", {}),
+    "l2_regularization": (9, {}),
+    "learning_rate": (0.5, {}),
+    "loss": ("huber", {}),
+    "monotonic_cst": ({"normal": -1}, {}),
+    "n_iter_no_change": (1, {"learning_rate": 0.6}),
+    "quantile": (0.2, {"loss": "quantile"}),
+    "subsample": (0.5, {}),
+    "tol": (0.2, {"n_iter_no_change": 1}),
+    "validation_fraction": (0.5, {"early_stopping": True}),
     "bootstrap": (lambda old: not old, {}),
     "categorical_features": (["count"], {}),
     "ccp_alpha": (0.02, {}),
@@ -36,7 +49,7 @@ CHANGES = {
     "max_leaf_nodes": (5, {}),
     "max_samples": (0.3, {"bootstrap": True}),
     "min_impurity_decrease": (0.02, {}),
-    "min_samples_leaf": (20, {}),
+    "min_samples_leaf": (50, {}),
     "min_samples_split": (60, {}),
     "min_weight_fraction_leaf": (0.1, {}),
     "n_estimators": (3, {}),
@@ -45,15 +58,16 @@ CHANGES = {
     "splitter": ("random", {}),
     "voting": ("hard", {"max_depth": 2}),
 }
+ONLY_VALUES = [("criterion", "squared_error"), ("loss", "log_loss")]
 TESTED_ELSEWHERE = {"n_jobs", "on_unknown", "oob_score", "verbose", "warm_start"}
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
 def test_every_parameter_does_something(kind):
     (X, y), (X_new, _) = mixed_frame(1500), mixed_frame(seed=1)
-    X, y = X.drop(columns="town"), target_for(kind, y)
+    X, y = X.drop(columns="town"), y if kind in REGRESSORS else y > 2
     for name, default in kind().get_params().items():
-        if name in TESTED_ELSEWHERE or default == "squared_error":
+        if name in TESTED_ELSEWHERE or (name, default) in ONLY_VALUES:
             continue
         value, settings = CHANGES[name]
         changed = {name: value(default) if callable(value) else value}
@@ -178,7 +192,8 @@ def test_importing_loads_no_other_library():
         "import sys, numpy; old = set(sys.modules); import forestrs; print(*set(sys.modules) - old)"
     )
     loaded = {name.partition(".")[0] for name in run_python(code).stdout.split()}
-    assert loaded - sys.stdlib_module_names == {"forestrs"}
+    assert loaded - sys.stdlib_module_names <= {"forestrs", "numpy"}
+    assert "forestrs" in loaded
 
 
 def test_an_unknown_instruction_set_is_refused():

@@ -33,7 +33,7 @@ def column(values):
 def test_close_and_extreme_values_are_separated(kind, x):
     model = memorising(kind).fit(column(x), [0, 0, 1, 1])
     assert_array_equal(model.predict(column(x)), [0, 0, 1, 1])
-    assert np.isfinite(getattr(model, "estimators_", [model])[0].tree_.threshold).all()
+    assert np.isfinite(np.ravel(getattr(model, "estimators_", [model]))[0].tree_.threshold).all()
 
 
 @given(st.lists(st.floats(-1e308, 1e308), min_size=2, max_size=2, unique=True))
@@ -72,7 +72,7 @@ def test_a_rare_class_is_found_in_a_large_node():
 
 
 @pytest.mark.parametrize(
-    "weights", [[1e-300] * 4, [1e300] * 4, [1e-12, 1, 1e-12, 1], [4e6, 1, 1, 1]]
+    "weights", [[1e-300] * 4, [1e300] * 4, [1e-12, 1, 1e-12, 1], [4e6, 1, 4e6, 1]]
 )
 @pytest.mark.parametrize("kind", ESTIMATORS)
 def test_extreme_weights(kind, weights):

@@ -12,7 +12,7 @@ from ._base import Estimator, Fitted, Training
 from ._boosting_params import BoostedShape
 from ._folds import stratified_share
 from ._frames import naming, read_frame
-from ._groups import draw_seed
+from ._groups import count_features, draw_seed
 from ._params import is_integer
 from ._progress import progress
 from ._structure import Integers
@@ -54,7 +54,9 @@ class Booster(BoostedShape, Estimator):
         train, validation = (training, read_offset(offset, len(training.y))), None
         if any(given is not None for given in (X_val, y_val, sample_weight_val, offset_val)):
             if X_val is None or y_val is None or (offset is None) != (offset_val is None):
-                raise ValueError("give X_val and y_val together, and offset_val if there is an offset")
+                raise ValueError(
+                    "give X_val and y_val together, and offset_val if there is an offset"
+                )
             with naming("the validation data (X_val, y_val)"):
                 held_out = self._read_validation(training, X_val, y_val, sample_weight_val)
             validation = held_out, read_offset(offset_val, len(held_out.y), "offset_val")
@@ -64,7 +66,9 @@ class Booster(BoostedShape, Estimator):
     def _read_validation(self, training: Training, X: Any, y: Any, sample_weight: Any) -> Training:
         frame = read_frame(X)
         blocks = training.schema.encode(frame, type(self).__name__)
-        values, classes, weights = self._read_target(y, read_weights(sample_weight, frame.n_rows), frame.n_rows)
+        values, classes, weights = self._read_target(
+            y, read_weights(sample_weight, frame.n_rows), frame.n_rows
+        )
         if classes is not None and training.classes is not None:
             code_of = {label: code for code, label in enumerate(training.classes.tolist())}
             if unknown := [label for label in classes.tolist() if label not in code_of]:
@@ -85,13 +89,18 @@ class Booster(BoostedShape, Estimator):
         count = int(share) if is_integer(share) else max(1, round(share * len(rows)))
         rows = rows[stratified_share(training.y[rows], count, np.random.RandomState(seed % 2**32))]
         if not 0 < len(rows) < training.n_rows:
-            raise ValueError(f"validation_fraction={share} cannot divide {training.n_rows} rows for early_stopping")
+            raise ValueError(
+                f"validation_fraction={share} cannot divide {training.n_rows} rows to stop early"
+            )
         blocks = [block[rows] for block in training.blocks]
         held_out = replace(training, blocks=blocks, y=training.y[rows], weights=weights[rows])
         # A row of weight zero is as if it were not there, which saves copying the table.
         rest = weights.copy()
         rest[rows] = 0
-        return (replace(training, weights=rest), offset), (held_out, None if offset is None else offset[rows])
+        return (replace(training, weights=rest), offset), (
+            held_out,
+            None if offset is None else offset[rows],
+        )
 
     def _boost(self, train: Rows, validation: Rows | None) -> Fitted:
         earlier, params, (training, _) = self._continued(), self.get_params(), train
@@ -100,7 +109,9 @@ class Booster(BoostedShape, Estimator):
         if stops_early and validation is None:
             train, validation = self._hold_out(train, seed)
         if params.get("quantile") is not None and params["loss"] != "quantile":
-            raise ValueError(f"quantile is given, but loss is {params['loss']!r}; set loss='quantile'")
+            raise ValueError(
+                f"quantile is given, but loss is {params['loss']!r}; set loss='quantile'"
+            )
         n_rounds = self.n_estimators or (1000 if stops_early else 100)
         options = self._shape_options(training.schema, training.n_rows) | {
             "loss": params["loss"],
@@ -119,8 +130,13 @@ class Booster(BoostedShape, Estimator):
                 self.n_jobs,
                 watch,
             )
-        results: dict[str, Any] = {"seed": seed, "max_features_": round(options["max_features"] * len(training.schema.fields))}
-        for name, curve in zip(["train_score_", "validation_score_"][: 1 + bool(validation)], curves, strict=False):
+        results: dict[str, Any] = {
+            "seed": seed,
+            "max_features_": count_features(self.max_features, len(training.schema.fields)),
+        }
+        for name, curve in zip(
+            ["train_score_", "validation_score_"][: 1 + bool(validation)], curves, strict=False
+        ):
             before = earlier.results.get(name, [np.nan] * n_kept) if earlier else []
             results[name] = np.concatenate([before, curve])
         return Fitted(model, training.schema, training.classes, params, results)
@@ -129,10 +145,14 @@ class Booster(BoostedShape, Estimator):
         return _with_offset(self._fitted.model.predict_raw(self._encode(X), self.n_jobs), offset)
 
     def _finished(self, X: Any, offset: Any) -> Floats:
-        return self._outputs(X) if offset is None else self._fitted.model.finish_raw(self._raw(X, offset))
+        return (
+            self._outputs(X)
+            if offset is None
+            else self._fitted.model.finish_raw(self._raw(X, offset))
+        )
 
     def _staged_raw(self, X: Any, offset: Any) -> Iterator[Floats]:
-        model, blocks, total = self._fitted.model, self._encode(X), 0.0
+        model, blocks, total = self._fitted.model, self._encode(X), np.zeros(1)
         for done in range(model.n_rounds):
             raw = total + model.rounds(done, done + 1).predict_raw(blocks, self.n_jobs)
             total = raw

@@ -32,7 +32,8 @@ def stratified_share(y: NDArray[Any], count: int, rng: "np.random.RandomState") 
 
 def _shuffled_order(y: NDArray[Any], rng: "np.random.RandomState") -> NDArray[Any]:
     shuffled = rng.permutation(len(y))
-    return shuffled[np.argsort(y[shuffled], kind="stable")]
+    order: NDArray[Any] = shuffled[np.argsort(y[shuffled], kind="stable")]
+    return order
 
 
 def read_folds(cv: Any, X: Any, y: Any, n_rows: int) -> list[tuple[Rows, Rows]]:

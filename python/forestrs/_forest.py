@@ -10,10 +10,10 @@ from ._base import Classifier, Fitted, Regressor, Training
 from ._groups import (
     Bootstrap,
     ClassCriterion,
-    WarmStart,
     FixedPruning,
     NumberCriterion,
     Voting,
+    WarmStart,
     draw_seed,
 )
 from ._params import is_integer

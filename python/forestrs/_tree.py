@@ -55,7 +55,10 @@ class SingleTree(Pruning, Grower):
     @classmethod
     def _members(cls, ensemble: Fitted, classes: Any, params: dict[str, Any]) -> list[Self]:
         """An ensemble's trees, each as a fitted estimator."""
-        results = {"max_features_": ensemble.results["max_features_"], "ccp_alpha_": params["ccp_alpha"]}
+        results = {
+            "max_features_": ensemble.results["max_features_"],
+            "ccp_alpha_": params["ccp_alpha"],
+        }
         models = map(ensemble.model.member, range(len(ensemble.model)))
         return [cls._from_fit(Fitted(m, ensemble.schema, classes, params, results)) for m in models]
 

@@ -36,7 +36,7 @@ class GradientBoostingClassifier(ClassLoss, Booster, Classifier):
         return _squeezed(self._raw(X, offset))
 
     def predict_proba(self, X: Any, offset: Any = None) -> Floats:
-        """For each row, the probability of each of `classes_`. `offset` is added to the raw scores."""
+        """For each row, the probability of each of `classes_`. `offset` adds to the scores."""
         return self._finished(X, offset)
 
     def predict(self, X: Any, offset: Any = None) -> NDArray[Any]:
@@ -56,7 +56,7 @@ class GradientBoostingClassifier(ClassLoss, Booster, Classifier):
         return map(self._labels, self._staged(X, offset))
 
     def apply(self, X: Any) -> Integers:
-        """The node at which each row ends in each tree, with shape (rows, rounds, trees in a round)."""
+        """The node at which each row ends in each tree, with shape (rows, rounds, scores)."""
         return self._leaves(X)
 
 

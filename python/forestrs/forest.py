@@ -1,10 +1,8 @@
 """Ensembles of independent trees."""
 
-
 from ._forest import ForestClassifier, ForestRegressor
 from ._groups import Bootstrap, Buckets, MaxFeatures, TreeShape
 from ._params import redefault
-
 
 
 class BaggedTreesRegressor(Buckets, ForestRegressor):

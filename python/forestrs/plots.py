@@ -88,19 +88,34 @@ def plot_pruning(decision_tree: SingleTree, *, ax: "Axes | None" = None) -> "Axe
 def plot_learning_curve(model: Estimator, *, ax: "Axes | None" = None) -> "Axes":
     """A booster's training and validation loss by round, or a forest's out-of-bag error."""
     params = model._fitted.params
-    names = {"validation_score_": "validation", "oob_curve_": "out of bag", "train_score_": "training"}
+    names = {
+        "validation_score_": "validation",
+        "oob_curve_": "out of bag",
+        "train_score_": "training",
+    }
     curves = {label: getattr(model, name) for name, label in names.items() if hasattr(model, name)}
     if not curves:
-        raise ValueError("plot_learning_curve needs a booster, or a forest fitted with oob_score=True")
+        raise ValueError(
+            "plot_learning_curve needs a booster, or a forest fitted with oob_score=True"
+        )
     ax = _axes(ax)
     for label, curve in curves.items():
         colour = "#999999" if label == "training" else PALETTE[0]
         ax.plot(range(1, len(curve) + 1), curve, c=colour, label=label)
     if "validation" in curves:
         best = int(np.nanargmin(curves["validation"]))
-        ax.plot(best + 1, curves["validation"][best], "o", c=PALETTE[5], label=f"least: round {best + 1}")
+        ax.plot(
+            best + 1,
+            curves["validation"][best],
+            "o",
+            c=PALETTE[5],
+            label=f"least: round {best + 1}",
+        )
     own = "misclassification" if hasattr(model, "classes_") else "squared_error"
-    ax.set(xlabel="round" if "loss" in params else "trees", ylabel=f"mean loss ({params.get('loss', own)})")
+    ax.set(
+        xlabel="round" if "loss" in params else "trees",
+        ylabel=f"mean loss ({params.get('loss', own)})",
+    )
     ax.locator_params(axis="x", integer=True)
     ax.legend(edgecolor="none")
     return ax

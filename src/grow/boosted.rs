@@ -153,6 +153,10 @@ impl<S: Simd> BoostSplitter<'_, S> {
         let Workshop { shards, scanners, has_helpers, .. } = &mut *self.workshop;
         let mut rests: Vec<_> =
             twigs.iter_mut().filter_map(|twig| twig.histogram.as_deref_mut()).collect();
+        // Histograms that one thread filled are slow to reach from another.
+        let work = layout.n_bins
+            * nodes.len()
+            * if shards.len() > 1 { 5 } else { usize::from(*has_helpers) };
         let groups =
             scanners.iter_mut().filter(|(_, range)| !range.is_empty()).map(|(scanner, range)| {
                 let slots = &layout.slots[range.clone()];
@@ -161,19 +165,15 @@ impl<S: Simd> BoostSplitter<'_, S> {
                 let mut parts = rests.iter_mut().filter_map(|rest| rest.split_off_mut(..len));
                 (scanner, slots, [parts.next(), parts.next()])
             });
-        let found = each(
-            groups.collect(),
-            5 * layout.n_bins * nodes.len() * usize::from(*has_helpers),
-            |(scanner, slots, mut parts)| {
-                if let [Some(summed), sibling] = &mut parts {
-                    merge(simd, slots, &shards[1..], summed, sibling.as_deref_mut());
-                }
-                [0, 1].map(|side| {
-                    let (sums, allowed) = nodes.get(side)?.as_ref()?;
-                    scanner.scan_bins(simd, &newton, (*sums, allowed), slots, parts[side].as_mut()?)
-                })
-            },
-        );
+        let found = each(groups.collect(), work, |(scanner, slots, mut parts)| {
+            if let [Some(summed), sibling] = &mut parts {
+                merge(simd, slots, &shards[1..], summed, sibling.as_deref_mut());
+            }
+            [0, 1].map(|side| {
+                let (sums, allowed) = nodes.get(side)?.as_ref()?;
+                scanner.scan_bins(simd, &newton, (*sums, allowed), slots, parts[side].as_mut()?)
+            })
+        });
         let mut best = [None, None];
         for choices in found {
             best.iter_mut()

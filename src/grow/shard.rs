@@ -9,7 +9,7 @@ use super::divide::Divider;
 use crate::buffer::Buffer;
 use crate::data::{Features, RowIds, Table};
 use crate::model::Split;
-use crate::split::{Bin, Choice, Layout};
+use crate::split::{Bin, Choice, Filler, Layout};
 
 /// Rows, in an order that makes each node a range.
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub(crate) struct Shard {
     /// Of the node last summed, unless that had one of its own.
     pub(super) histogram: Vec<Bin>,
     divider: Divider,
-    gathered: Vec<Bin>,
+    filler: Filler,
 }
 
 impl Shard {
@@ -99,7 +99,7 @@ impl Shard {
         }
         let histogram = own.or(with_histogram.then_some(&mut self.histogram));
         let Group { ids, spans } = &self.groups[0];
-        layout.fill(simd, &ids[spans[node].clone()], slopes, histogram, &mut self.gathered)
+        self.filler.fill(simd, layout, (&ids[spans[node].clone()], slopes), histogram)
     }
 }
 

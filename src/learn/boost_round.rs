@@ -1,23 +1,22 @@
-//! One boosted tree: round the slopes, grow, give the leaves their values, and move the scores.
+//! One round of boosting: draw the rows, and share out a tree for each output among the threads.
 
+use std::sync::{Arc, Mutex};
+
+use ndarray::{Array2, Axis};
 use rayon::prelude::*;
 
 use super::BoostParams;
+use super::boost_tree::Task;
 use crate::Progress;
 use crate::data::{Features, Table};
-use crate::grow::{self, BoostSplitter, Constraints, Shape, Workshop};
-use crate::loss::{Extent, Loss, Scores};
-use crate::math::{power_of_two_below, round};
-use crate::model::{Builder, Leaf, Link, NodeView, Tree, Value};
-use crate::rng::Rng;
-use crate::simd::with_simd;
-use crate::split::{Bin, Layout, Newton};
+use crate::grow::{Constraints, Workshop};
+use crate::loss::{Loss, Scores, Slopes};
+use crate::model::Tree;
+use crate::rng::{Purpose, Rng};
+use crate::split::Layout;
 
-/// The least curvature in a leaf, for rows of average weight: below it, a step is only noise.
-const MIN_CURVATURE: f64 = 1e-3;
-/// The longest Newton step on a log scale, before shrinking. A rare class would take thousands.
-const MOST_LOG_STEP: f64 = 50.0;
-const LEVEL_PRIOR_ROWS: f64 = 10.0;
+/// A thread gets a shard only of at least this many rows.
+const LEAST_SHARD_ROWS: usize = 8192;
 
 /// What all rounds share.
 pub(super) struct Rounds<'a> {
@@ -30,162 +29,83 @@ pub(super) struct Rounds<'a> {
     pub progress: &'a Progress,
 }
 
-/// One output's part of a round.
-pub(super) struct Task<'a> {
-    pub slopes: &'a mut [[i32; 2]],
-    pub extent: Extent,
-    pub units: [f64; 2],
-    pub is_drawn: Option<&'a [bool]>,
-    pub rng: Rng,
-}
-
-/// A tree, with the number of each leaf in the workshop's shards and its value.
-pub(super) struct Grown {
-    pub tree: Tree,
-    steps: Vec<(usize, f64)>,
-}
-
 impl Rounds<'_> {
-    fn shard_rows(&self, workshop: &Workshop) -> usize {
-        self.table.n_rows.div_ceil(workshop.shards.len())
+    /// Classes share out the threads first, since their trees need no merging.
+    pub fn workshops(&self, n_outputs: usize) -> Vec<Workshop> {
+        let n_threads = rayon::current_num_threads();
+        let n_workshops = n_outputs.min(n_threads);
+        let most_shards =
+            if self.params.max_bins.is_some() { self.table.n_rows / LEAST_SHARD_ROWS } else { 1 };
+        let n_shards = n_threads.div_ceil(n_workshops).min(most_shards).max(1);
+        let (layout, n_features) = (&self.layout, self.table.columns.len());
+        (0..n_workshops)
+            .map(|_| Workshop::new(layout, n_features, n_shards, n_threads > n_workshops))
+            .collect()
     }
 
-    pub fn grow(&self, workshop: &mut Workshop, task: Task, scores: &Scores) -> Grown {
-        let (params, Task { slopes, extent, units, is_drawn, rng }) = (self.params, task);
-        let (n_rows, len) = (self.table.n_rows, self.shard_rows(workshop));
-        let ridge = (params.l2_regularization / scores.weight_unit / units[1]).min(1e100);
-        // Each row must fit 31 bits, and each sum its bits in a bin and in a float.
-        let most_pull = (1i64 << 30).min((1 << 49) / n_rows as i64);
-        let budget = (1u64 << (self.layout.count_shift - 2).min(48)) as f64;
-        let curvature_scale = (f64::from(1 << 30) / extent.most_curvature)
-            .min(budget / (extent.total_curvature + 2.0 * ridge));
-        let scales = [most_pull as f64 / extent.most_pull, curvature_scale]
-            .map(|scale| power_of_two_below(scale.min(1e60)));
-        let parts = slopes.par_chunks_mut(len).zip(&mut workshop.shards).enumerate();
-        parts.for_each(|(index, (slopes, shard))| {
-            with_simd!(_simd => round_slopes(slopes, scales));
-            shard.fill(index * len..index * len + slopes.len(), is_drawn);
-        });
-        let has_link = self.loss.link() != Link::Identity;
-        let newton = Newton {
-            table: self.table,
-            layout: &self.layout,
-            ridge: (ridge * scales[1]) as i64,
-            min_curvature: if has_link { (MIN_CURVATURE * scales[1]).min(1e15) as i64 } else { 0 },
-            min_rows: params.min_samples_leaf.min(n_rows),
-            level_prior: if params.max_bins.is_some() { LEVEL_PRIOR_ROWS } else { 0.0 },
-            most_pull,
-            curvature_is_weight: !has_link,
-            directions: &self.constraints.directions,
-        };
-        let max_depth = params.max_depth.unwrap_or(usize::MAX);
-        let shape = Shape { max_depth, max_leaves: params.max_leaf_nodes, min_gain: 0.0 };
-        let mut builder = Builder::default();
-        let (skeleton, leaves) = with_simd!(simd => {
-            let mut splitter = BoostSplitter {
-                simd,
-                newton,
-                features: self.features,
-                slopes,
-                constraints: &self.constraints,
-                max_depth,
-                splits_left: params.max_leaf_nodes.unwrap_or(usize::MAX) - 1,
-                progress: self.progress,
-                workshop,
-                leaves: Vec::new(),
-            };
-            let root = splitter.root(rng);
-            (grow::grow(&mut splitter, root, shape, &mut builder), splitter.leaves)
-        });
-
-        let step_unit = scales[1] / scales[0] * (units[0] / units[1]);
-        let value_and_weight = |&(number, sums): &(usize, Bin)| {
-            let [curvature, pull, count] = self.layout.unpack(sums);
-            let rows = || {
-                workshop.shards.iter().flat_map(|shard| shard.rows(number)).map(|&row| row as usize)
-            };
-            let mut step = pull as f64 / (curvature + newton.ridge) as f64 * step_unit;
-            if self.loss.needs_residuals() {
-                let mut residuals: Vec<_> = rows().map(|row| scores.residual(row)).collect();
-                step = self.loss.step_for(&mut residuals, scores.corner);
-            } else if has_link {
-                step = step.clamp(-MOST_LOG_STEP, MOST_LOG_STEP);
-            }
-            let weight = if scores.weights.is_empty() {
-                count as f64
-            } else {
-                rows().map(|row| scores.weight(row)).sum()
-            };
-            (step * params.learning_rate, weight * scores.weight_unit)
-        };
-        let reads_rows = (self.loss.needs_residuals() || !scores.weights.is_empty())
-            && workshop.shards.len() > 1;
-        let least = if reads_rows { 1 } else { usize::MAX };
-        let found: Vec<_> = leaves.par_iter().with_min_len(least).map(value_and_weight).collect();
-        self.complete(&skeleton, (&leaves, &found), &newton, scales[1] / scales[0] / scales[0])
-    }
-
-    /// Gives the skeleton its leaves' values and weights, and its splits' gains.
-    fn complete(
+    /// Grows a tree for each output, and adds it to the scores.
+    pub fn play(
         &self,
-        skeleton: &Tree,
-        (leaves, found): (&[(usize, Bin)], &[(f64, f64)]),
-        newton: &Newton,
-        gain_unit: f64,
-    ) -> Grown {
-        let (n_nodes, mut builder) = (skeleton.n_nodes(), Builder::default());
-        let (mut sums, mut gains) = (vec![Bin::default(); n_nodes], vec![0.0; n_nodes]);
-        let [mut values, mut weights] = [(); 2].map(|()| vec![0.0; n_nodes]);
-        let leaf_nodes: Vec<_> = skeleton.leaves().map(|(node, _)| node).collect();
-        for ((&node, leaf), found) in leaf_nodes.iter().zip(leaves).zip(found) {
-            (sums[node], (values[node], weights[node])) = (leaf.1, *found);
-        }
-        for (node, [left, right]) in
-            (0..n_nodes).rev().filter_map(|node| Some((node, skeleton.children(node)?)))
-        {
-            sums[node] = sums[left] + sums[right];
-            let gain =
-                newton.score(sums[left]) + newton.score(sums[right]) - newton.score(sums[node]);
-            gains[node] = gain.max(0.0) * gain_unit;
-        }
-        self.constraints.enforce(skeleton, &mut values, &weights);
-        for (node, view) in skeleton.preorder().enumerate() {
-            let (value, n_rows) = (
-                Value::Scalar(values[node].clamp(f64::MIN, f64::MAX)),
-                self.layout.unpack(sums[node])[2] as u32,
-            );
-            match view {
-                NodeView::Split(split) => builder.split(&split),
-                NodeView::Leaf(_) => {
-                    builder.leaf(Leaf { value, n_rows, weight: weights[node], variance: 0.0 })
-                }
+        round: usize,
+        workshops: &mut [Workshop],
+        scores: &mut Scores,
+        slopes: &mut Slopes,
+    ) -> Vec<Arc<Tree>> {
+        let Slopes { bits, extents, units } = slopes;
+        let (is_drawn, n_outputs) = (self.draw_rows(round), bits.nrows());
+        let task = |(output, slopes)| {
+            let rng = Rng::stream(self.params.seed, Purpose::Splits, round * n_outputs + output);
+            Task {
+                slopes,
+                extent: extents[output],
+                units: *units,
+                is_drawn: is_drawn.as_deref(),
+                rng,
             }
+        };
+        let mut tasks = rows_of(bits).enumerate().map(task);
+        if n_outputs == 1
+            && let (Some(workshop), Some(task)) = (workshops.first_mut(), tasks.next())
+        {
+            let grown = self.grow(workshop, task, scores);
+            rows_of(&mut scores.raw).for_each(|raw| self.advance(workshop, &grown, raw));
+            return vec![Arc::new(grown.tree)];
         }
-        let steps =
-            leaves.iter().zip(leaf_nodes).map(|(leaf, node)| (leaf.0, values[node])).collect();
-        Grown { tree: builder.finish().with_gains(gains), steps }
+        // Log loss reads no scores while it grows, so each class can move its own meanwhile.
+        let mut raw = std::mem::take(&mut scores.raw);
+        let queue = Mutex::new(tasks.zip(rows_of(&mut raw)).enumerate());
+        let work = |workshop: &mut Workshop| {
+            let mine = std::iter::from_fn(|| queue.lock().ok()?.next());
+            let grow = |(output, (task, raw))| {
+                let grown = self.grow(workshop, task, scores);
+                self.advance(workshop, &grown, raw);
+                (output, Arc::new(grown.tree))
+            };
+            mine.take_while(|_| !self.progress.is_cancelled()).map(grow).collect::<Vec<_>>()
+        };
+        let mut trees: Vec<_> = workshops.par_iter_mut().flat_map_iter(work).collect();
+        drop(queue);
+        scores.raw = raw;
+        trees.sort_unstable_by_key(|(output, _)| *output);
+        trees.into_iter().map(|(_, tree)| tree).collect()
     }
 
-    /// Adds a tree to its output's scores, from the partition that grew it.
-    pub fn advance(&self, workshop: &Workshop, grown: &Grown, scores: &mut [f64]) {
-        let len = self.shard_rows(workshop);
-        scores.par_chunks_mut(len).zip(&workshop.shards).enumerate().for_each(
-            |(index, (scores, shard))| {
-                for &(leaf, step) in &grown.steps {
-                    for rows in [shard.rows(leaf), shard.followers(leaf)] {
-                        rows.iter().for_each(|&row| scores[row as usize - index * len] += step);
-                    }
-                }
-            },
-        );
+    /// Exactly the share asked for, each subset as likely as any other.
+    fn draw_rows(&self, round: usize) -> Option<Vec<bool>> {
+        let (n_rows, mut rng) =
+            (self.table.n_rows, Rng::stream(self.params.seed, Purpose::Rows, round));
+        let mut wanted = ((self.params.subsample * n_rows as f64) as usize).max(1);
+        (wanted < n_rows).then(|| {
+            let draw = |remaining| {
+                let is_drawn = rng.below(remaining + 1) < wanted;
+                wanted -= usize::from(is_drawn);
+                is_drawn
+            };
+            (0..n_rows).rev().map(draw).collect()
+        })
     }
 }
 
-#[inline(always)]
-fn round_slopes(slopes: &mut [[i32; 2]], scales: [f64; 2]) {
-    let rounded =
-        |bits: i32, scale: f64| round(f64::from(f32::from_bits(bits as u32)) * scale) as i32;
-    for [pull, curvature] in slopes {
-        (*pull, *curvature) = (rounded(*pull, scales[0]), rounded(*curvature, scales[1]).max(1));
-    }
+fn rows_of<T>(matrix: &mut Array2<T>) -> impl Iterator<Item = &mut [T]> {
+    matrix.axis_iter_mut(Axis(0)).filter_map(|row| row.into_slice())
 }

@@ -1,14 +1,17 @@
 //! The learners: short compositions of the other layers.
 
 mod boost;
+mod boost_params;
 mod boost_round;
+mod boost_tree;
 mod bootstrap;
 mod cart;
 mod cross_validation;
 mod forest;
 mod training;
 
-pub use boost::{BoostParams, Boosted, Offset};
+pub use boost::{Boosted, Offset};
+pub use boost_params::BoostParams;
 pub use cart::TreeParams;
 pub use cross_validation::{Fold, Pick, PrunedTree, Validated};
 pub use forest::{Forest, ForestParams, MAX_TREES};

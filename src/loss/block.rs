@@ -5,7 +5,7 @@ use fearless_simd_macros::simd;
 use ndarray::{ArrayView2, ArrayViewMut2};
 
 use super::{Loss, Terms};
-use crate::math::{exp, ln};
+use crate::math::{ln, rough_exp};
 
 /// Sums are taken over blocks of this many rows, and within them in this many lanes,
 /// so that their order is the same on any threads and instructions.
@@ -115,7 +115,7 @@ impl Block<'_> {
         for (class, shares) in shares.chunks_mut(len).enumerate() {
             let (scores, shares) = (&self.scores(class)[..len], &mut shares[..len]);
             for row in 0..len {
-                shares[row] = exp(scores[row] - highest[row]);
+                shares[row] = rough_exp(scores[row] - highest[row]);
                 totals[row] += shares[row];
             }
         }

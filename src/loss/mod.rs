@@ -10,7 +10,7 @@ pub(crate) use self::scores::{Scores, Slopes};
 use crate::Result;
 use crate::data::{Dataset, Target};
 use crate::error::ensure;
-use crate::math::{exp, ln};
+use crate::math::{exp, ln, rough_exp, rough_ln_1p};
 use crate::model::Link;
 
 /// What boosting minimises. Curves report its weighted mean.
@@ -74,9 +74,10 @@ impl Loss {
     #[inline(always)]
     fn exponential(self, score: f64) -> f64 {
         match self {
+            // A deviance is a difference of large terms.
             Self::Poisson => exp(score),
             Self::Gamma => exp(-score),
-            Self::LogLoss => exp(-score.abs()),
+            Self::LogLoss => rough_exp(-score.abs()),
             _ => 0.0,
         }
     }
@@ -111,7 +112,7 @@ impl Loss {
                 let likelier = 1.0 / (1.0 + odds);
                 let (wrong, deficit) =
                     if margin > 0.0 { (odds * likelier, 0.0) } else { (likelier, margin) };
-                (ln(1.0 + odds) - deficit, side * wrong, odds * likelier * likelier)
+                (rough_ln_1p(odds) - deficit, side * wrong, odds * likelier * likelier)
             }
         };
         Terms { loss, pull, curvature }

@@ -8,6 +8,7 @@ use super::walk::walk;
 use crate::data::Features;
 use crate::error::ensure;
 use crate::model::{Model, Value};
+use crate::simd::with_simd;
 use crate::{Error, Progress, Result};
 
 /// With fewer rows or rounds than these, walking beats making planes.
@@ -58,7 +59,7 @@ impl Model {
                 let outputs =
                     ArrayViewMut2::from_shape((n_rows, width), outputs).expect("whole rows");
                 let model = (shallow, &self.kinds[..], n_scores);
-                crate::simd::with_simd!(simd => buffers.add_trees(simd, model, (features, first_row), outputs));
+                with_simd!(simd => buffers.add_trees(simd, model, (features, first_row), outputs));
             } else if !self.trees.is_empty() {
                 keys.read(features, &self.kinds, first_row..first_row + n_rows);
                 walk(

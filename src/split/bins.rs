@@ -1,30 +1,21 @@
-//! Histograms of every binned feature at once, which boosting keeps so as to subtract siblings.
+//! The layout of a histogram of all binned features, which boosting keeps to subtract siblings.
 
 use std::ops::Range;
 
-use fearless_simd::i64x2;
-use fearless_simd::prelude::*;
-use fearless_simd_macros::simd;
 use rayon::prelude::*;
 
-use crate::buffer::{prefetch, steps};
 use crate::data::Table;
 
 /// The bins from one dense feature to the next: constant, so that the kernel needs no table of
 /// starts, and not 256, so that features do not compete for the same cache sets.
-const STRIDE: usize = 260;
-/// Features whose codes are read as one word.
-const WORD: usize = 8;
-/// The most words of a row that are added in one pass. Their bins must fit the second cache.
-const PASS: usize = 4;
-/// Rows that go through one pass after another, while they are in cache.
-const CHUNK: usize = 2048;
-const ROWS_AHEAD: usize = 12;
+pub(super) const STRIDE: usize = 260;
+/// Features whose codes make one word of a row.
+pub(super) const WORD: usize = 8;
 /// Fewer sparse columns than this do not repay a second lookup for each row.
 const LEAST_SPARSE: usize = 8;
 
 /// Sums over rows: their pull; and their curvature, with their count in the bits above it.
-/// One vector addition updates all three, and no sum needs to be rounded coarsely.
+/// One vector addition updates all three, and no sum can overflow.
 #[derive(Clone, Copy, Default)]
 #[repr(align(16))]
 pub(crate) struct Bin(pub [i64; 2]);
@@ -62,6 +53,60 @@ pub(crate) fn runs_of(slots: &[Slot]) -> impl Iterator<Item = Range<usize>> {
         .map(|run| run[0].bins.start..run[run.len() - 1].bins.end)
 }
 
+/// Dense features' codes by rows, in whole words.
+pub(super) struct Bytes {
+    pub words: Vec<[u8; WORD]>,
+    /// For each byte of a row, the slots whose codes are its digits, from the highest.
+    pub digits: Vec<Vec<usize>>,
+    /// The bins that its histograms have, in all.
+    pub n_bins: usize,
+}
+
+impl Bytes {
+    fn new(table: &Table, slots: &[Slot], digits: Vec<Vec<usize>>) -> Self {
+        const ROWS_TOGETHER: usize = 256;
+        let n_words = digits.len().div_ceil(WORD);
+        let mut words = vec![[0u8; WORD]; table.n_rows * n_words];
+        words.par_chunks_mut(ROWS_TOGETHER * n_words.max(1)).enumerate().for_each(
+            |(index, rows)| {
+                for (place, digits) in digits.iter().enumerate() {
+                    for Slot { feature, bins, .. } in digits.iter().map(|&slot| &slots[slot]) {
+                        let codes = &table.columns[*feature].bytes()[index * ROWS_TOGETHER..];
+                        let bytes =
+                            rows.as_flattened_mut()[place..].iter_mut().step_by(n_words * WORD);
+                        bytes.zip(codes).for_each(|(byte, &code)| {
+                            *byte = byte.wrapping_mul(bins.len() as u8) + code
+                        });
+                    }
+                }
+            },
+        );
+        let n_bins = digits.iter().map(|digits| n_combinations(slots, digits)).sum();
+        Self { words, digits, n_bins }
+    }
+}
+
+pub(super) fn n_combinations(slots: &[Slot], digits: &[usize]) -> usize {
+    digits.iter().map(|&slot| slots[slot].bins.len()).product()
+}
+
+/// Fills each byte with the widest feature left, and then the narrowest while they fit.
+fn joints(slots: &[Slot]) -> Vec<Vec<usize>> {
+    let mut by_size: Vec<_> = (0..slots.len()).collect();
+    by_size.sort_by_key(|&slot| slots[slot].bins.len());
+    let (mut waiting, mut joints) = (&by_size[..], Vec::new());
+    while let Some(&widest) = waiting.split_off_last() {
+        let mut digits = vec![widest];
+        while let Some(&next) = waiting.first()
+            && n_combinations(slots, &digits) * slots[next].bins.len() <= 256
+        {
+            digits.extend(waiting.split_off_first());
+        }
+        joints.push(digits);
+    }
+    joints
+}
+
 /// The table by rows, in the form that fills histograms fastest.
 pub(crate) struct Layout {
     /// Dense features first, with their bins in this order.
@@ -71,14 +116,16 @@ pub(crate) struct Layout {
     /// The bins in use, without the unused ones between dense features.
     pub n_bins: usize,
     pub n_dense: usize,
-    runs: Vec<Range<usize>>,
+    pub(super) runs: Vec<Range<usize>>,
     /// The count's place in a [`Bin`].
     pub count_shift: u32,
-    /// For each row, the codes of the dense features in whole words.
-    dense: Vec<[u8; WORD]>,
+    /// A byte for each dense feature.
+    pub(super) dense: Bytes,
+    /// The same with features of few bins sharing bytes, if that saves enough updates.
+    pub(super) joined: Option<Bytes>,
     /// For each row, the bins of its sparse features that are not skipped.
-    sparse_starts: Vec<usize>,
-    sparse_bins: Vec<u32>,
+    pub(super) sparse_starts: Vec<usize>,
+    pub(super) sparse_bins: Vec<u32>,
 }
 
 impl Layout {
@@ -109,15 +156,10 @@ impl Layout {
         let n_bins = slots.iter().map(|slot| slot.bins.len()).sum();
         let n_dense = slots.partition_point(|slot| slot.skipped.is_none());
 
-        let (n_words, n_together) = (n_dense.div_ceil(WORD), 256);
-        let mut dense = vec![[0; WORD]; n_rows * n_words];
-        dense.par_chunks_mut(n_together * n_words.max(1)).enumerate().for_each(|(index, rows)| {
-            for (place, slot) in slots[..n_dense].iter().enumerate() {
-                let codes = &columns[slot.feature].bytes()[index * n_together..];
-                let targets = rows.as_flattened_mut()[place..].iter_mut().step_by(n_words * WORD);
-                targets.zip(codes).for_each(|(target, &code)| *target = code);
-            }
-        });
+        let dense = Bytes::new(table, &slots, (0..n_dense).map(|slot| vec![slot]).collect());
+        let joints =
+            Some(joints(&slots[..n_dense])).filter(|joints| joints.len() * 8 < n_dense * 7);
+        let joined = joints.map(|joints| Bytes::new(table, &slots, joints));
         let (sparse_starts, sparse_bins) = sparse_by_row(table, &slots[n_dense..]);
         let count_shift = (n_rows as u64).leading_zeros() - 1;
         let runs = runs_of(&slots).collect();
@@ -129,6 +171,7 @@ impl Layout {
             runs,
             count_shift,
             dense,
+            joined,
             sparse_starts,
             sparse_bins,
         }
@@ -151,101 +194,6 @@ impl Layout {
     pub fn unpack(&self, Bin([pull, rest]): Bin) -> [i64; 3] {
         [rest & ((1 << self.count_shift) - 1), pull, rest >> self.count_shift]
     }
-
-    /// Sums the rows, and sets `histogram` to theirs if there is one.
-    #[simd]
-    pub fn fill<S: Simd>(
-        &self,
-        simd: S,
-        rows: &[i32],
-        slopes: &[[i32; 2]],
-        mut histogram: Option<&mut [Bin]>,
-        gathered: &mut Vec<Bin>,
-    ) -> Bin {
-        if let Some(histogram) = &mut histogram {
-            self.runs.iter().for_each(|run| histogram[run.clone()].fill(Bin::default()));
-        }
-        gathered.resize(CHUNK, Bin::default());
-        let mut total = Bin::default();
-        for rows in rows.chunks(CHUNK) {
-            for (bin, &row) in gathered.iter_mut().zip(rows) {
-                *bin = self.bin(slopes[row as usize]);
-                total = total + *bin;
-            }
-            let Some(histogram) = &mut histogram else { continue };
-            for first in (0..self.n_dense).step_by(PASS * WORD) {
-                let n_features = (self.n_dense - first).min(PASS * WORD);
-                let (chunk, bins) =
-                    ((rows, &gathered[..]), histogram[first * STRIDE..].as_chunks_mut().0);
-                macro_rules! by_rest {
-                    ($($rest:literal)*) => {
-                        match n_features % WORD {
-                            $($rest => self.pass::<S, $rest>(simd, first / WORD, chunk, &mut bins[..n_features]),)*
-                            _ => unreachable!("a word has eight bytes"),
-                        }
-                    };
-                }
-                by_rest!(0 1 2 3 4 5 6 7);
-            }
-            if !self.sparse_bins.is_empty() {
-                for (&row, &amounts) in rows.iter().zip(gathered.iter()) {
-                    let span =
-                        self.sparse_starts[row as usize]..self.sparse_starts[row as usize + 1];
-                    for &bin in &self.sparse_bins[span] {
-                        add(simd, &mut histogram[bin as usize], amounts);
-                    }
-                }
-            }
-        }
-        total
-    }
-
-    /// Adds rows to the bins of the features from `first_word` on, of which `REST` fill no word.
-    #[simd]
-    fn pass<S: Simd, const REST: usize>(
-        &self,
-        simd: S,
-        first_word: usize,
-        chunk: (&[i32], &[Bin]),
-        bins: &mut [[Bin; STRIDE]],
-    ) {
-        let ((rows, amounts), (whole, rest)) = (chunk, bins.as_chunks_mut::<WORD>());
-        let (dense, stride) = (&self.dense[first_word..], self.n_dense.div_ceil(WORD));
-        let rest = rest.first_chunk_mut::<REST>().expect("that many are left");
-        let n_words = whole.len() + usize::from(REST > 0);
-        for (place, (&row, &amounts)) in rows.iter().zip(amounts).enumerate() {
-            if let Some(&later) = rows.get(place + ROWS_AHEAD) {
-                prefetch(dense, later as usize * stride);
-                prefetch(dense, later as usize * stride + n_words - 1);
-            }
-            let words = &dense[row as usize * stride..][..n_words];
-            for index in steps(whole.len(), 1) {
-                add_word(simd, words[index], &mut whole[index], amounts);
-            }
-            if REST > 0 {
-                add_word(simd, words[whole.len()], rest, amounts);
-            }
-        }
-    }
-}
-
-#[inline(always)]
-fn add_word<S: Simd, const N: usize>(
-    simd: S,
-    codes: [u8; WORD],
-    bins: &mut [[Bin; STRIDE]; N],
-    amounts: Bin,
-) {
-    // Shifts, not eight loads: the loads and stores of the bins are what limits the speed.
-    let word = u64::from_le_bytes(codes);
-    for (lane, bins) in bins.iter_mut().enumerate() {
-        add(simd, &mut bins[usize::from((word >> (8 * lane)) as u8)], amounts);
-    }
-}
-
-#[inline(always)]
-fn add<S: Simd>(simd: S, bin: &mut Bin, amounts: Bin) {
-    bin.0 = *(i64x2::load_array(simd, bin.0) + i64x2::load_array(simd, amounts.0));
 }
 
 fn sparse_by_row(table: &Table, slots: &[Slot]) -> (Vec<usize>, Vec<u32>) {

@@ -7,6 +7,7 @@
 
 mod bins;
 mod candidates;
+mod fill;
 mod fixed;
 mod gain;
 mod histogram;
@@ -19,6 +20,7 @@ mod sums;
 
 pub(crate) use bins::{Bin, Layout, Slot, runs_of};
 pub(crate) use candidates::{Choice, Test};
+pub(crate) use fill::{Filler, SMALL};
 pub(crate) use fixed::Fixed;
 pub(crate) use moments::Moments;
 pub(crate) use newton::{Newton, Scanner};

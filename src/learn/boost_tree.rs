@@ -1,0 +1,207 @@
+//! One boosted tree: round the slopes, grow, give the leaves their values, and move the scores.
+
+use rayon::prelude::*;
+
+use super::boost_round::Rounds;
+use crate::grow::{self, BoostSplitter, Shape, Workshop};
+use crate::loss::{Extent, Loss, Scores};
+use crate::math::{power_of_two_below, round};
+use crate::model::{Builder, Leaf, Link, NodeView, Tree, Value};
+use crate::rng::Rng;
+use crate::simd::with_simd;
+use crate::split::{Bin, Newton, SMALL};
+
+/// The least curvature in a leaf, for rows of average weight: below it, a step is only noise.
+const MIN_CURVATURE: f64 = 1e-3;
+/// The longest Newton step on a log scale, before shrinking. A rare class would take thousands.
+const MOST_LOG_STEP: f64 = 50.0;
+/// Fewer rows than this are always rounded finely.
+const LEAST_COARSE_ROWS: usize = 8192;
+const LEAST_MEDIAN_UNITS: f64 = 256.0;
+const LEVEL_PRIOR_ROWS: f64 = 10.0;
+
+/// One output's part of a round.
+pub(super) struct Task<'a> {
+    pub slopes: &'a mut [[i32; 2]],
+    pub extent: Extent,
+    pub units: [f64; 2],
+    pub is_drawn: Option<&'a [bool]>,
+    pub rng: Rng,
+}
+
+/// A tree, with the number of each leaf in the workshop's shards and its value.
+pub(super) struct Grown {
+    pub tree: Tree,
+    steps: Vec<(usize, f64)>,
+}
+
+impl Rounds<'_> {
+    fn shard_rows(&self, workshop: &Workshop) -> usize {
+        self.table.n_rows.div_ceil(workshop.shards.len())
+    }
+
+    pub fn grow(&self, workshop: &mut Workshop, task: Task, scores: &Scores) -> Grown {
+        let (params, Task { slopes, extent, units, is_drawn, rng }) = (self.params, task);
+        let (n_rows, len) = (self.table.n_rows, self.shard_rows(workshop));
+        let ridge = (params.l2_regularization / scores.weight_unit / units[1]).min(1e100);
+        let scales = self.scales(slopes, extent, ridge);
+        let parts = slopes.par_chunks_mut(len).zip(&mut workshop.shards).enumerate();
+        parts.for_each(|(index, (slopes, shard))| {
+            with_simd!(_simd => round_slopes(slopes, scales));
+            shard.fill(index * len..index * len + slopes.len(), is_drawn);
+        });
+        let has_link = self.loss.link() != Link::Identity;
+        let newton = Newton {
+            table: self.table,
+            layout: &self.layout,
+            ridge: (ridge * scales[1]) as i64,
+            min_curvature: if has_link { (MIN_CURVATURE * scales[1]).min(1e15) as i64 } else { 0 },
+            min_rows: params.min_samples_leaf.min(n_rows),
+            level_prior: if params.max_bins.is_some() { LEVEL_PRIOR_ROWS } else { 0.0 },
+            most_pull: (extent.most_pull * scales[0]) as i64 + 1,
+            curvature_is_weight: !has_link,
+            directions: &self.constraints.directions,
+        };
+        let max_depth = params.max_depth.unwrap_or(usize::MAX);
+        let shape = Shape { max_depth, max_leaves: params.max_leaf_nodes, min_gain: 0.0 };
+        let mut builder = Builder::default();
+        let (skeleton, leaves) = with_simd!(simd => {
+            let mut splitter = BoostSplitter {
+                simd,
+                newton,
+                features: self.features,
+                slopes,
+                constraints: &self.constraints,
+                max_depth,
+                splits_left: params.max_leaf_nodes.unwrap_or(usize::MAX) - 1,
+                progress: self.progress,
+                workshop,
+                leaves: Vec::new(),
+            };
+            let root = splitter.root(rng);
+            (grow::grow(&mut splitter, root, shape, &mut builder), splitter.leaves)
+        });
+
+        let step_unit = scales[1] / scales[0] * (units[0] / units[1]);
+        let value_and_weight = |&(number, sums): &(usize, Bin)| {
+            let [curvature, pull, count] = self.layout.unpack(sums);
+            let rows = || {
+                workshop.shards.iter().flat_map(|shard| shard.rows(number)).map(|&row| row as usize)
+            };
+            let mut step = pull as f64 / (curvature + newton.ridge) as f64 * step_unit;
+            if self.loss.needs_residuals() {
+                let mut residuals: Vec<_> = rows().map(|row| scores.residual(row)).collect();
+                step = self.loss.step_for(&mut residuals, scores.corner);
+            } else if has_link {
+                step = step.clamp(-MOST_LOG_STEP, MOST_LOG_STEP);
+            }
+            let weight = if scores.weights.is_empty() {
+                count as f64
+            } else {
+                rows().map(|row| scores.weight(row)).sum()
+            };
+            (step * params.learning_rate, weight * scores.weight_unit)
+        };
+        let reads_rows = (self.loss.needs_residuals() || !scores.weights.is_empty())
+            && workshop.shards.len() > 1;
+        let least = if reads_rows { 1 } else { usize::MAX };
+        let found: Vec<_> = leaves.par_iter().with_min_len(least).map(value_and_weight).collect();
+        self.complete(&skeleton, &leaves, &found, &newton, scales[1] / scales[0] / scales[0])
+    }
+
+    /// The powers of two by which pulls and curvatures are multiplied before rounding.
+    fn scales(&self, slopes: &[[i32; 2]], extent: Extent, ridge: f64) -> [f64; 2] {
+        // At the finest, each row must fit 31 bits, and each sum its bits in a bin and in a float.
+        let (per_row, n_rows) = (f64::from(1 << 30), slopes.len());
+        let budgets = [49, (self.layout.count_shift - 2).min(48)].map(|bits| (1u64 << bits) as f64);
+        let mut scales = [
+            per_row.min(budgets[0] / n_rows as f64) / extent.most_pull,
+            (per_row / extent.most_curvature)
+                .min(budgets[1] / (extent.total_curvature + 2.0 * ridge)),
+        ];
+        if n_rows >= LEAST_COARSE_ROWS && self.layout.n_dense > 0 {
+            // Scale to the bulk of the rows, so that they sum faster. Outliers keep all their bits.
+            for (part, most) in [extent.most_pull, extent.most_curvature].into_iter().enumerate() {
+                let mut sizes: [i32; 255] =
+                    std::array::from_fn(|i| slopes[i * n_rows / 255][part] & i32::MAX);
+                let mut size_at = |place| real(*sizes.select_nth_unstable(place).1);
+                let mut scale = 0.999 * f64::from(SMALL[part]) / most.min(4.0 * size_at(247));
+                // A row that log loss is sure of hardly matters; a small residual still does.
+                if self.loss != Loss::LogLoss {
+                    scale = scale.max(LEAST_MEDIAN_UNITS / size_at(127));
+                }
+                scales[part] = scales[part].min(scale);
+            }
+        }
+        scales.map(|scale| power_of_two_below(scale.min(1e60)))
+    }
+
+    /// Gives the skeleton its leaves' values and weights, and its splits' gains.
+    fn complete(
+        &self,
+        skeleton: &Tree,
+        leaves: &[(usize, Bin)],
+        found: &[(f64, f64)],
+        newton: &Newton,
+        gain_unit: f64,
+    ) -> Grown {
+        let (n_nodes, mut builder) = (skeleton.n_nodes(), Builder::default());
+        let (mut sums, mut gains) = (vec![Bin::default(); n_nodes], vec![0.0; n_nodes]);
+        let [mut values, mut weights] = [(); 2].map(|()| vec![0.0; n_nodes]);
+        let leaf_nodes: Vec<_> = skeleton.leaves().map(|(node, _)| node).collect();
+        for ((&node, leaf), found) in leaf_nodes.iter().zip(leaves).zip(found) {
+            (sums[node], (values[node], weights[node])) = (leaf.1, *found);
+        }
+        for (node, [left, right]) in
+            (0..n_nodes).rev().filter_map(|node| Some((node, skeleton.children(node)?)))
+        {
+            sums[node] = sums[left] + sums[right];
+            let gain =
+                newton.score(sums[left]) + newton.score(sums[right]) - newton.score(sums[node]);
+            gains[node] = gain.max(0.0) * gain_unit;
+        }
+        self.constraints.enforce(skeleton, &mut values, &weights);
+        for (node, view) in skeleton.preorder().enumerate() {
+            let (value, n_rows) = (
+                Value::Scalar(values[node].clamp(f64::MIN, f64::MAX)),
+                self.layout.unpack(sums[node])[2] as u32,
+            );
+            match view {
+                NodeView::Split(split) => builder.split(&split),
+                NodeView::Leaf(_) => {
+                    builder.leaf(Leaf { value, n_rows, weight: weights[node], variance: 0.0 })
+                }
+            }
+        }
+        let steps =
+            leaves.iter().zip(leaf_nodes).map(|(leaf, node)| (leaf.0, values[node])).collect();
+        Grown { tree: builder.finish().with_gains(gains), steps }
+    }
+
+    /// Adds a tree to its output's scores, from the partition that grew it.
+    pub fn advance(&self, workshop: &Workshop, grown: &Grown, scores: &mut [f64]) {
+        let len = self.shard_rows(workshop);
+        scores.par_chunks_mut(len).zip(&workshop.shards).enumerate().for_each(
+            |(index, (scores, shard))| {
+                for &(leaf, step) in &grown.steps {
+                    for rows in [shard.rows(leaf), shard.followers(leaf)] {
+                        rows.iter().for_each(|&row| scores[row as usize - index * len] += step);
+                    }
+                }
+            },
+        );
+    }
+}
+
+#[inline(always)]
+fn round_slopes(slopes: &mut [[i32; 2]], scales: [f64; 2]) {
+    let rounded = |bits: i32, scale: f64| round(real(bits) * scale) as i32;
+    for [pull, curvature] in slopes {
+        (*pull, *curvature) = (rounded(*pull, scales[0]), rounded(*curvature, scales[1]).max(1));
+    }
+}
+
+#[inline(always)]
+fn real(bits: i32) -> f64 {
+    f32::from_bits(bits as u32).into()
+}

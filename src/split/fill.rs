@@ -1,0 +1,221 @@
+//! Filling a boosted node's histogram, which is most of the time that boosting takes.
+//!
+//! Most rows' slopes are small integers. A chunk of those is summed with pull, curvature and count
+//! in one word, at half the instructions, and then widened. The others go straight to the wide bins.
+
+use fearless_simd::i64x2;
+use fearless_simd::prelude::*;
+use fearless_simd_macros::simd;
+
+use super::bins::{Bin, Bytes, Layout, STRIDE, WORD, n_combinations};
+use crate::buffer::{prefetch, steps};
+
+const COUNT_BITS: u32 = 12;
+const CHUNK: usize = (1 << COUNT_BITS) - 1;
+/// A row is small if its pull and its curvature are under these in magnitude.
+pub(crate) const SMALL: [i32; 2] = [1 << 13, 1 << 14];
+const PULL_SHIFT: u32 = 2 * COUNT_BITS + SMALL[1].ilog2();
+/// The most features that are added in one pass over a chunk. Their bins must stay in cache.
+const PASS: usize = 4 * WORD;
+const ROWS_AHEAD: usize = 16;
+const CACHED_BYTES: usize = 1 << 18;
+
+/// One thread's buffers.
+#[derive(Default)]
+pub(crate) struct Filler {
+    packed_amounts: Vec<i64>,
+    /// Zero between chunks.
+    packed_bins: Vec<[i64; STRIDE]>,
+    wide_rows: Vec<i32>,
+    wide_amounts: Vec<Bin>,
+}
+
+impl Filler {
+    /// Sums the rows, and sets `histogram` to theirs if there is one.
+    #[simd]
+    pub fn fill<S: Simd>(
+        &mut self,
+        simd: S,
+        layout: &Layout,
+        node: (&[i32], &[[i32; 2]]),
+        histogram: Option<&mut [Bin]>,
+    ) -> Bin {
+        let ((rows, slopes), mut total) = (node, Bin::default());
+        let bin_of = |row: &i32| layout.bin(slopes[*row as usize]);
+        let Some(histogram) = histogram else {
+            return rows.iter().fold(total, |total, row| total + bin_of(row));
+        };
+        layout.runs.iter().for_each(|run| histogram[run.clone()].fill(Bin::default()));
+        let bytes = layout.joined.as_ref().unwrap_or(&layout.dense);
+        for rows in rows.chunks(CHUNK) {
+            let mut wide_rows = rows;
+            // Widening a bin costs about as much as packing saves on three updates.
+            if rows.len() * layout.n_dense > 2 * layout.dense.n_bins + bytes.n_bins
+                && self.pack(rows, slopes)
+            {
+                self.packed_bins.resize(bytes.digits.len(), [0; STRIDE]);
+                add_rows(simd, bytes, (rows, &self.packed_amounts), &mut self.packed_bins);
+                total = total + widen(layout, self.packed_amounts.iter().sum());
+                for (packed, digits) in self.packed_bins.iter_mut().zip(&bytes.digits) {
+                    drain(layout, packed, digits, histogram);
+                }
+                wide_rows = &self.wide_rows;
+            }
+            self.wide_amounts.clear();
+            self.wide_amounts.extend(wide_rows.iter().map(bin_of));
+            total = self.wide_amounts.iter().fold(total, |total, &bin| total + bin);
+            let dense_bins = &mut histogram.as_chunks_mut().0[..layout.n_dense];
+            add_rows(simd, &layout.dense, (wide_rows, &self.wide_amounts), dense_bins);
+            if !layout.sparse_bins.is_empty() {
+                for row in rows {
+                    let (starts, amounts) =
+                        (&layout.sparse_starts[*row as usize..][..2], bin_of(row));
+                    let bins = &layout.sparse_bins[starts[0]..starts[1]];
+                    for place in steps(bins.len(), 1) {
+                        histogram[bins[place] as usize].absorb(simd, amounts);
+                    }
+                }
+            }
+        }
+        total
+    }
+
+    /// Packs the small rows and lists the others. It gives up, with `false`, if those are many.
+    #[inline(always)]
+    fn pack(&mut self, rows: &[i32], slopes: &[[i32; 2]]) -> bool {
+        self.packed_amounts.resize(rows.len(), 0);
+        self.wide_rows.clear();
+        for (packed, &row) in self.packed_amounts.iter_mut().zip(rows) {
+            let [pull, curvature] = slopes[row as usize];
+            *packed = (i64::from(pull) << PULL_SHIFT)
+                .wrapping_add(i64::from(curvature) << COUNT_BITS | 1);
+            if (pull.abs() >= SMALL[0]) | (curvature >= SMALL[1]) {
+                *packed = 0;
+                self.wide_rows.push(row);
+                if self.wide_rows.len() > 32 + rows.len() / 4 {
+                    return false;
+                }
+            }
+        }
+        true
+    }
+}
+
+/// Moves one byte's packed bins into the wide bins of the features that are its digits.
+#[inline(always)]
+fn drain(layout: &Layout, packed: &mut [i64], digits: &[usize], histogram: &mut [Bin]) {
+    let mut len = n_combinations(&layout.slots, digits);
+    for &slot in digits {
+        let bins = &mut histogram[layout.slots[slot].bins.clone()];
+        len /= bins.len();
+        if len == 1 {
+            for (bin, packed) in bins.iter_mut().zip(&mut *packed) {
+                *bin = *bin + widen(layout, std::mem::take(packed));
+            }
+            continue;
+        }
+        // Each run has one value of the highest digit. Folded together, they leave the lower ones.
+        let (folded, rest) = packed.split_at_mut(len);
+        bins[0] = bins[0] + widen(layout, folded.iter().sum());
+        for (bin, run) in bins[1..].iter_mut().zip(rest.chunks_mut(len)) {
+            let mut sum = 0;
+            for (folded, packed) in folded.iter_mut().zip(run) {
+                sum += *packed;
+                *folded += std::mem::take(packed);
+            }
+            *bin = *bin + widen(layout, sum);
+        }
+    }
+}
+
+#[inline(always)]
+fn widen(layout: &Layout, packed: i64) -> Bin {
+    let curvature = (packed & ((1 << PULL_SHIFT) - 1)) >> COUNT_BITS;
+    Bin([packed >> PULL_SHIFT, curvature | (packed & CHUNK as i64) << layout.count_shift])
+}
+
+/// A packed or a wide bin.
+trait Sums: Copy {
+    fn absorb<S: Simd>(&mut self, simd: S, amounts: Self);
+}
+
+impl Sums for i64 {
+    #[inline(always)]
+    fn absorb<S: Simd>(&mut self, _: S, amounts: Self) {
+        *self += amounts;
+    }
+}
+
+impl Sums for Bin {
+    #[inline(always)]
+    fn absorb<S: Simd>(&mut self, simd: S, amounts: Self) {
+        self.0 = *(i64x2::load_array(simd, self.0) + i64x2::load_array(simd, amounts.0));
+    }
+}
+
+#[inline(always)]
+fn add_rows<S: Simd, T: Sums>(
+    simd: S,
+    bytes: &Bytes,
+    chunk: (&[i32], &[T]),
+    bins: &mut [[T; STRIDE]],
+) {
+    for (index, bins) in bins.chunks_mut(PASS).enumerate() {
+        let words = (&bytes.words[index * PASS / WORD..], bytes.digits.len().div_ceil(WORD));
+        macro_rules! by_rest {
+            ($($rest:literal)*) => {
+                match bins.len() % WORD {
+                    $($rest => pass::<S, T, $rest>(simd, words, chunk, bins),)*
+                    _ => unreachable!("a word has eight bytes"),
+                }
+            };
+        }
+        by_rest!(0 1 2 3 4 5 6 7);
+    }
+}
+
+/// Adds rows to the bins of some features, of which the last `REST` fill no word.
+#[simd]
+fn pass<S: Simd, T: Sums, const REST: usize>(
+    simd: S,
+    words: (&[[u8; WORD]], usize),
+    chunk: (&[i32], &[T]),
+    bins: &mut [[T; STRIDE]],
+) {
+    let ((words, stride), (rows, amounts)) = (words, chunk);
+    let (whole, rest) = bins.as_chunks_mut::<WORD>();
+    let rest = rest.first_chunk_mut::<REST>().expect("that many are left");
+    let n_words = whole.len() + usize::from(REST > 0);
+    // Rows that are close together, or few in all, need no help into the cache.
+    let span = rows.last().zip(rows.first()).map_or(0, |(last, first)| (last - first) as usize);
+    let is_scattered = span > 2 * rows.len() && size_of_val(words) > CACHED_BYTES;
+    let ahead = rows.get(ROWS_AHEAD..).filter(|_| is_scattered).unwrap_or_default();
+    for (place, (&row, &amounts)) in rows.iter().zip(amounts).enumerate() {
+        if let Some(&later) = ahead.get(place) {
+            prefetch(words, later as usize * stride);
+            prefetch(words, later as usize * stride + n_words - 1);
+        }
+        let words = &words[row as usize * stride..][..n_words];
+        // A loop of known length, which unrolls into constant offsets.
+        for index in 0..PASS / WORD {
+            if index < whole.len() {
+                add_word(simd, &words[index], &mut whole[index], amounts);
+            }
+        }
+        if REST > 0 {
+            add_word(simd, &words[whole.len()], rest, amounts);
+        }
+    }
+}
+
+#[inline(always)]
+fn add_word<S: Simd, T: Sums, const N: usize>(
+    simd: S,
+    codes: &[u8; WORD],
+    bins: &mut [[T; STRIDE]; N],
+    amounts: T,
+) {
+    for (bins, &code) in bins.iter_mut().zip(codes) {
+        bins[usize::from(code)].absorb(simd, amounts);
+    }
+}
