@@ -9,7 +9,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::{Error, Result};
 
-const WATCH_INTERVAL: Duration = Duration::from_millis(50);
+const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 const POOLS_KEPT: usize = 4;
 const MOST_THREADS: i64 = 1024;
 
@@ -21,7 +21,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// Units of work finished: trees for an ensemble, rows in leaves for a single tree.
+    /// Units of work finished: trees for a forest, rounds for a booster, rows in leaves for a single tree.
     pub fn done(&self) -> usize {
         self.done.load(Relaxed)
     }
@@ -58,7 +58,7 @@ pub fn thread_count(n_jobs: Option<i64>) -> usize {
     (all as i64 + 1 + n_jobs.unwrap_or(-1)).clamp(1, all as i64) as usize
 }
 
-/// Runs `job` on `n_threads` threads, while the calling thread runs `watch` every 50 ms.
+/// Runs `job` on `n_threads` threads, while the calling thread runs `watch` every 20 ms.
 /// Unlike rayon's global pool, this also works in a forked child.
 pub fn run_watched<T: Send>(
     n_threads: usize,

@@ -2,10 +2,17 @@ import matplotlib
 import pytest
 from forestrs import _native
 from hypothesis import settings
+from matplotlib import pyplot
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    pyplot.close("all")
 
 
 @pytest.fixture

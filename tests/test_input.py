@@ -263,3 +263,10 @@ def test_the_wrong_kind_of_target():
         fr.RandomForestClassifier().fit(np.eye(2), ["a", None])
     with pytest.raises(ValueError, match="classifier"):
         fr.RandomForestRegressor().fit(np.eye(2), ["a", "b"])
+
+
+def test_bytes_and_intervals_are_levels_and_a_mixture_is_refused():
+    X = pd.DataFrame({"bytes": [b"a", b"b"], "interval": pd.interval_range(0, 2)})
+    assert list(tree(X).schema_["type"]) == ["category", "category"]
+    with pytest.raises(TypeError, match=r"column 'x'.*date and str"):
+        tree(pd.DataFrame({"x": [datetime.date(2024, 1, 1), "soon"]}))

@@ -15,12 +15,6 @@ from support import mixed_frame, target_for
 NASTY = ['say "hi"', "back\\slash \\N", "two\nlines", "<b>&amp;</b>", "$x^{$", "가격"]
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    pyplot.close("all")
-
-
 def nasty_tree():
     X = pd.DataFrame(np.eye(7)[:, :6], columns=NASTY).map(lambda flag: NASTY[int(flag)])
     return fr.DecisionTreeClassifier().fit(X, [*NASTY, "plain"])

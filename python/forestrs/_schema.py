@@ -152,8 +152,13 @@ def _learn_field(column: Column, is_listed: bool, categorical: Any) -> tuple[Fie
     used = _used_levels(labels)
     ordered = in_order(used.values())
     if not (is_listed or has_dtype):
-        if odd := [labels.values[i] for i, level in used.items() if level != labels.values[i]]:
-            raise TypeError(f"it mixes kinds of value, such as {odd[0]!r}; convert it")
+        kinds = {type(labels.values[place]) for place in used}
+        if len(kinds) > 1 and not all(
+            issubclass(kind, str | int | float | np.number) for kind in kinds
+        ):
+            raise TypeError(
+                f"it mixes {' and '.join(sorted(k.__name__ for k in kinds))}; convert it"
+            )
         refuse_numbers_as_text(ordered)
     levels = {level: code for code, level in enumerate(ordered)}
     return Field("category", levels), _codes(labels, used, levels, "missing")

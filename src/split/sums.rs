@@ -5,6 +5,7 @@ use fearless_simd::prelude::*;
 
 use super::Fixed;
 use super::candidates::Room;
+use super::levels::MOST_FOR_ALL_SUBSETS;
 use super::points::{COUNTS, Channel, Points, SUMS, WEIGHTS};
 use crate::buffer::{Buffer, steps};
 use crate::simd::lane_numbers;
@@ -130,7 +131,7 @@ pub(super) fn of_subsets<F: Fixed>(
 ) -> usize {
     let count = 1 << (n_levels - 1);
     for (index, channel) in points.channels.iter().enumerate() {
-        let mut of_level = [F::default(); super::levels::MOST_FOR_ALL_SUBSETS];
+        let mut of_level = [F::default(); MOST_FOR_ALL_SUBSETS];
         for (&code, &amount) in codes[channel.points.clone()].iter().zip(points.amounts(channel)) {
             of_level[code as usize] += amount;
         }
