@@ -46,7 +46,7 @@ class Rounds(WarmStart):
         default="auto",
         allowed=FLAG | one_of("auto"),
         doc="Whether to stop when the validation loss stalls, and keep the best round. 'auto': if "
-        "n_iter_no_change is given, or n_estimators is not and there are X_val or over 10,000 rows.",
+        "n_iter_no_change is given, or n_estimators is not and there is X_val or over 10,000 rows.",
     )
     n_iter_no_change: int | None = param(
         default=None,
