@@ -156,7 +156,8 @@ def test_many_levels_and_classes_are_ordered_by_their_main_direction():
         {"min_samples_split": 0.1},
         {"min_samples_leaf": 0.02},
         {"min_weight_fraction_leaf": 0.03},
-        {"min_impurity_decrease": 0.004},
+        # In tiny nodes several features split alike, and scikit-learn picks one at random.
+        {"min_impurity_decrease": 0.004, "min_samples_leaf": 10},
         {"ccp_alpha": 0.004, "min_samples_leaf": 10},
     ],
     ids=str,
@@ -167,7 +168,8 @@ def test_stopping_rules_agree_with_scikit_learn(criterion, rule):
     y = X[:, 0] * X[:, 1] + X[:, 2] + rng.normal(size=6000)
     y = y if criterion == "squared_error" else np.digitize(y, [-1, 1])
     ours = tree_for(criterion, **rule).fit(X, y, w)
-    theirs = getattr(sklearn_tree, type(ours).__name__)(criterion=criterion, **rule).fit(X, y, w)
+    theirs = getattr(sklearn_tree, type(ours).__name__)(criterion=criterion, **rule)
+    theirs.set_params(random_state=0).fit(X, y, w)
     assert (ours.get_n_leaves(), ours.get_depth()) == (theirs.get_n_leaves(), theirs.get_depth())
     ends = (model.tree_.value[model.apply(X)] for model in (ours, theirs))
     np.testing.assert_allclose(*ends, atol=1e-12)
