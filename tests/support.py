@@ -11,7 +11,6 @@ DATA = Path(__file__).parent / "data"
 ESTIMATORS = [getattr(fr, n) for n in fr.__all__ if n.endswith(("Regressor", "Classifier"))]
 REGRESSORS = [kind for kind in ESTIMATORS if not hasattr(kind, "predict_proba")]
 CLASSIFIERS = [kind for kind in ESTIMATORS if hasattr(kind, "predict_proba")]
-BOOSTERS = [kind for kind in ESTIMATORS if hasattr(kind, "staged_predict")]
 FORESTS = [kind for kind in ESTIMATORS if hasattr(kind, "oob_curve_")]
 
 

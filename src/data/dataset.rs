@@ -98,7 +98,7 @@ impl<'a> Dataset<'a> {
     }
 
     /// `None` if that is every row.
-    pub(super) fn rows_of_positive_weight(&self) -> Option<Vec<u32>> {
+    pub(crate) fn rows_of_positive_weight(&self) -> Option<Vec<u32>> {
         let weights = self.weights.filter(|weights| weights.contains(&0.0))?;
         Some((0..).zip(weights).filter(|(_, weight)| **weight > 0.0).map(|(row, _)| row).collect())
     }

@@ -8,7 +8,8 @@ use super::codes::{self, Codes, PADDING};
 use super::rank::Ranker;
 use super::sparse::{Marks, Sparse};
 use super::{Dataset, Kind, bins, key};
-use crate::{Error, Progress, Result};
+use crate::buffer::huge_pages;
+use crate::{Progress, Result};
 
 /// Columns are read together, up to this many keys, to use whole cache lines of a row-major input.
 const TILE_KEYS: usize = 1 << 19;
@@ -201,17 +202,6 @@ impl Table {
     pub fn select<T: Copy>(&self, items: &[T]) -> Vec<T> {
         (0..self.n_rows as u32).map(|row| items[self.source_row(row)]).collect()
     }
-}
-
-/// Zeroed memory for scattered reads, which in small pages would mostly miss the address cache.
-fn huge_pages(size: usize) -> Result<MmapMut> {
-    const HUGE_PAGE: usize = 1 << 21;
-    // Linux aligns a mapping to huge pages if its size is a whole number of them.
-    let size = if size < HUGE_PAGE / 2 { size } else { size.next_multiple_of(HUGE_PAGE) };
-    let memory = MmapMut::map_anon(size).map_err(|_| Error::Memory)?;
-    #[cfg(target_os = "linux")]
-    let _only_a_hint = memory.advise(memmap2::Advice::HugePage);
-    Ok(memory)
 }
 
 /// Moves the given rows, which increase, to the front.

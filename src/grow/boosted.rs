@@ -7,7 +7,6 @@ use std::ops::Range;
 
 use fearless_simd::Simd;
 use fearless_simd_macros::simd;
-use rayon::prelude::*;
 
 use super::Splitter;
 use super::constraints::{Allowed, Constraints};
@@ -16,6 +15,7 @@ use crate::Progress;
 use crate::buffer::Buffer;
 use crate::data::{Features, RowIds};
 use crate::model::{Builder, Criterion, Leaf, Split, Value};
+use crate::parallel::in_step;
 use crate::rng::{Rng, Urn};
 use crate::split::{Bin, Choice, Layout, Newton, Points, Scanner, Slot, runs_of};
 
@@ -43,8 +43,9 @@ pub(crate) struct Workshop {
 
 impl Workshop {
     pub fn new(layout: &Layout, n_features: usize, n_shards: usize, has_helpers: bool) -> Self {
-        let n_groups =
-            layout.n_bins.div_ceil(GROUP_BINS).max(layout.unbinned.len()).clamp(1, MOST_GROUPS);
+        // A power of two divides evenly among most numbers of threads.
+        let n_groups = layout.n_bins.div_ceil(GROUP_BINS).max(layout.unbinned.len());
+        let n_groups = n_groups.next_power_of_two().min(MOST_GROUPS);
         let sizes = layout.slots.iter().map(|slot| slot.bins.len());
         let starts: Vec<_> =
             sizes.scan(0, |sum, size| Some(std::mem::replace(sum, *sum + size))).collect();
@@ -105,7 +106,7 @@ fn each<T: Send, R: Send>(
     if work < LEAST_SHARED_WORK || items.len() < 2 {
         return items.into_iter().map(job).collect();
     }
-    items.into_par_iter().map(job).collect()
+    in_step(items, job)
 }
 
 impl<S: Simd> BoostSplitter<'_, S> {

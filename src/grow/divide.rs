@@ -69,9 +69,8 @@ impl Divider {
 
     /// As [`Self::route`], for rows that the search did not see.
     #[inline(always)]
-    pub fn follow<S: Simd>(
+    pub fn follow(
         &mut self,
-        _: S,
         (table, features): (&Table, &Features),
         rows: RowIds,
         choice: &Choice,

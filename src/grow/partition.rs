@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 use crate::buffer::{Buffer, SLACK, steps};
 
 /// Moves the items whose code is at most `cut` to the front of `len` items from `first`, in each
-/// array, and keeps their order on both sides. Returns how many they are.
+/// array, and keeps their order on both sides. Returns how many they are. It overwrites `codes`.
 #[inline(always)]
 pub(super) fn partition<S: Simd, const N: usize>(
     simd: S,
@@ -31,19 +31,26 @@ pub(super) fn partition<S: Simd, const N: usize>(
         }
     } else {
         let stride = len + SLACK;
-        spare.make_room(N * stride);
+        spare.make_room((N - 1) * stride);
         for start in steps(len, S::i32s::LEN) {
             let right = codes.load::<S, S::i32s>(simd, start).simd_gt(cut);
             for index in 0..N {
                 let items: S::i32s = arrays[index].load(simd, first + start);
                 arrays[index].store(first + n_left, items.compress(!right));
-                spare.store(index * stride + start - n_left, items.compress(right));
+                // The first array's items take the place of codes that have been read.
+                match index {
+                    0 => codes.store(start - n_left, items.compress(right)),
+                    _ => spare.store((index - 1) * stride + start - n_left, items.compress(right)),
+                }
             }
             n_left += (!right).to_bitmask().count_ones() as usize;
         }
         for start in steps(len - n_left, S::i32s::LEN) {
             for index in 0..N {
-                let items: S::i32s = spare.load(simd, index * stride + start);
+                let items: S::i32s = match index {
+                    0 => codes.load(simd, start),
+                    _ => spare.load(simd, (index - 1) * stride + start),
+                };
                 arrays[index].store(first + n_left + start, items);
             }
         }

@@ -1,15 +1,13 @@
 //! What all trees of a fit share, and which features a node tries.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
 use fearless_simd::Simd;
 use fearless_simd_macros::simd;
-use rayon::prelude::*;
 
 use super::Targets;
 use crate::Progress;
 use crate::data::{Features, Rows, Table, Varying};
 use crate::model::Criterion;
+use crate::parallel::hand_out;
 use crate::rng::{Rng, Urn};
 use crate::split::{Choice, Fixed, Points, Search, Test, Thresholds};
 
@@ -88,19 +86,10 @@ impl Problem<'_> {
         let tries = 0..self.n_drawn.unwrap_or(self.table.columns.len());
         let features: Vec<_> =
             tries.map(|n| self.next_feature(n, &mut draws.urn, &mut rng)).collect();
-        let next = AtomicUsize::new(0);
-        let work = |search: &mut Search<F>| {
-            let places = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
-            let mine =
-                places.take_while(|&place| place < features.len() && !self.progress.is_cancelled());
-            let best =
-                |place| Some((place, self.best_of(simd, rows, features[place], node, search)?));
-            mine.filter_map(best).collect::<Vec<_>>()
-        };
-        let mut choices: Vec<_> = searches.par_iter_mut().flat_map_iter(work).collect();
-        choices.sort_unstable_by_key(|(place, _)| *place);
+        let features = features.into_iter().take_while(|_| !self.progress.is_cancelled());
+        let best = |search: &mut _, feature| self.best_of(simd, rows, feature, node, search);
         let better = |a: Choice, b: Choice| if b.gain > a.gain + node.tied_gain() { b } else { a };
-        choices.into_iter().map(|(_, choice)| choice).reduce(better)
+        hand_out(searches, features, best).into_iter().flatten().reduce(better)
     }
 
     #[simd]

@@ -79,10 +79,14 @@ impl Shard {
         let (split, cut) = self.divider.route(simd, data, rows, choice, false);
         drawn.partition(simd, &mut self.divider, node, cut);
 
-        let rows =
-            RowIds::new(simd, &others.ids, others.spans[node].start, others.spans[node].len());
-        let cut = self.divider.follow(simd, data, rows, choice, &split);
-        others.partition(simd, &mut self.divider, node, cut);
+        let span = others.spans[node].clone();
+        if span.is_empty() {
+            others.spans.extend([0..0, 0..0]);
+        } else {
+            let rows = RowIds::new(simd, &others.ids, span.start, span.len());
+            let cut = self.divider.follow(data, rows, choice, &split);
+            others.partition(simd, &mut self.divider, node, cut);
+        }
         split
     }
 

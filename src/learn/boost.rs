@@ -32,8 +32,8 @@ pub struct Boosted {
 }
 
 /// Rows whose scores follow the model.
-struct Followed {
-    scores: Scores,
+struct Followed<'a> {
+    scores: Scores<'a>,
     slopes: Slopes,
     losses: Vec<f64>,
 }
@@ -62,22 +62,16 @@ impl BoostParams {
         loss.check(data, "y")?;
         let table =
             Table::encode(data, self.max_bins.map_or(Spacing::Ranks, Spacing::Bins), progress)?;
-        let rows: Vec<_> =
-            (0..table.n_rows as u32).map(|row| table.source_row(row) as u32).collect();
         let mut model = start.cloned();
-        let mut training = self.follow(loss, train, &rows, &mut model, progress)?;
-        drop(rows);
+        let mut training = self.follow(loss, train, &mut model, progress)?;
         let mut held_out = None;
         if let Some(validation) = validation {
             loss.check(validation.data, "y_val")?;
-            let rows: Vec<_> = (0..validation.data.features.n_rows() as u32)
-                .filter(|&row| validation.data.weight(row as usize) > 0.0)
-                .collect();
-            let mut followed = self.follow(loss, validation, &rows, &mut model, progress)?;
+            let mut followed = self.follow(loss, validation, &mut model, progress)?;
             // One corner throughout, or Huber's loss would fall merely because it shrinks.
             followed.scores.corner = training.scores.corner;
             followed.losses = vec![followed.scores.evaluate(&mut followed.slopes)];
-            held_out = Some((followed, validation.data.features, rows));
+            held_out = Some((followed, validation.data.features));
         }
         let mut model = model.expect("following rows starts a model");
         let (n_outputs, first) = (training.scores.raw.nrows(), model.n_rounds());
@@ -87,7 +81,7 @@ impl BoostParams {
             self.n_rounds
         );
 
-        let layout = Layout::new(&table, self.max_bins.is_some(), self.min_samples_leaf);
+        let layout = Layout::new(&table, self.max_bins.is_some(), self.min_samples_leaf)?;
         let constraints = self.constraints(data.kinds.len());
         let rounds = Rounds {
             params: self,
@@ -107,9 +101,9 @@ impl BoostParams {
             progress.advance(1);
             training.update();
             trees.extend(new.iter().cloned());
-            if let Some((followed, features, rows)) = &mut held_out {
+            if let Some((followed, features)) = &mut held_out {
                 let steps = model.steps(new).predict_raw(features, progress)?;
-                followed.add(steps.view(), rows);
+                followed.scores.add(steps.view());
                 let latest = followed.scores.evaluate(&mut followed.slopes);
                 followed.losses.push(latest);
                 let done = round + 1 - first;
@@ -134,17 +128,16 @@ impl BoostParams {
         Ok(Boosted { model, train_loss: kept(training), validation_loss })
     }
 
-    /// Scores the given rows by `model`. If there is none, it starts one that suits them.
-    fn follow(
+    /// Scores the rows by `model`. If there is none, it starts one that suits them.
+    fn follow<'a>(
         &self,
         loss: Loss,
-        Offset { data, offset }: Offset,
-        rows: &[u32],
+        Offset { data, offset }: Offset<'a>,
         model: &mut Option<Model>,
         progress: &Progress,
-    ) -> Result<Followed> {
+    ) -> Result<Followed<'a>> {
         let (output, kinds) = (Output::of(data.target), data.kinds.as_slice());
-        let scores = Scores::new(loss, data, rows.iter().map(|&row| row as usize));
+        let scores = Scores::new(loss, data);
         let mut followed = Followed { slopes: Slopes::default(), scores, losses: Vec::new() };
         let shape = (data.features.n_rows(), followed.scores.raw.nrows());
         if let Some(offset) = offset {
@@ -154,7 +147,7 @@ impl BoostParams {
                 offset.dim()
             );
             ensure!(offset.iter().all(|offset| offset.is_finite()), "offset must be finite");
-            followed.add(offset, rows);
+            followed.scores.add(offset);
         }
         let model = model.get_or_insert_with(|| {
             let base = if self.start_from_zero {
@@ -176,21 +169,14 @@ impl BoostParams {
                 && model.additive.as_ref().is_some_and(|a| a.link == loss.link()),
             "warm_start and validation need the features, classes and link of the first fit"
         );
-        followed.add(model.predict_raw(data.features, progress)?.view(), rows);
+        followed.scores.add(model.predict_raw(data.features, progress)?.view());
         followed.slopes = followed.scores.slopes();
         followed.update();
         Ok(followed)
     }
 }
 
-impl Followed {
-    /// `amounts` has a row for each row of the dataset.
-    fn add(&mut self, amounts: ArrayView2<f64>, rows: &[u32]) {
-        for (mut scores, amounts) in self.scores.raw.rows_mut().into_iter().zip(amounts.columns()) {
-            scores.iter_mut().zip(rows).for_each(|(score, &row)| *score += amounts[row as usize]);
-        }
-    }
-
+impl Followed<'_> {
     fn update(&mut self) {
         self.scores.update_corner();
         self.losses.push(self.scores.evaluate(&mut self.slopes));

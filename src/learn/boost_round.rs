@@ -1,9 +1,8 @@
 //! One round of boosting: draw the rows, and share out a tree for each output among the threads.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use ndarray::{Array2, Axis};
-use rayon::prelude::*;
 
 use super::BoostParams;
 use super::boost_tree::Task;
@@ -12,6 +11,7 @@ use crate::data::{Features, Table};
 use crate::grow::{Constraints, Workshop};
 use crate::loss::{Loss, Scores, Slopes};
 use crate::model::Tree;
+use crate::parallel::hand_out;
 use crate::rng::{Purpose, Rng};
 use crate::split::Layout;
 
@@ -73,21 +73,14 @@ impl Rounds<'_> {
         }
         // Log loss reads no scores while it grows, so each class can move its own meanwhile.
         let mut raw = std::mem::take(&mut scores.raw);
-        let queue = Mutex::new(tasks.zip(rows_of(&mut raw)).enumerate());
-        let work = |workshop: &mut Workshop| {
-            let mine = std::iter::from_fn(|| queue.lock().ok()?.next());
-            let grow = |(output, (task, raw))| {
-                let grown = self.grow(workshop, task, scores);
-                self.advance(workshop, &grown, raw);
-                (output, Arc::new(grown.tree))
-            };
-            mine.take_while(|_| !self.progress.is_cancelled()).map(grow).collect::<Vec<_>>()
-        };
-        let mut trees: Vec<_> = workshops.par_iter_mut().flat_map_iter(work).collect();
-        drop(queue);
+        let tasks = tasks.zip(rows_of(&mut raw)).take_while(|_| !self.progress.is_cancelled());
+        let trees = hand_out(workshops, tasks, |workshop, (task, raw)| {
+            let grown = self.grow(workshop, task, scores);
+            self.advance(workshop, &grown, raw);
+            Arc::new(grown.tree)
+        });
         scores.raw = raw;
-        trees.sort_unstable_by_key(|(output, _)| *output);
-        trees.into_iter().map(|(_, tree)| tree).collect()
+        trees
     }
 
     /// Exactly the share asked for, each subset as likely as any other.

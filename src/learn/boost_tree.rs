@@ -19,6 +19,8 @@ const MOST_LOG_STEP: f64 = 50.0;
 const LEAST_COARSE_ROWS: usize = 8192;
 const LEAST_MEDIAN_UNITS: f64 = 256.0;
 const LEVEL_PRIOR_ROWS: f64 = 10.0;
+/// In chance gains. The best split of many levels of normal noise gains 2/π for each.
+const LEVEL_COST: f64 = 0.8;
 
 /// One output's part of a round.
 pub(super) struct Task<'a> {
@@ -58,6 +60,11 @@ impl Rounds<'_> {
             min_curvature: if has_link { (MIN_CURVATURE * scales[1]).min(1e15) as i64 } else { 0 },
             min_rows: params.min_samples_leaf.min(n_rows),
             level_prior: if params.max_bins.is_some() { LEVEL_PRIOR_ROWS } else { 0.0 },
+            level_cost: if params.max_bins.is_some() {
+                LEVEL_COST * chance_gain(slopes)
+            } else {
+                0.0
+            },
             most_pull: (extent.most_pull * scales[0]) as i64 + 1,
             curvature_is_weight: !has_link,
             directions: &self.constraints.directions,
@@ -191,6 +198,16 @@ impl Rounds<'_> {
             },
         );
     }
+}
+
+/// What a split of two levels would gain on average if the slopes were noise, from a sample of them.
+fn chance_gain(slopes: &[[i32; 2]]) -> f64 {
+    let (mut squares, mut curvatures) = (0.0, 0.0);
+    for &[pull, curvature] in slopes.iter().step_by(slopes.len().div_ceil(512)) {
+        squares += f64::from(pull) * f64::from(pull);
+        curvatures += f64::from(curvature);
+    }
+    squares / curvatures
 }
 
 #[inline(always)]

@@ -1,8 +1,8 @@
 //! Bagged trees, random forests and extra trees.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use fearless_simd::Simd;
 use rayon::prelude::*;
 
 use super::TreeParams;
@@ -12,6 +12,7 @@ use crate::data::{Dataset, MAX_ROWS};
 use crate::error::ensure;
 use crate::grow::NodeSplitter;
 use crate::model::{Builder, Model, Tree};
+use crate::parallel::hand_out;
 use crate::predict::{InBag, OutOfBag, Voting};
 use crate::simd::with_simd;
 use crate::split::Thresholds;
@@ -79,7 +80,7 @@ impl ForestParams {
         let n_draws = self.max_samples.unwrap_or(table.n_rows);
         let bootstrap =
             Bootstrap::new(table.n_rows, training.weights.as_deref(), n_draws, self.tree.seed);
-        trees.extend(self.grow_from(trees.len(), &training, &bootstrap)?);
+        trees.extend(with_simd!(simd => self.grow_from(simd, trees.len(), &training, &bootstrap))?);
         let model = training.model(trees);
 
         let in_bag = |copies: &mut Vec<u32>, index| {
@@ -94,38 +95,31 @@ impl ForestParams {
         Ok(Forest { out_of_bag: out_of_bag.transpose()?, model })
     }
 
-    /// Each thread takes the next index as it comes free, and keeps one set of buffers.
-    fn grow_from(
+    fn grow_from<S: Simd>(
         &self,
+        simd: S,
         first: usize,
         training: &Training,
         bootstrap: &Bootstrap,
-    ) -> Result<impl Iterator<Item = Arc<Tree>> + use<>> {
-        let next = AtomicUsize::new(first);
-        let work = |_| {
-            let (mut builder, mut copies, mut grown) = (Builder::default(), Vec::new(), Vec::new());
-            let indices = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
-            with_simd!(simd => {
-                let mut splitter = NodeSplitter::new(simd, &training.problem);
-                for index in indices.take_while(|&index| index < self.n_trees) {
-                    if self.bootstrap {
-                        bootstrap.draw(index, &mut copies);
-                        let drawn = |row| copies[row as usize];
-                        splitter.sample.fill(&training.order, training.problem.targets.labels(), drawn, None);
-                    } else {
-                        training.sample_rows(&training.order, &mut splitter.sample);
-                    }
-                    grown.push((index, training.grow(&mut splitter, &mut builder, index)?));
-                    training.problem.progress.advance(1);
-                }
-                Ok(grown)
-            })
-        };
-        let workers = (0..rayon::current_num_threads()).into_par_iter().with_max_len(1);
-        let grown: Vec<Vec<_>> = workers.map(work).collect::<Result<_>>()?;
-        let mut grown: Vec<_> = grown.into_iter().flatten().collect();
-        grown.sort_unstable_by_key(|(index, _)| *index);
-        Ok(grown.into_iter().map(|(_, tree)| Arc::new(tree)))
+    ) -> Result<Vec<Arc<Tree>>> {
+        let problem = &training.problem;
+        let buffers = |_| (NodeSplitter::new(simd, problem), Builder::default(), Vec::new());
+        let mut workers: Vec<_> = (0..rayon::current_num_threads()).map(buffers).collect();
+        let indices = (first..self.n_trees).take_while(|_| !problem.progress.is_cancelled());
+        let trees = hand_out(&mut workers, indices, |(splitter, builder, copies), index| {
+            if self.bootstrap {
+                bootstrap.draw(index, copies);
+                let drawn = |row| copies[row as usize];
+                splitter.sample.fill(&training.order, problem.targets.labels(), drawn, None);
+            } else {
+                training.sample_rows(&training.order, &mut splitter.sample);
+            }
+            let tree = training.grow(splitter, builder, index);
+            problem.progress.advance(1);
+            tree.map(Arc::new)
+        });
+        problem.progress.check()?;
+        trees.into_iter().collect()
     }
 
     fn check(&self, n_grown: usize) -> Result<()> {

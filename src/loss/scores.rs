@@ -1,21 +1,23 @@
 //! The raw scores of a set of rows as boosting goes on, and the slopes of their loss.
 
-use ndarray::{Array2, ArrayViewMut2, Axis};
+use std::ops::Range;
+
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
 use super::block::{BLOCK, Block, Extent};
 use super::{Loss, quantile};
 use crate::data::{Dataset, Target};
 use crate::math::{exp, ln, power_of_two_below};
-
 use crate::simd::with_simd;
 
 const LEAST_PARALLEL_SCORES: usize = 8 * BLOCK;
 
-pub(crate) struct Scores {
+pub(crate) struct Scores<'a> {
     loss: Loss,
-    /// Numbers, or classes as numbers.
-    targets: Vec<f64>,
+    target: Target<'a>,
+    /// Each row's place in the dataset, if some have no weight and are left out.
+    rows: Option<Vec<u32>>,
     /// Scaled by `weight_unit` to a mean near one. Empty if all are one.
     pub weights: Vec<f64>,
     pub weight_unit: f64,
@@ -35,23 +37,60 @@ pub(crate) struct Slopes {
     pub units: [f64; 2],
 }
 
-impl Scores {
-    /// Starts from zero, on the given rows of `data`.
-    pub fn new(loss: Loss, data: &Dataset, rows: impl Iterator<Item = usize> + Clone) -> Self {
-        let (targets, n_outputs): (Vec<_>, _) = match data.target {
-            Target::Numbers(values) => (rows.clone().map(|row| values[row]).collect(), 1),
-            Target::Classes { labels, n_classes } => {
-                let n_outputs = if n_classes == 2 { 1 } else { n_classes };
-                (rows.clone().map(|row| labels[row].into()).collect(), n_outputs)
-            }
+impl<'a> Scores<'a> {
+    /// Starts from zero, on the rows of positive weight.
+    pub fn new(loss: Loss, data: &Dataset<'a>) -> Self {
+        let (target, rows) = (data.target, data.rows_of_positive_weight());
+        let n_outputs = match target {
+            Target::Numbers(_) | Target::Classes { n_classes: 2, .. } => 1,
+            Target::Classes { n_classes, .. } => n_classes,
         };
-        let mut weights: Vec<_> =
-            data.weights.iter().flat_map(|all| rows.clone().map(|row| all[row])).collect();
+        let mut weights = data.weights.unwrap_or_default().to_vec();
+        weights.retain(|weight| *weight > 0.0);
         let mean_weight = weights.iter().sum::<f64>() / weights.len() as f64;
         let weight_unit = if weights.is_empty() { 1.0 } else { power_of_two_below(mean_weight) };
         weights.iter_mut().for_each(|weight| *weight /= weight_unit);
-        let raw = Array2::zeros((n_outputs, targets.len()));
-        Self { loss, targets, weights, weight_unit, raw, corner: f64::INFINITY }
+        let raw =
+            Array2::zeros((n_outputs, rows.as_ref().map_or(data.features.n_rows(), Vec::len)));
+        Self { loss, target, rows, weights, weight_unit, raw, corner: f64::INFINITY }
+    }
+
+    /// `amounts` has a row for each row of the dataset.
+    pub fn add(&mut self, amounts: ArrayView2<f64>) {
+        for (mut scores, amounts) in self.raw.rows_mut().into_iter().zip(amounts.columns()) {
+            match &self.rows {
+                Some(rows) => scores
+                    .iter_mut()
+                    .zip(rows)
+                    .for_each(|(score, &row)| *score += amounts[row as usize]),
+                None => scores += &amounts,
+            }
+        }
+    }
+
+    /// A number, or a class as a number.
+    #[inline(always)]
+    fn target(&self, row: usize) -> f64 {
+        let row = self.rows.as_ref().map_or(row, |rows| rows[row] as usize);
+        match self.target {
+            Target::Numbers(values) => values[row],
+            Target::Classes { labels, .. } => labels[row].into(),
+        }
+    }
+
+    #[inline(always)]
+    fn targets<'b>(&'b self, rows: Range<usize>, room: &'b mut [f64; BLOCK]) -> &'b [f64] {
+        let room = &mut room[..rows.len()];
+        match (self.target, &self.rows) {
+            (Target::Numbers(values), None) => return &values[rows],
+            (Target::Classes { labels, .. }, None) => {
+                room.iter_mut()
+                    .zip(&labels[rows])
+                    .for_each(|(y, &label)| *y = (label as i32).into());
+            }
+            _ => room.iter_mut().zip(rows).for_each(|(y, row)| *y = self.target(row)),
+        }
+        room
     }
 
     #[inline(always)]
@@ -61,14 +100,14 @@ impl Scores {
 
     #[inline(always)]
     pub fn residual(&self, row: usize) -> (f64, f64) {
-        (self.targets[row] - self.raw[[0, row]], self.weight(row))
+        (self.target(row) - self.raw[[0, row]], self.weight(row))
     }
 
     fn mean(&self, of: impl Fn(f64, f64) -> f64) -> f64 {
-        let rows = || 0..self.targets.len();
+        let rows = || 0..self.raw.ncols();
         let total: f64 = rows().map(|row| self.weight(row)).sum();
         let terms =
-            rows().map(|row| self.weight(row) / total * of(self.targets[row], self.raw[[0, row]]));
+            rows().map(|row| self.weight(row) / total * of(self.target(row), self.raw[[0, row]]));
         terms.sum()
     }
 
@@ -84,7 +123,7 @@ impl Scores {
             Loss::AbsoluteError | Loss::Huber(_) | Loss::Quantile(_) => {
                 let share = if let Loss::Quantile(share) = self.loss { share } else { 0.5 };
                 quantile(
-                    &mut (0..self.targets.len()).map(|row| self.residual(row)).collect::<Vec<_>>(),
+                    &mut (0..self.raw.ncols()).map(|row| self.residual(row)).collect::<Vec<_>>(),
                     share,
                 )
             }
@@ -113,7 +152,7 @@ impl Scores {
     /// Moves Huber's corner to its quantile of the residuals' sizes.
     pub fn update_corner(&mut self) {
         if let Loss::Huber(share) = self.loss {
-            let residuals = (0..self.targets.len()).map(|row| self.residual(row));
+            let residuals = (0..self.raw.ncols()).map(|row| self.residual(row));
             let mut sizes: Vec<_> = residuals.map(|(size, weight)| (size.abs(), weight)).collect();
             // Rows that are fitted exactly must not shrink the corner, and all learning, to zero.
             sizes.retain(|(size, _)| *size > 0.0);
@@ -139,8 +178,9 @@ impl Scores {
         let least = LEAST_PARALLEL_SCORES.div_ceil(2 * BLOCK * self.raw.nrows());
         let evaluate = |(index, bits): (usize, ArrayViewMut2<_>)| {
             let rows = index * BLOCK..index * BLOCK + bits.ncols();
+            let mut room = [0.0; BLOCK];
             let block = Block {
-                targets: &self.targets[rows.clone()],
+                targets: self.targets(rows.clone(), &mut room),
                 weights: self.weights.get(rows.clone()).unwrap_or(&[1.0; BLOCK][..rows.len()]),
                 raw: self.raw.slice_axis(Axis(1), rows.into()),
                 factors,

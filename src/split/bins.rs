@@ -2,8 +2,11 @@
 
 use std::ops::Range;
 
+use memmap2::MmapMut;
 use rayon::prelude::*;
 
+use crate::Result;
+use crate::buffer::huge_pages;
 use crate::data::Table;
 
 /// The bins from one dense feature to the next: constant, so that the kernel needs no table of
@@ -55,7 +58,7 @@ pub(crate) fn runs_of(slots: &[Slot]) -> impl Iterator<Item = Range<usize>> {
 
 /// Dense features' codes by rows, in whole words.
 pub(super) struct Bytes {
-    pub words: Vec<[u8; WORD]>,
+    pub memory: MmapMut,
     /// For each byte of a row, the slots whose codes are its digits, from the highest.
     pub digits: Vec<Vec<usize>>,
     /// The bins that its histograms have, in all.
@@ -63,10 +66,11 @@ pub(super) struct Bytes {
 }
 
 impl Bytes {
-    fn new(table: &Table, slots: &[Slot], digits: Vec<Vec<usize>>) -> Self {
+    fn new(table: &Table, slots: &[Slot], digits: Vec<Vec<usize>>) -> Result<Self> {
         const ROWS_TOGETHER: usize = 256;
         let n_words = digits.len().div_ceil(WORD);
-        let mut words = vec![[0u8; WORD]; table.n_rows * n_words];
+        let mut memory = huge_pages(table.n_rows * n_words * WORD)?;
+        let words = &mut memory.as_chunks_mut::<WORD>().0[..table.n_rows * n_words];
         words.par_chunks_mut(ROWS_TOGETHER * n_words.max(1)).enumerate().for_each(
             |(index, rows)| {
                 for (place, digits) in digits.iter().enumerate() {
@@ -82,7 +86,7 @@ impl Bytes {
             },
         );
         let n_bins = digits.iter().map(|digits| n_combinations(slots, digits)).sum();
-        Self { words, digits, n_bins }
+        Ok(Self { memory, digits, n_bins })
     }
 }
 
@@ -130,7 +134,7 @@ pub(crate) struct Layout {
 
 impl Layout {
     /// Leaves out the features that cannot give both children `min_rows`.
-    pub fn new(table: &Table, is_binned: bool, min_rows: usize) -> Self {
+    pub fn new(table: &Table, is_binned: bool, min_rows: usize) -> Result<Self> {
         let (columns, n_rows) = (&table.columns, table.n_rows);
         let is_useful = |&feature: &usize| {
             let column = &columns[feature];
@@ -156,14 +160,14 @@ impl Layout {
         let n_bins = slots.iter().map(|slot| slot.bins.len()).sum();
         let n_dense = slots.partition_point(|slot| slot.skipped.is_none());
 
-        let dense = Bytes::new(table, &slots, (0..n_dense).map(|slot| vec![slot]).collect());
+        let dense = Bytes::new(table, &slots, (0..n_dense).map(|slot| vec![slot]).collect())?;
         let joints =
             Some(joints(&slots[..n_dense])).filter(|joints| joints.len() * 8 < n_dense * 7);
-        let joined = joints.map(|joints| Bytes::new(table, &slots, joints));
+        let joined = joints.map(|joints| Bytes::new(table, &slots, joints)).transpose()?;
         let (sparse_starts, sparse_bins) = sparse_by_row(table, &slots[n_dense..]);
         let count_shift = (n_rows as u64).leading_zeros() - 1;
         let runs = runs_of(&slots).collect();
-        Self {
+        Ok(Self {
             slots,
             unbinned,
             n_bins,
@@ -174,7 +178,7 @@ impl Layout {
             joined,
             sparse_starts,
             sparse_bins,
-        }
+        })
     }
 
     /// Room for a histogram.

@@ -85,7 +85,11 @@ impl Filler {
     fn pack(&mut self, rows: &[i32], slopes: &[[i32; 2]]) -> bool {
         self.packed_amounts.resize(rows.len(), 0);
         self.wide_rows.clear();
-        for (packed, &row) in self.packed_amounts.iter_mut().zip(rows) {
+        let ahead = rows_ahead(rows, 3 * ROWS_AHEAD, slopes);
+        for (place, (packed, &row)) in self.packed_amounts.iter_mut().zip(rows).enumerate() {
+            if let Some(&later) = ahead.get(place) {
+                prefetch(slopes, later as usize);
+            }
             let [pull, curvature] = slopes[row as usize];
             *packed = (i64::from(pull) << PULL_SHIFT)
                 .wrapping_add(i64::from(curvature) << COUNT_BITS | 1);
@@ -99,6 +103,15 @@ impl Filler {
         }
         true
     }
+}
+
+/// The rows to fetch from `items` while those `distance` before them are read. Rows that are close
+/// together, or few in all, need no help into the cache.
+#[inline(always)]
+fn rows_ahead<'a, T>(rows: &'a [i32], distance: usize, items: &[T]) -> &'a [i32] {
+    let span = rows.last().zip(rows.first()).map_or(0, |(last, first)| (last - first) as usize);
+    let is_scattered = span > 2 * rows.len() && size_of_val(items) > CACHED_BYTES;
+    rows.get(distance..).filter(|_| is_scattered).unwrap_or_default()
 }
 
 /// Moves one byte's packed bins into the wide bins of the features that are its digits.
@@ -161,7 +174,7 @@ fn add_rows<S: Simd, T: Sums>(
     bins: &mut [[T; STRIDE]],
 ) {
     for (index, bins) in bins.chunks_mut(PASS).enumerate() {
-        let words = (&bytes.words[index * PASS / WORD..], bytes.digits.len().div_ceil(WORD));
+        let words = (bytes.memory[index * PASS..].as_chunks().0, bytes.digits.len().div_ceil(WORD));
         macro_rules! by_rest {
             ($($rest:literal)*) => {
                 match bins.len() % WORD {
@@ -186,10 +199,7 @@ fn pass<S: Simd, T: Sums, const REST: usize>(
     let (whole, rest) = bins.as_chunks_mut::<WORD>();
     let rest = rest.first_chunk_mut::<REST>().expect("that many are left");
     let n_words = whole.len() + usize::from(REST > 0);
-    // Rows that are close together, or few in all, need no help into the cache.
-    let span = rows.last().zip(rows.first()).map_or(0, |(last, first)| (last - first) as usize);
-    let is_scattered = span > 2 * rows.len() && size_of_val(words) > CACHED_BYTES;
-    let ahead = rows.get(ROWS_AHEAD..).filter(|_| is_scattered).unwrap_or_default();
+    let ahead = rows_ahead(rows, ROWS_AHEAD, words);
     for (place, (&row, &amounts)) in rows.iter().zip(amounts).enumerate() {
         if let Some(&later) = ahead.get(place) {
             prefetch(words, later as usize * stride);

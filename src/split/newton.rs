@@ -17,6 +17,9 @@ use crate::data::{RowIds, Table};
 use crate::model::Criterion;
 use crate::rng::Rng;
 
+/// Up to this many levels, what a split gains by chance alone is small.
+const FREE_LEVELS: usize = 32;
+
 /// What holds for all nodes of a tree, in the units of its rounded slopes.
 #[derive(Clone, Copy)]
 pub(crate) struct Newton<'a> {
@@ -27,6 +30,8 @@ pub(crate) struct Newton<'a> {
     pub min_rows: usize,
     /// A level's mean is shrunk as if it had this many more rows without pull.
     pub level_prior: f64,
+    /// What each level past [`FREE_LEVELS`] in a node takes from a split's gain.
+    pub level_cost: f64,
     /// No row's pull is larger.
     pub most_pull: i64,
     /// If not, an unseen gap goes with the most rows and not the most curvature.
@@ -81,6 +86,12 @@ impl Newton<'_> {
             points.set(place, self.layout.unpack(self.layout.bin(slopes[row as usize])));
         }
         self.describe(points, sums, rows.len(), [0; 2]);
+    }
+
+    /// Among many levels, even noise finds a split that gains much.
+    fn charge_levels(&self, choice: Option<Choice>, search: &Search<i64>) -> Option<Choice> {
+        let cost = self.level_cost * search.n_levels().saturating_sub(FREE_LEVELS) as f64;
+        choice.map(|choice| Choice { gain: choice.gain - cost, ..choice })
     }
 
     /// The better of two choices, or the first of equals.
@@ -232,7 +243,7 @@ impl Scanner {
         search.start(levels);
         search.offer_gathered_levels(simd, newton.table, levels, feature);
         search.has_split(simd, levels);
-        search.choice(newton.table, levels)
+        newton.charge_levels(search.choice(newton.table, levels), search)
     }
 
     /// The best split of a feature without a histogram, from [`Newton::load_rows`].
@@ -253,6 +264,6 @@ impl Scanner {
         search.start(points);
         search.offer(simd, (newton.table, rows, points), feature, &mut Rng::unused());
         search.has_split(simd, points);
-        search.choice(newton.table, points)
+        newton.charge_levels(search.choice(newton.table, points), search)
     }
 }

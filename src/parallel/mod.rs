@@ -1,5 +1,7 @@
 //! Thread pools, progress and cancelling. Learners run on whichever rayon pool calls them.
 
+mod share;
+
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
@@ -7,6 +9,7 @@ use std::time::Duration;
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+pub(crate) use self::share::{hand_out, in_step};
 use crate::{Error, Result};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
