@@ -9,8 +9,10 @@ export PYO3_PYTHON := $(BIN)/python
 .PHONY: demo test lint build bench
 
 demo: .venv/demo build
-	$(BIN)/python examples/forest.py
-	$(BIN)/python examples/tree.py out
+	mkdir -p out
+	cd out && for name in boston_tree boston_tuning classification; do \
+		$(BIN)/python ../examples/$$name.py || exit; done
+	@echo "The pictures are in out/"
 
 test: lint
 	cargo test --locked

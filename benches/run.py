@@ -11,7 +11,7 @@ from statistics import geometric_mean
 
 import workloads
 
-SUITES = ["forests", "trees", "pruning", "boosting"]
+SUITES = ["forests", "trees", "pruning", "boosting", "tuning"]
 TIMES = ["fit_s", "predict_us"]
 # A peer this far behind the leaders after one round is not timed again.
 OUT_OF_THE_RACE = 1.5

@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 
 SYNTHETIC = {
+    "dense-50k": (66_667, False),
     "dense-classes": (200_000, True),
     "dense-numbers": (200_000, False),
     "dense-1m": (1_000_000, True),
     "dense-10m": (10_000_000, True),
 }
+BOSTON = Path(__file__).parents[1] / "tests/data/boston.csv"
 FASHION_ROWS = 20_000
 
 
@@ -44,7 +46,8 @@ def available(name: str, data: Path | None, fashion: Path) -> bool:
     table = name.partition(":")[0]
     if table == "fashion":
         return fashion.is_dir()
-    return table in SYNTHETIC or (data is not None and (data / f"{table}.parquet").exists())
+    is_at_hand = table in SYNTHETIC or table == "boston"
+    return is_at_hand or (data is not None and (data / f"{table}.parquet").exists())
 
 
 def load(name: str, data: Path, fashion: Path) -> Workload:
@@ -52,6 +55,9 @@ def load(name: str, data: Path, fashion: Path) -> Workload:
     table, _, form = name.partition(":")
     if table in SYNTHETIC:
         x, y = _dense(*SYNTHETIC[table])
+    elif table == "boston":
+        x = pd.read_csv(BOSTON)
+        y = x.pop("medv").to_numpy()
     elif table == "fashion":
         x, y = _fashion(fashion)
     else:

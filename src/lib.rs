@@ -34,7 +34,9 @@ mod split;
 #[cfg(test)]
 mod testing;
 
-pub use data::{Dataset, Features, Kind, MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, Number, Target};
+pub use data::{
+    Dataset, Features, Kind, MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, Number, Sorted, Target,
+};
 pub use error::{Error, Result};
 pub use learn::{
     BoostParams, Boosted, Fold, Forest, ForestParams, MAX_TREES, Offset, Pick, PrunedTree,

@@ -168,12 +168,16 @@ impl Model {
         Links::new(&self.trees[0], self.leaf_output(), self.criterion, on).path
     }
 
-    /// Cuts each tree to its smallest best subtree for `alpha`.
-    pub fn prune(&self, alpha: f64, on: PruneOn) -> Result<Self> {
-        ensure!(alpha >= 0.0, "ccp_alpha must not be negative");
-        let cut = |tree: &Arc<_>| {
-            Arc::new(Links::new(tree, self.leaf_output(), self.criterion, on).cut(alpha))
-        };
-        Ok(self.with_trees(self.trees.iter().map(cut).collect()))
+    /// For each of `alphas`, the model with each tree cut to its smallest best subtree.
+    pub fn prune(&self, alphas: &[f64], on: PruneOn) -> Result<Vec<Self>> {
+        ensure!(alphas.iter().all(|alpha| *alpha >= 0.0), "ccp_alpha must not be negative");
+        let mut cuts = vec![Vec::new(); alphas.len()];
+        for tree in &self.trees {
+            let links = Links::new(tree, self.leaf_output(), self.criterion, on);
+            for (trees, &alpha) in cuts.iter_mut().zip(alphas) {
+                trees.push(Arc::new(links.cut(alpha)));
+            }
+        }
+        Ok(cuts.into_iter().map(|trees| self.with_trees(trees)).collect())
     }
 }

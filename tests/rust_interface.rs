@@ -41,7 +41,7 @@ fn every_learner_fits_saves_and_predicts_alike_on_any_instructions() -> forestrs
         assert!((0..300).all(|row| shares[[row, labels[row] as usize]] > 0.5));
         assert_eq!(&Model::from_bytes(&model.to_bytes())?, model);
     }
-    assert_eq!(models[0].prune(1.0, PruneOn::Error)?.trees()[0].n_leaves(), 1);
+    assert_eq!(models[0].prune(&[1.0], PruneOn::Error)?[0].trees()[0].n_leaves(), 1);
     for set in InstructionSet::available() {
         set.force()?;
         assert_eq!(fit_each(&data)?, models);

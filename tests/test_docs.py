@@ -2,7 +2,6 @@
 
 import re
 import runpy
-import sys
 from pathlib import Path
 
 import pytest
@@ -24,9 +23,16 @@ def test_a_pages_code(page, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    ("script", "expected"), [("forest", "Out-of-bag R²"), ("tree", "ShelveLoc")]
+    ("script", "expected"),
+    [
+        ("boston_tree", ["one tree +26.55", "linear model +20.17"]),
+        ("boston_tuning", ["max_features=7", "Paired differences"]),
+        ("classification", ["roc_auc", "ShelveLoc"]),
+    ],
 )
 def test_an_example(script, expected, monkeypatch, capsys, tmp_path):
-    monkeypatch.setattr(sys, "argv", [script, str(tmp_path)])
+    monkeypatch.chdir(tmp_path)
     runpy.run_path(ROOT / "examples" / f"{script}.py")
-    assert expected in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert all(re.search(pattern, printed) for pattern in expected)
+    assert list(tmp_path.glob("*.png"))

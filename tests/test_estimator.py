@@ -40,6 +40,7 @@ CHANGES = {
     "categorical_features": (["count"], {}),
     "ccp_alpha": (0.02, {}),
     "class_weight": ({0: 9}, {}),
+    "count_repeats": (True, {"bootstrap": True, "min_samples_split": 9}),
     "criterion": ("entropy", {}),
     "cv": ([(range(30), range(30, 60))], {"ccp_alpha": "cv"}),
     "cv_rule": ("1se", {"ccp_alpha": "cv"}),

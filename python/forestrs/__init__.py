@@ -3,8 +3,9 @@
 import os as _os
 
 from . import _native
-from ._base import NotFittedError
+from ._learner import NotFittedError
 from .boosting import GradientBoostingClassifier, GradientBoostingRegressor
+from .comparison import compare
 from .export import export_graphviz, export_text
 from .forest import (
     BaggedTreesClassifier,
@@ -14,8 +15,11 @@ from .forest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from .plots import plot_learning_curve, plot_pruning, plot_tree
+from .linear import LinearBaseline
+from .plots import plot_importance, plot_learning_curve, plot_predictions, plot_pruning, plot_tree
+from .resampling import KFold, train_test_split
 from .tree import DecisionTreeClassifier, DecisionTreeRegressor
+from .tuning import tune
 
 __all__ = [
     "BaggedTreesClassifier",
@@ -26,14 +30,21 @@ __all__ = [
     "ExtraTreesRegressor",
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
+    "KFold",
+    "LinearBaseline",
     "NotFittedError",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "compare",
     "export_graphviz",
     "export_text",
+    "plot_importance",
     "plot_learning_curve",
+    "plot_predictions",
     "plot_pruning",
     "plot_tree",
+    "train_test_split",
+    "tune",
 ]
 __version__ = _native.VERSION
 

@@ -1,22 +1,18 @@
 """What every estimator does: check, fit all or nothing, predict and score."""
 
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _metrics, _native
 from ._frames import read_frame
-from ._groups import N_JOBS, ClassWeight, Inputs, Running
+from ._groups import N_JOBS, ClassWeight, Running
+from ._learner import Learner, NumberLearner
 from ._params import check
 from ._schema import Blocks, Schema
-from ._table import Table
 from ._targets import Floats, read_classes, read_numbers, read_weights, weigh_classes
-
-
-class NotFittedError(ValueError, AttributeError):
-    """The estimator was used before `fit`."""
 
 
 @dataclass
@@ -30,7 +26,9 @@ class Training:
     classes: NDArray[Any] | None
     weights: Floats | None
     given: tuple[Any, Any]
-    """X and y as the user gave them."""
+    """X and y as the user gave them, or stand-ins that a splitter can use."""
+    sorted: tuple[_native.Sorted, NDArray[np.uint32]] | None = None
+    """A larger table that is sorted already, and the places of these rows in it."""
 
     @property
     def n_rows(self) -> int:
@@ -43,7 +41,20 @@ class Training:
             "n_levels": [None if f.levels is None else len(f.levels) for f in self.schema.fields],
             "y": self.y if self.classes is None else (self.y, len(self.classes)),
             "weights": self.weights,
+            "sorted": self.sorted,
         }
+
+    def take(self, rows: NDArray[Any]) -> Self:
+        """A copy of some rows."""
+        y = self.y[rows]
+        return replace(
+            self,
+            blocks=[block[rows] for block in self.blocks],
+            y=y,
+            weights=None if self.weights is None else self.weights[rows],
+            given=(np.empty((len(rows), 0)), y),
+            sorted=self.sorted and (self.sorted[0], self.sorted[1][rows]),
+        )
 
 
 @dataclass(frozen=True)
@@ -59,7 +70,9 @@ class Fitted:
     n_outputs = 1
 
 
-class Estimator(Inputs, Running):
+class Estimator(Learner, Running):
+    """A model that is made of trees."""
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from an array or a pandas, polars or pyarrow frame, as it is."""
         self._check_params()
@@ -85,9 +98,7 @@ class Estimator(Inputs, Running):
         return vars(self).get("_state") if getattr(self, "warm_start", False) else None
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> Training:
-        if y is None:
-            name = type(self).__name__
-            raise ValueError(f"{name} requires y to be passed, but the target y is None")
+        self._require_target(y)
         frame = read_frame(X)
         if earlier := self._continued():
             schema, blocks = earlier.schema, earlier.schema.encode(frame, type(self).__name__)
@@ -101,9 +112,7 @@ class Estimator(Inputs, Running):
 
     @property
     def _fitted(self) -> Fitted:
-        if "_state" not in vars(self):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first")
-        return self._state
+        return cast(Fitted, self._learned)
 
     def _result(self, name: str, needs: str) -> Any:
         if name not in self._fitted.results:
@@ -116,21 +125,11 @@ class Estimator(Inputs, Running):
         return self._fitted.schema.encode(read_frame(X), type(self).__name__)
 
     def _outputs(self, X: Any) -> Floats:
+        return self._encoded_outputs(self._encode(X))
+
+    def _encoded_outputs(self, blocks: Blocks) -> Floats:
         is_hard = self._fitted.params.get("voting") == "hard"
-        return self._fitted.model.predict(self._encode(X), is_hard, self.n_jobs)
-
-    @property
-    def n_features_in_(self) -> int:
-        """The number of columns in the fit."""
-        return len(self._fitted.schema.fields)
-
-    @property
-    def feature_names_in_(self) -> NDArray[Any]:
-        """The columns' names, after a fit on a frame whose names are all text."""
-        names = self._fitted.schema.names
-        if names is None or not all(isinstance(name, str) for name in names):
-            raise AttributeError("feature_names_in_ exists only after a fit on named columns")
-        return np.array(names, object)
+        return self._fitted.model.predict(blocks, is_hard, self.n_jobs)
 
     @property
     def n_outputs_(self) -> int:
@@ -138,32 +137,12 @@ class Estimator(Inputs, Running):
         return self._fitted.n_outputs
 
     @property
-    def schema_(self) -> Table:
-        """The columns, types and levels that the model expects."""
-        return self._fitted.schema.table()
-
-    @property
     def feature_importances_(self) -> Floats:
         """Each feature's share of the fall in impurity."""
         return self._fitted.model.importances(self.n_jobs)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_state" in vars(self)
 
-    def __sklearn_tags__(self) -> Any:
-        from sklearn import utils  # Only scikit-learn calls this, so it is loaded already.
-
-        is_classifier = isinstance(self, Classifier)
-        return utils.Tags(
-            estimator_type="classifier" if is_classifier else "regressor",
-            target_tags=utils.TargetTags(required=True),
-            classifier_tags=utils.ClassifierTags() if is_classifier else None,
-            regressor_tags=None if is_classifier else utils.RegressorTags(),
-            input_tags=utils.InputTags(allow_nan=True, string=True),
-        )
-
-
-class Regressor(Estimator):
+class Regressor(NumberLearner, Estimator):
     def _read_target(
         self, y: Any, weights: Floats | None, n_rows: int
     ) -> tuple[NDArray[Any], None, Floats | None]:
@@ -172,14 +151,6 @@ class Regressor(Estimator):
     def predict(self, X: Any) -> Floats:
         """A number for each row."""
         return self._outputs(X)[:, 0]
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², which is 1 − RSS/TSS."""
-        predicted = self.predict(X)
-        n_rows = len(predicted)
-        return _metrics.r2(
-            read_numbers(y, n_rows, "y"), predicted, read_weights(sample_weight, n_rows)
-        )
 
 
 class Classifier(ClassWeight, Estimator):

@@ -63,6 +63,9 @@ class Booster(BoostedShape, Estimator):
         self._state = self._boost(train, validation)
         return self
 
+    def _fit(self, training: Training) -> Fitted:
+        return self._boost((training, None), None)
+
     def _read_validation(self, training: Training, X: Any, y: Any, sample_weight: Any) -> Training:
         frame = read_frame(X)
         blocks = training.schema.encode(frame, type(self).__name__)
@@ -74,7 +77,7 @@ class Booster(BoostedShape, Estimator):
             if unknown := [label for label in classes.tolist() if label not in code_of]:
                 raise ValueError(f"y has the label {unknown[0]!r}, which the training rows lack")
             values = np.array([code_of[label] for label in classes.tolist()], np.uint32)[values]
-        return replace(training, blocks=blocks, y=values, weights=weights)
+        return replace(training, blocks=blocks, y=values, weights=weights, sorted=None)
 
     def _stops_early(self, n_rows: int, has_validation: bool) -> bool:
         if not isinstance(self.early_stopping, str):
@@ -82,25 +85,26 @@ class Booster(BoostedShape, Estimator):
         has_rows = has_validation or n_rows > _LEAST_ROWS_TO_HOLD_OUT
         return self.n_iter_no_change is not None or (self.n_estimators is None and has_rows)
 
+    def _has_fixed_rounds(self) -> bool:
+        """Whether its rounds are the first ones of any longer fit, whatever the data."""
+        return self.n_estimators is not None and not self._stops_early(0, False)
+
     def _hold_out(self, train: Rows, seed: int) -> tuple[Rows, Rows]:
         training, offset = train
         weights = np.ones(len(training.y)) if training.weights is None else training.weights
         rows, share = np.flatnonzero(weights), self.validation_fraction
         count = int(share) if is_integer(share) else max(1, round(share * len(rows)))
-        rows = rows[stratified_share(training.y[rows], count, np.random.RandomState(seed % 2**32))]
+        rng, are_labels = np.random.RandomState(seed % 2**32), training.classes is not None
+        rows = rows[stratified_share(training.y[rows], count, rng, are_labels)]
         if not 0 < len(rows) < training.n_rows:
             raise ValueError(
                 f"validation_fraction={share} cannot divide {training.n_rows} rows to stop early"
             )
-        blocks = [block[rows] for block in training.blocks]
-        held_out = replace(training, blocks=blocks, y=training.y[rows], weights=weights[rows])
         # A row of weight zero is as if it were not there, which saves copying the table.
         rest = weights.copy()
         rest[rows] = 0
-        return (replace(training, weights=rest), offset), (
-            held_out,
-            None if offset is None else offset[rows],
-        )
+        held_out = training.take(rows), None if offset is None else offset[rows]
+        return (replace(training, weights=rest), offset), held_out
 
     def _boost(self, train: Rows, validation: Rows | None) -> Fitted:
         earlier, params, (training, _) = self._continued(), self.get_params(), train

@@ -80,6 +80,21 @@ def read_vector(data: Any) -> Column:
     return read_frame(data).column(0)
 
 
+def count_rows_of(data: Any) -> int:
+    return int(data.shape[0]) if hasattr(data, "shape") else len(data)
+
+
+def take_rows(data: Any, rows: NDArray[Any]) -> Any:
+    """Some rows, in the same kind of container."""
+    if hasattr(data, "iloc"):
+        return data.iloc[rows]
+    if _is(data, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray"):
+        return data.take(rows)
+    if isinstance(data, list | tuple | range):
+        return [data[row] for row in rows.tolist()]
+    return (data.tocsr() if hasattr(data, "tocsr") else data)[rows]
+
+
 def _to_array(data: Any) -> NDArray[Any]:
     array = np.asanyarray(data)
     # NumPy would turn the numbers and NaNs in a list that has text into text.

@@ -211,6 +211,11 @@ class Bootstrap(Params):
         allowed=NONE | number(0, 2**30, ends="(]"),
         doc="Rows drawn for a tree: a count, a fraction of the total weight, or None for all.",
     )
+    count_repeats: bool = param(
+        default=False,
+        allowed=FLAG,
+        doc="Whether min_samples_split counts a row as often as it was drawn, as R does.",
+    )
     oob_score: Any = param(
         default=False,
         allowed=FLAG | Allowed("a function", callable),

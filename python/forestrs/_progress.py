@@ -4,9 +4,13 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 _QUIET_SECONDS = 2.0
+
+is_cancelled: ContextVar[Callable[[], bool]] = ContextVar("is_cancelled", default=lambda: False)
+"""Ctrl-C reaches only the main thread, so a fit on another asks this whether to stop."""
 
 
 def _is_watched() -> bool:
@@ -23,6 +27,8 @@ def progress(
 
     def watch(done: int) -> None:
         nonlocal bar
+        if is_cancelled.get()():
+            raise KeyboardInterrupt
         if bar is None:
             is_due = time.monotonic() - start > _QUIET_SECONDS
             if not (verbose or (verbose is None and is_due and _is_watched())):

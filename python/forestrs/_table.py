@@ -1,6 +1,8 @@
 """A small table of results, which needs no frame library."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,6 +16,18 @@ class Table(dict[str, NDArray[Any]]):
 
     def __init__(self, /, **columns: ArrayLike) -> None:
         super().__init__({name: np.asarray(column) for name, column in columns.items()})
+
+    @classmethod
+    def of_rows(cls, rows: Sequence[Mapping[str, Any]]) -> Self:
+        """A column whose items are not all of one plain type holds them as objects."""
+
+        def column(name: str) -> NDArray[Any]:
+            items = [row.get(name) for row in rows]
+            kinds = {np.dtype(type(item)).kind for item in items if np.isscalar(item)}
+            is_plain = len(kinds) == 1 and all(map(np.isscalar, items))
+            return np.array(items) if is_plain else np.fromiter(items, object)
+
+        return cls(**{name: column(name) for name in dict.fromkeys(chain(*rows))})
 
     def __getattr__(self, name: str) -> NDArray[Any]:
         if name not in self:

@@ -35,14 +35,18 @@ class Grower(TreeShape, Estimator):
             **self._shape_options(training.n_rows, len(training.schema.fields)),
             "criterion": params["criterion"],
             "max_bins": params.get("max_bins"),
+            "count_repeats": bool(params.get("bootstrap") and params["count_repeats"]),
             "random_thresholds": self._splitter() == "random",
             "ccp_alpha": 0.0 if params["ccp_alpha"] == "cv" else params["ccp_alpha"],
-            "prune_on_error": params.get("prune_on") == "error",
+            "prune_on_error": self._prunes_on_error(),
             "seed": seed,
         }
 
     def _splitter(self) -> str:
         return "best"
+
+    def _prunes_on_error(self) -> bool:
+        return getattr(self, "prune_on", None) == "error"
 
 
 class SingleTree(Pruning, Grower):
@@ -87,12 +91,9 @@ class SingleTree(Pruning, Grower):
         rows = np.flatnonzero(weights).astype(np.uint32)
         # An unseeded tree is otherwise the same in every run, so its folds are too.
         rng = np.random.RandomState(0 if self.random_state is None else seed % 2**32)
-        fold_of = stratified_folds(training.y[rows], self.cv, rng)
+        fold_of = stratified_folds(training.y[rows], min(self.cv, len(rows)), rng)
         folds = range(min(self.cv, len(rows)) if len(rows) > 1 else 0)
         return [(rows[fold_of != fold], rows[fold_of == fold]) for fold in folds]
-
-    def _prunes_on_error(self) -> bool:
-        return getattr(self, "prune_on", None) == "error"
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Table:
         """Grow an unpruned tree, and return the `ccp_alphas` at which it shrinks, from zero up,
@@ -113,7 +114,7 @@ class SingleTree(Pruning, Grower):
             ccp_alpha = next(iter(path[path[:, 1] >= n_leaves, 0]), None)
         else:
             check("ccp_alpha", ccp_alpha, number(0))
-        model = fitted.model if ccp_alpha is None else fitted.model.prune(ccp_alpha, on_error)
+        model = fitted.model if ccp_alpha is None else fitted.model.prune([ccp_alpha], on_error)[0]
         alpha = float(max(ccp_alpha or 0.0, self.ccp_alpha_))
         params = fitted.params | {"ccp_alpha": alpha} | ({"prune_on": "error"} if on_error else {})
         results = fitted.results | {"ccp_alpha_": alpha}

@@ -1,34 +1,24 @@
 """Pictures. Each takes `ax=` and returns the axes; they need the `plot` extra."""
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ._base import Estimator
+from ._canvas import GREY, axes, label_rows, plain, pyplot
+from ._frames import count_rows_of
 from ._outline import PALETTE, depth_for
+from ._params import check, integer
+from ._targets import read_classes, read_numbers
 from ._tree import MOST_LEAVES_DRAWN, SingleTree, outliner
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_ERROR_BARS = 40
-
-
-def _pyplot() -> Any:
-    if find_spec("matplotlib") is None:
-        raise ImportError("plots need matplotlib: pip install matplotlib")
-    from matplotlib import pyplot
-
-    return pyplot
-
-
-def _axes(ax: "Axes | None") -> "Axes":
-    if ax is None:
-        ax = _pyplot().subplots(figsize=(6.4, 4), layout="constrained")[1]
-    ax.spines[["top", "right"]].set_visible(False)
-    return ax
+_MOST_CLASSES_NAMED = 40
+_MOST_CLASSES_COUNTED = 15
 
 
 def plot_tree(
@@ -44,14 +34,14 @@ def plot_tree(
 
     Without `ax`, the figure is made as large as the tree needs.
     """
-    pyplot = _pyplot()
+    figures = pyplot()
     from ._drawing import Layout
 
     outline = outliner(decision_tree, feature_names, class_names, decimals)
     depth = depth_for(decision_tree.tree_, MOST_LEAVES_DRAWN) if max_depth is None else max_depth
     layout = Layout(outline.items(depth), outline.classes)
     if ax is None:
-        ax = pyplot.figure(figsize=layout.inches).add_axes((0, 0, 1, 1))
+        ax = figures.figure(figsize=layout.inches).add_axes((0, 0, 1, 1))
     layout.draw(ax)
     return ax
 
@@ -60,7 +50,7 @@ def plot_pruning(decision_tree: SingleTree, *, ax: "Axes | None" = None) -> "Axe
     """Cross-validated loss against tree size, for a tree fitted with `ccp_alpha="cv"`."""
     if decision_tree.__sklearn_is_fitted__() and not hasattr(decision_tree, "pruning_table_"):
         raise ValueError("plot_pruning needs a tree fitted with ccp_alpha='cv'")
-    table, ax = decision_tree.pruning_table_, _axes(ax)
+    table, ax = decision_tree.pruning_table_, axes(ax)
     sizes, loss, error, blue = table["n_leaves"], table["cv_loss"], table["cv_se"], PALETTE[0]
     label = "cross-validated ± standard error"
     if len(sizes) <= _MOST_ERROR_BARS:
@@ -76,7 +66,7 @@ def plot_pruning(decision_tree: SingleTree, *, ax: "Axes | None" = None) -> "Axe
     is_classifier = hasattr(decision_tree, "classes_")
     # A classifier's training loss is comparable only if it is misclassification too.
     if not is_classifier or decision_tree.get_params()["prune_on"] == "error":
-        ax.plot(sizes, table["train_loss"], c="#999999", lw=1, label="training")
+        ax.plot(sizes, table["train_loss"], c=GREY, lw=1, label="training")
     best, n_leaves = loss.argmin(), decision_tree.get_n_leaves()
     ax.axhline(loss[best] + error[best], c=blue, ls=":", lw=1, label="least + one standard error")
     ax.axvline(n_leaves, c=PALETTE[5], ls="--", lw=1.2, label=f"chosen: {n_leaves} leaves")
@@ -98,9 +88,9 @@ def plot_learning_curve(model: Estimator, *, ax: "Axes | None" = None) -> "Axes"
         raise ValueError(
             "plot_learning_curve needs a booster, or a forest fitted with oob_score=True"
         )
-    ax = _axes(ax)
+    ax = axes(ax)
     for label, curve in curves.items():
-        colour = "#999999" if label == "training" else PALETTE[0]
+        colour = GREY if label == "training" else PALETTE[0]
         ax.plot(range(1, len(curve) + 1), curve, c=colour, label=label)
     if "validation" in curves:
         best = int(np.nanargmin(curves["validation"]))
@@ -119,3 +109,67 @@ def plot_learning_curve(model: Estimator, *, ax: "Axes | None" = None) -> "Axes"
     ax.locator_params(axis="x", integer=True)
     ax.legend(edgecolor="none")
     return ax
+
+
+def plot_importance(model: Any, *, top: int = 20, ax: "Axes | None" = None) -> "Axes":
+    """The `top` features by `feature_importances_`, of a model or of a search's winner."""
+    check("top", top, integer(1))
+    model = getattr(model, "best_estimator_", model)
+    shares = model.feature_importances_
+    names = getattr(model, "feature_names_in_", [f"x{place}" for place in range(len(shares))])
+    order = np.argsort(-shares, kind="stable")[:top]
+    ax = axes(ax, (6.4, 1 + 0.25 * len(order)))
+    ax.barh(range(len(order)), shares[order], 0.7, color=PALETTE[0])
+    label_rows(ax, (names[place] for place in order))
+    rest = f" ({len(order)} of {len(shares)} features)" * (len(order) < len(shares))
+    ax.set_xlabel(f"share of importance{rest}")
+    return ax
+
+
+def plot_predictions(
+    model: Any, X: Any = None, y: Any = None, *, ax: "Axes | None" = None
+) -> "Axes":
+    """Predicted against observed, or a confusion matrix for classes.
+
+    For a result of `tune`, leaving out X and y shows its held-out predictions.
+    """
+    if X is None and y is None and hasattr(model, "predictions_"):
+        y, predicted = model.predictions_["observed"], model.predictions_["predicted"]
+    elif X is None or y is None or not hasattr(model, "predict"):
+        raise TypeError("plot_predictions takes a model with X and y, or a result of tune")
+    else:
+        predicted = model.predict(X)
+    n_rows, ax = count_rows_of(predicted), axes(ax, (5, 4.6))
+    if hasattr(getattr(model, "best_estimator_", model), "classes_"):
+        _confusion(ax, *(read_classes(side, n_rows, "y") for side in (y, predicted)))
+    else:
+        y = read_numbers(y, n_rows, "y")
+        ends = [min(y.min(), predicted.min()), max(y.max(), predicted.max())]
+        ax.plot(ends, ends, c=GREY, lw=1)
+        size, opacity = np.clip([200 / n_rows**0.5, 20 / n_rows**0.5], [2, 0.1], [5, 0.7])
+        ax.plot(y, predicted, "o", c=PALETTE[0], ms=size, alpha=opacity, mew=0, rasterized=True)
+        ax.set(xlabel="observed", ylabel="predicted", aspect="equal")
+    return ax
+
+
+def _confusion(ax: "Axes", observed: tuple[Any, Any], predicted: tuple[Any, Any]) -> None:
+    """Each side is its classes, and each row's place among them."""
+    classes = np.union1d(observed[0], predicted[0])
+    rows, columns = (np.searchsorted(classes, own)[codes] for own, codes in (observed, predicted))
+    counts = np.zeros((len(classes), len(classes)), np.int64)
+    np.add.at(counts, (rows, columns), 1)
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    if len(classes) <= _MOST_CLASSES_COUNTED:
+        for (row, column), count in np.ndenumerate(counts):
+            colour = "white" if shares[row, column] > 0.6 else "black"
+            size = min(11, 80 / len(classes))
+            ax.text(column, row, f"{count:,}", ha="center", va="center", c=colour, size=size)
+    if len(classes) <= _MOST_CLASSES_NAMED:
+        labels = [plain(label) for label in classes.tolist()]
+        is_crowded = max(map(len, labels)) * len(labels) > 45
+        ax.set_xticks(range(len(labels)), labels, rotation=90 * is_crowded)
+        label_rows(ax, classes.tolist())
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
+    ax.set(xlabel="predicted", ylabel="observed")

@@ -1,25 +1,24 @@
 //! Merging a column's values into a few bins of about equal counts.
 
+use super::codes::PADDING;
 use super::key;
 use super::rank::Ranker;
 use crate::math::threshold;
 use crate::rng::{Purpose, Rng};
 
 /// Edges are placed by this many rows at most.
-const MOST_SAMPLED: usize = 1 << 16;
+pub(super) const MOST_SAMPLED: usize = 1 << 16;
 /// Searches that go on together, so that their loads overlap.
 const GROUP: usize = 8;
 
-/// Sets the ranker's `ranks` to bins, with any gaps in one more. Returns each bin's upper edge;
-/// the last is `f64::MAX`.
-pub(super) fn assign(ranker: &mut Ranker, keys: &[i64], max_bins: usize) -> Vec<f64> {
-    if keys.len() <= MOST_SAMPLED {
-        ranker.rank(keys);
-    } else {
-        let mut rng = Rng::stream(0, Purpose::Bins, 0);
-        let row = |step: usize| (step * keys.len() + rng.below(keys.len())) / MOST_SAMPLED;
-        ranker.rank(&(0..MOST_SAMPLED).map(row).map(|row| keys[row]).collect::<Vec<_>>());
-    }
+/// [`MOST_SAMPLED`] of more rows than that, in order: one from each of as many equal runs.
+pub(super) fn sample(n_rows: usize) -> impl Iterator<Item = usize> {
+    let mut rng = Rng::stream(0, Purpose::Bins, 0);
+    (0..MOST_SAMPLED).map(move |step| (step * n_rows + rng.below(n_rows)) / MOST_SAMPLED)
+}
+
+/// Each bin's upper edge, for the keys just ranked. The last is `f64::MAX`.
+pub(super) fn edges(ranker: &Ranker, max_bins: usize) -> Vec<f64> {
     let mut counts = vec![0; ranker.distinct.len()];
     if counts.len() > max_bins {
         ranker.ranks.iter().for_each(|&rank| counts[rank as usize] += 1);
@@ -27,19 +26,17 @@ pub(super) fn assign(ranker: &mut Ranker, keys: &[i64], max_bins: usize) -> Vec<
     let present = ranker.distinct.strip_suffix(&[key::MISSING]).unwrap_or(&ranker.distinct);
     let edge = |last: usize| threshold([present[last], present[last + 1]].map(key::value), 0.5);
     let lasts = last_of_each_bin(&counts[..present.len()], max_bins);
-    let edges: Vec<_> = lasts.into_iter().map(edge).chain([f64::MAX]).collect();
+    lasts.into_iter().map(edge).chain([f64::MAX]).collect()
+}
 
-    let finder = Finder::new(edges.iter().copied());
-    if keys.len() > MOST_SAMPLED {
-        ranker.ranks.resize(keys.len(), 0);
-        finder.count_below(keys, |row, bin| ranker.ranks[row] = bin.into());
-    } else if edges.len() < present.len() {
-        finder.count_below(&ranker.distinct, |rank, bin| counts[rank] = bin.into());
-        ranker.ranks.iter_mut().for_each(|rank| *rank = counts[*rank as usize] as u32);
-    } else if present.is_empty() {
-        ranker.ranks.fill(1);
-    }
-    edges
+/// The bin of each key just ranked, with any gaps in one more.
+pub(super) fn of_ranks(ranker: &Ranker, edges: &[f64]) -> Vec<u8> {
+    let mut bin_of = vec![0; ranker.distinct.len()];
+    Finder::new(edges.iter().copied())
+        .count_below(&ranker.distinct, |rank, bin| bin_of[rank] = bin);
+    let mut bins = Vec::with_capacity(ranker.ranks.len() + PADDING);
+    bins.extend(ranker.ranks.iter().map(|&rank| bin_of[rank as usize]));
+    bins
 }
 
 /// Where each bin but the last ends. A value that would fill a bin gets one to itself.
@@ -128,11 +125,12 @@ mod tests {
         ) {
             let mut ranker = Ranker::default();
             let keys: Vec<_> = values.iter().copied().map(key::of).collect();
-            let edges = assign(&mut ranker, &keys, max_bins);
+            ranker.rank(&keys);
+            let edges = edges(&ranker, max_bins);
             let n_distinct = ranker.distinct.iter().filter(|&&key| key != key::MISSING).count();
             prop_assert!(edges.len() <= max_bins);
             prop_assert!(n_distinct > max_bins || edges.len() == n_distinct.max(1));
-            for (value, bin) in values.iter().zip(ranker.ranks) {
+            for (value, bin) in values.iter().zip(of_ranks(&ranker, &edges)) {
                 let expected = edges.iter().position(|edge| value <= edge).unwrap_or(edges.len());
                 prop_assert_eq!(bin as usize, expected);
             }

@@ -1,6 +1,6 @@
 //! What a learner is given: features, a target and weights, checked once.
 
-use super::{Features, Kind};
+use super::{Features, Kind, Sorted};
 use crate::Result;
 use crate::error::ensure;
 
@@ -48,6 +48,7 @@ pub struct Dataset<'a> {
     pub(crate) kinds: Vec<Kind>,
     pub(crate) target: Target<'a>,
     pub(crate) weights: Option<&'a [f64]>,
+    pub(super) sorted: Option<(&'a Sorted, &'a [u32])>,
 }
 
 impl<'a> Dataset<'a> {
@@ -71,7 +72,13 @@ impl<'a> Dataset<'a> {
                 check_rows("y", labels, n_rows, "a class", |label| (label as usize) < n_classes)?;
             }
         }
-        Ok(Self { features, kinds: vec![Kind::Numeric; n_columns], target, weights: None })
+        Ok(Self {
+            features,
+            kinds: vec![Kind::Numeric; n_columns],
+            target,
+            weights: None,
+            sorted: None,
+        })
     }
 
     /// Says which features are categorical.
@@ -90,6 +97,15 @@ impl<'a> Dataset<'a> {
         ensure!(total > 0.0, "sample_weight is zero in every row; some weight must be positive");
         ensure!(total.is_finite(), "the sum of sample_weight overflows; scale it down");
         Ok(Self { weights: Some(weights), ..self })
+    }
+
+    /// Says that the features are these `rows` of a table that is sorted already. That saves time,
+    /// and gives the same models.
+    pub fn with_sorted(self, sorted: &'a Sorted, rows: &'a [u32]) -> Result<Self> {
+        ensure!(sorted.kinds == self.kinds, "the sorted table has other columns");
+        let is_sorted = |row| (row as usize) < sorted.n_rows;
+        check_rows("rows", rows, self.features.n_rows(), "a row of the sorted table", is_sorted)?;
+        Ok(Self { sorted: Some((sorted, rows)), ..self })
     }
 
     #[inline(always)]

@@ -5,7 +5,9 @@
 
 mod bins;
 mod codes;
+mod column;
 mod dataset;
+mod encode;
 mod features;
 pub(crate) mod key;
 mod rank;
@@ -16,8 +18,10 @@ mod table;
 
 pub(crate) use bins::Finder;
 pub(crate) use codes::{Codes, RowIds};
+pub(crate) use column::{Column, Spacing};
 pub use dataset::{Dataset, MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, Target};
+pub use encode::Sorted;
 pub use features::{Features, Kind, Number};
 pub(crate) use sample::{Rows, Sample};
 pub(crate) use sparse::{Sparse, Varying};
-pub(crate) use table::{Column, Spacing, Table};
+pub(crate) use table::Table;

@@ -1,5 +1,6 @@
 //! Ranking a column's keys: by hashing where few are distinct, otherwise by sorting.
 
+use super::codes::{self, Codes};
 use super::sort::{Sorter, bit_length};
 
 const MOST_HASHED: usize = 4096;
@@ -20,7 +21,35 @@ pub(super) struct Ranker {
     sorter: Sorter,
 }
 
+/// The ranks of a column's rows, packed to be kept.
+pub(super) struct Ranking {
+    distinct: Vec<i64>,
+    ranks: Vec<u8>,
+    width: usize,
+}
+
 impl Ranker {
+    pub fn ranking(&self) -> Ranking {
+        let width = codes::width(self.distinct.len() as u32 - 1);
+        Ranking { distinct: self.distinct.clone(), ranks: codes::pack(&self.ranks, width), width }
+    }
+
+    /// Gives what [`Self::rank`] would for these rows of a column, without sorting.
+    pub fn rank_among(&mut self, all: &Ranking, rows: &[u32]) {
+        let (old, Self { distinct, ranks, .. }) =
+            (Codes::new(&all.ranks, all.width, all.width), self);
+        ranks.clear();
+        ranks.extend(rows.iter().map(|&row| old.get(row as usize) as u32));
+        let mut new = vec![0; all.distinct.len()];
+        ranks.iter().for_each(|&rank| new[rank as usize] = 1);
+        distinct.clear();
+        for (new, &key) in new.iter_mut().zip(&all.distinct).filter(|(new, _)| **new > 0) {
+            *new = distinct.len() as u32;
+            distinct.push(key);
+        }
+        ranks.iter_mut().for_each(|rank| *rank = new[*rank as usize]);
+    }
+
     pub fn rank(&mut self, keys: &[i64]) {
         self.ranks.resize(keys.len(), 0);
         if !self.rank_by_hashing(keys) {

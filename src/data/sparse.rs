@@ -15,15 +15,15 @@ pub(crate) struct Sparse {
 }
 
 impl Sparse {
-    pub(super) fn of(codes: &[u32]) -> Option<Self> {
+    pub(super) fn of<T: Copy + Ord + Into<u32>>(codes: &[T]) -> Option<Self> {
         // The median of a few rows is the commonest code of nearly any sparse column.
-        let mut probes: [u32; 15] = std::array::from_fn(|i| codes[i * codes.len() / 15]);
+        let mut probes: [T; 15] = std::array::from_fn(|i| codes[i * codes.len() / 15]);
         let common = *probes.select_nth_unstable(7).1;
         let n_others = codes.iter().filter(|&&code| code != common).count();
         (n_others * SPARSE <= codes.len()).then(|| {
             let others = (0..).zip(codes).filter(|(_, code)| **code != common);
-            let others = others.map(|(row, &code)| (row, code as i32)).collect();
-            Self { common: common as i32, others }
+            let others = others.map(|(row, &code)| (row, code.into() as i32)).collect();
+            Self { common: common.into() as i32, others }
         })
     }
 }

@@ -20,6 +20,7 @@ pub(crate) struct Problem<'a> {
     /// How many features are drawn for each node. With `None`, all are tried in their own order.
     pub n_drawn: Option<usize>,
     pub min_rows_to_split: usize,
+    pub count_repeats: bool,
     pub min_leaf_rows: usize,
     pub min_leaf_weight_share: f64,
     pub progress: &'a Progress,
@@ -34,6 +35,15 @@ pub(super) struct Draws {
 impl Problem<'_> {
     pub(super) fn draws(&self) -> Draws {
         Draws { urn: Urn::new(self.table.columns.len()), varying: Varying::default() }
+    }
+
+    #[inline(always)]
+    pub(super) fn may_split(&self, rows: Rows) -> bool {
+        let n_copies = || (0..rows.len).map(|place| rows.copies(place) as usize).sum::<usize>();
+        let least = self.min_rows_to_split;
+        rows.len / 2 >= self.min_leaf_rows
+            && (rows.len >= least || (self.count_repeats && n_copies() >= least))
+            && !self.targets.are_equal(rows)
     }
 
     #[inline(always)]

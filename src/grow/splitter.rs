@@ -169,7 +169,7 @@ impl<S: Simd> Splitter for NodeSplitter<'_, S> {
     #[inline(always)]
     fn choose(&mut self, region: &mut Region) -> Option<Choice> {
         let (problem, rows) = (self.problem, self.sample.rows(region.places.clone()));
-        if rows.len < problem.min_rows_to_split || problem.targets.are_equal(rows) {
+        if !problem.may_split(rows) {
             return None;
         }
         let needs_wide = problem.thresholds == Thresholds::All

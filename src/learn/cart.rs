@@ -23,6 +23,8 @@ pub struct TreeParams {
     pub max_leaf_nodes: Option<usize>,
     /// The fewest distinct rows in a node that is split.
     pub min_samples_split: usize,
+    /// Whether `min_samples_split` counts a row as often as it was drawn, or as its whole weight.
+    pub count_repeats: bool,
     /// The fewest distinct rows in a leaf.
     pub min_samples_leaf: usize,
     /// The least share of the total weight in a leaf.
@@ -48,6 +50,7 @@ impl Default for TreeParams {
             max_depth: None,
             max_leaf_nodes: None,
             min_samples_split: 2,
+            count_repeats: false,
             min_samples_leaf: 1,
             min_weight_fraction_leaf: 0.0,
             min_impurity_decrease: 0.0,

@@ -62,9 +62,8 @@ impl<'a> Training<'a> {
             criterion,
             thresholds,
             n_drawn: (shuffle || n_drawn < n_features).then_some(n_drawn),
-            min_rows_to_split: params
-                .min_samples_split
-                .max(params.min_samples_leaf.saturating_mul(2)),
+            min_rows_to_split: params.min_samples_split,
+            count_repeats: params.count_repeats,
             min_leaf_rows: params.min_samples_leaf,
             min_leaf_weight_share: params.min_weight_fraction_leaf,
             progress,

@@ -73,13 +73,17 @@ impl Model {
 
     /// A booster's rounds, or a forest's trees.
     pub fn n_rounds(&self) -> usize {
-        self.trees.len() / self.additive.as_ref().map_or(1, |additive| additive.base.len())
+        self.trees.len() / self.trees_in_a_round()
     }
 
-    /// Some of a booster's rounds. Its starting scores go with the first, so that the raw scores
+    fn trees_in_a_round(&self) -> usize {
+        self.additive.as_ref().map_or(1, |additive| additive.base.len())
+    }
+
+    /// Some of its rounds. A booster's starting scores go with the first, so that the raw scores
     /// of consecutive ranges add up to those of the whole.
     pub fn rounds(&self, rounds: Range<usize>) -> Option<Self> {
-        let n_scores = self.additive.as_ref()?.base.len();
+        let n_scores = self.trees_in_a_round();
         let trees = self
             .trees
             .get(rounds.start.checked_mul(n_scores)?..rounds.end.checked_mul(n_scores)?)?;

@@ -13,7 +13,7 @@ pub(crate) use self::share::{hand_out, in_step};
 use crate::{Error, Result};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
-const POOLS_KEPT: usize = 4;
+const SPARE_POOLS: usize = 4;
 const MOST_THREADS: i64 = 1024;
 
 /// Shared between a long call and whoever watches it.
@@ -55,10 +55,14 @@ pub fn thread_count(n_jobs: Option<i64>) -> usize {
     if let Some(count @ 1..) = n_jobs {
         return count.min(MOST_THREADS) as usize;
     }
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let cores = cores();
     let limit = std::env::var("OMP_NUM_THREADS").ok().and_then(|text| text.trim().parse().ok());
     let all = limit.filter(|&limit| limit > 0).map_or(cores, |limit| cores.min(limit));
     (all as i64 + 1 + n_jobs.unwrap_or(-1)).clamp(1, all as i64) as usize
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 /// Runs `job` on `n_threads` threads, while the calling thread runs `watch` every 20 ms.
@@ -96,10 +100,14 @@ fn pool(n_threads: usize) -> Result<Arc<ThreadPool>> {
         // A parent's pools have no threads here, and dropping them would take their locks.
         std::mem::forget(std::mem::take(pools));
     }
-    if let Some(pool) = pools.iter().find(|pool| pool.current_num_threads() == n_threads) {
+    // Calls with few threads each get a pool to themselves, until those fill the cores.
+    let fitting = || pools.iter().filter(|pool| pool.current_num_threads() == n_threads);
+    if let Some(pool) = fitting().min_by_key(|pool| Arc::strong_count(pool))
+        && (Arc::strong_count(pool) == 1 || (fitting().count() + 1) * n_threads > cores())
+    {
         return Ok(pool.clone());
     }
     pools.insert(0, build()?);
-    pools.truncate(POOLS_KEPT);
+    pools.truncate(SPARE_POOLS + cores());
     Ok(pools[0].clone())
 }

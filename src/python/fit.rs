@@ -8,8 +8,8 @@ use super::arrays::Blocks;
 use super::model::{PyModel, prune_on, voting};
 use super::run;
 use crate::{
-    Criterion, Dataset, Error, Features, Fold, ForestParams, Kind, Pick, Target, Thresholds,
-    TreeParams, Validated,
+    Criterion, Dataset, Error, Features, Fold, ForestParams, Kind, Pick, Sorted, Target,
+    Thresholds, TreeParams, Validated,
 };
 
 #[derive(FromPyObject)]
@@ -19,6 +19,20 @@ pub(super) struct Data<'py> {
     n_levels: Vec<Option<u32>>,
     y: Y<'py>,
     weights: Option<PyReadonlyArray1<'py, f64>>,
+    sorted: Option<(Py<PySorted>, Indices<'py>)>,
+}
+
+#[pyclass(frozen, name = "Sorted", module = "forestrs._native")]
+pub(super) struct PySorted(Sorted);
+
+#[pymethods]
+impl PySorted {
+    #[new]
+    fn new(py: Python, data: Data, n_jobs: Option<i64>) -> PyResult<Self> {
+        let features = data.blocks.features()?;
+        let data = data.dataset(&features)?;
+        run(py, n_jobs, None, |progress| Sorted::new(&data, progress)).map(Self)
+    }
 }
 
 #[derive(FromPyObject)]
@@ -35,12 +49,15 @@ impl Data<'_> {
         };
         let kind =
             |n: &Option<_>| n.map_or(Kind::Numeric, |n_levels| Kind::Categorical { n_levels });
-        let data =
+        let mut data =
             Dataset::new(features, target)?.with_kinds(self.n_levels.iter().map(kind).collect())?;
-        Ok(match &self.weights {
-            Some(weights) => data.with_weights(weights.as_slice()?)?,
-            None => data,
-        })
+        if let Some(weights) = &self.weights {
+            data = data.with_weights(weights.as_slice()?)?;
+        }
+        if let Some((sorted, rows)) = &self.sorted {
+            data = data.with_sorted(&sorted.get().0, rows.as_slice()?)?;
+        }
+        Ok(data)
     }
 }
 
@@ -53,6 +70,7 @@ pub(super) struct TreeOptions {
     max_depth: Option<usize>,
     max_leaf_nodes: Option<usize>,
     min_samples_split: usize,
+    count_repeats: bool,
     min_samples_leaf: usize,
     min_weight_fraction_leaf: f64,
     min_impurity_decrease: f64,
@@ -78,6 +96,7 @@ impl TreeOptions {
             max_depth: self.max_depth,
             max_leaf_nodes: self.max_leaf_nodes,
             min_samples_split: self.min_samples_split,
+            count_repeats: self.count_repeats,
             min_samples_leaf: self.min_samples_leaf,
             min_weight_fraction_leaf: self.min_weight_fraction_leaf,
             min_impurity_decrease: self.min_impurity_decrease,

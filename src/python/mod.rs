@@ -50,6 +50,11 @@ fn run<T: Send>(
 }
 
 #[pyfunction]
+fn count_threads(n_jobs: Option<i64>) -> usize {
+    thread_count(n_jobs)
+}
+
+#[pyfunction]
 fn instruction_sets() -> Vec<&'static str> {
     InstructionSet::available().map(InstructionSet::name).collect()
 }
@@ -66,7 +71,8 @@ mod _native {
     #[pymodule_export]
     use super::{
         boost::fit_booster,
-        fit::{fit_forest, fit_pruned_tree, fit_tree},
+        count_threads,
+        fit::{PySorted, fit_forest, fit_pruned_tree, fit_tree},
         force_instruction_set, instruction_sets,
         model::PyModel,
     };

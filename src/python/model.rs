@@ -123,8 +123,8 @@ impl PyModel {
         Array2::from(rows.collect::<Vec<_>>()).into_pyarray(py)
     }
 
-    fn prune(&self, py: Python, alpha: f64, on_error: bool) -> PyResult<Self> {
-        Ok(Self(py.detach(|| self.0.prune(alpha, prune_on(on_error)))?))
+    fn prune(&self, py: Python, alphas: Vec<f64>, on_error: bool) -> PyResult<Vec<Self>> {
+        Ok(py.detach(|| self.0.prune(&alphas, prune_on(on_error)))?.into_iter().map(Self).collect())
     }
 
     /// The first tree, as the arguments of `forestrs._structure.Tree`.

@@ -1,0 +1,41 @@
+"""What all pictures share."""
+
+from collections.abc import Iterable
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+GREY = "#999999"
+_LONGEST_LABEL = 40
+
+
+def pyplot() -> Any:
+    if find_spec("matplotlib") is None:
+        raise ImportError("plots need matplotlib: pip install matplotlib")
+    from matplotlib import pyplot
+
+    return pyplot
+
+
+def axes(ax: "Axes | None", inches: tuple[float, float] = (6.4, 4)) -> "Axes":
+    if ax is None:
+        ax = pyplot().subplots(figsize=inches, layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def plain(item: object) -> str:
+    """A label of one short line, which matplotlib will not read as mathematics."""
+    text = " ".join((f"{item:g}" if isinstance(item, float) else str(item)).split())
+    short = text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 1]}…"
+    return short.replace("$", r"\$")
+
+
+def label_rows(ax: "Axes", items: Iterable[object]) -> None:
+    """Name the rows at 0, 1, …, from the top down."""
+    labels = [plain(item) for item in items]
+    ax.set_yticks(range(len(labels)), labels)
+    ax.set_ylim(len(labels) - 0.5, -0.5)
+    ax.tick_params(axis="y", length=0)

@@ -1,0 +1,189 @@
+"""Fitting candidates on folds: any estimator by the plain route, and ours with shared work."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._base import Estimator, Fitted, Training
+from ._boosting import Booster
+from ._folds import Rows
+from ._forest import Forest
+from ._frames import take_rows
+from ._grids import Candidate
+from ._scoring import Predicted, Sample
+from ._targets import Floats, read_classes, read_numbers, weigh_classes
+from ._tree import Grower
+
+Fold = tuple[Rows, Rows] | None
+"""The rows to train and test on. None is all rows, each scored out of bag."""
+
+
+def clone(estimator: Any) -> Any:
+    if hasattr(estimator, "__sklearn_clone__"):
+        return estimator.__sklearn_clone__()
+    return type(estimator)(**deepcopy(estimator.get_params(deep=False)))
+
+
+class PlainRoute:
+    """One fit after another, through scikit-learn's protocol. The estimator may use all cores."""
+
+    n_threads = 1
+
+    def __init__(self, estimator: Any, sample: Sample) -> None:
+        self.estimator, self.sample = estimator, sample
+
+    def build(self, candidate: Candidate) -> Any:
+        # A value may be an estimator itself, as for a step of a pipeline.
+        return clone(self.estimator).set_params(**deepcopy(candidate))
+
+    def families(self, candidates: list[Candidate]) -> list[list[int]]:
+        """The places of the candidates that one fit serves, for each such fit."""
+        return [[place] for place in range(len(candidates))]
+
+    def predict(
+        self, family: list[Candidate], fold: Fold, n_jobs: int
+    ) -> Iterator[tuple[Predicted, Any]]:
+        """Each candidate's held-out predictions, and its model."""
+        if fold is None:
+            raise ValueError("cv='oob' needs one of forestrs's forests")
+        (train, test), sample = fold, self.sample
+        model, X = self._fit(family[0], train), take_rows(sample.X, test)
+        if sample.classes is None:
+            yield Predicted(test, read_numbers(model.predict(X), len(test), "predict(X)")), model
+            return
+        labels, codes = read_classes(model.predict(X), len(test), "predict(X)")
+        shares = self._spread(model.predict_proba(X), model) if has_probabilities(model) else None
+        yield Predicted(test, np.searchsorted(sample.classes, labels)[codes], shares), model
+
+    def refit(self, candidate: Candidate) -> Any:
+        return self._fit(candidate, None)
+
+    def _fit(self, candidate: Candidate, rows: Rows | None) -> Any:
+        model, sample = self.build(candidate), self.sample
+        parts = [sample.X, sample.given_y, *([] if sample.weights is None else [sample.weights])]
+        X, y, *weights = parts if rows is None else (take_rows(part, rows) for part in parts)
+        model.fit(X, y, **{_weight_parameter(model): each for each in weights})
+        return model
+
+    def _spread(self, probabilities: Floats, model: Any) -> Floats:
+        """With a column of zeros for each class that the fold did not train on."""
+        classes: Any = self.sample.classes
+        spread = np.zeros((len(probabilities), len(classes)))
+        spread[:, np.searchsorted(classes, model.classes_)] = probabilities
+        return spread
+
+
+def has_probabilities(estimator: Any) -> bool:
+    return hasattr(estimator, "predict_proba")
+
+
+def _weight_parameter(model: Any) -> str:
+    if not hasattr(model, "steps"):
+        return "sample_weight"
+    from sklearn import get_config
+
+    name, last = model.steps[-1]
+    is_routed = get_config()["enable_metadata_routing"]
+    return "sample_weight" if is_routed else f"{name}__{_weight_parameter(last)}"
+
+
+class SharedRoute(PlainRoute):
+    """The table is read and sorted once, and smaller models are cut from larger ones."""
+
+    def __init__(self, estimator: Estimator, sample: Sample, training: Training) -> None:
+        super().__init__(estimator, sample)
+        self.n_threads = _native.count_threads(estimator.n_jobs)
+        order = _native.Sorted(training.native(), estimator.n_jobs)
+        self._training = replace(training, sorted=(order, np.arange(len(training.y), dtype="u4")))
+
+    def build(self, candidate: Candidate) -> Any:
+        model = super().build(candidate)
+        model._check_params()
+        return model
+
+    def families(self, candidates: list[Candidate]) -> list[list[int]]:
+        families: dict[object, list[int]] = {}
+        for place, candidate in enumerate(candidates):
+            cut = _cut_parameters(self.build(candidate))
+            fixed = (
+                (name, repr(value) if np.isscalar(value) else id(value))
+                for name, value in candidate.items()
+                if name not in cut
+            )
+            families.setdefault((frozenset(fixed), *cut), []).append(place)
+        return list(families.values())
+
+    def predict(
+        self, family: list[Candidate], fold: Fold, n_jobs: int
+    ) -> Iterator[tuple[Predicted, Any]]:
+        models = [self.build(each).set_params(n_jobs=n_jobs, verbose=False) for each in family]
+        if fold is None and not isinstance(self.estimator, Forest):
+            raise ValueError(f"cv='oob' needs a forest, not a {type(self.estimator).__name__}")
+        training = self._prepare(models[0], None if fold is None else fold[0])
+        rows = np.arange(len(training.y)) if fold is None else fold[1]
+        blocks = [] if fold is None else self._training.take(rows).blocks
+        for model, fitted in zip(models, _fit_family(models, training), strict=True):
+            model._state = fitted
+            if fold is None:
+                # It has all its trees, so this only scores them.
+                model._state = model.set_params(warm_start=True, oob_score=True)._fit(training)
+                outputs = model._state.results["oob_predictions"]
+            else:
+                outputs = model._encoded_outputs(blocks)
+            if training.classes is None:
+                predicted = Predicted(rows, outputs[:, 0])
+            else:
+                shares = self._spread(outputs, model)
+                predicted = Predicted(rows, shares.argmax(axis=1), shares)
+            yield predicted.part(~np.isnan(outputs[:, 0])), model
+
+    def refit(self, candidate: Candidate) -> Any:
+        model = self.build(candidate)
+        verbose, training = model.verbose, self._prepare(model, None)
+        fitted = model.set_params(verbose=False)._fit(training)
+        return model._from_fit(replace(fitted, params=fitted.params | {"verbose": verbose}))
+
+    def _prepare(self, model: Any, rows: Rows | None) -> Training:
+        """What `model.fit` would make of these rows alone."""
+        training = self._training if rows is None else self._training.take(rows)
+        if training.classes is None:
+            return training
+        present, codes = np.unique(training.y, return_inverse=True)
+        classes, y = training.classes[present], codes.astype(np.uint32)
+        weights = weigh_classes(model.class_weight, classes, y, training.weights)
+        return replace(training, y=y, classes=classes, weights=weights)
+
+
+def _cut_parameters(model: Any) -> list[str]:
+    """Those whose other values can be had from one fit, exactly."""
+    is_pruned = isinstance(model, Grower) and model.get_params()["ccp_alpha"] != "cv"
+    is_counted = isinstance(model, Forest) or (
+        isinstance(model, Booster) and model._has_fixed_rounds()
+    )
+    return ["ccp_alpha"] * is_pruned + ["n_estimators"] * is_counted
+
+
+def _fit_family(models: list[Any], training: Training) -> Iterator[Fitted]:
+    largest, cut = clone(models[0]), _cut_parameters(models[0])
+    alphas = {model.ccp_alpha for model in models if "ccp_alpha" in cut}
+    if "n_estimators" in cut:
+        largest.n_estimators = max(model.n_estimators for model in models)
+    if len(alphas) > 1:
+        largest.ccp_alpha = 0.0
+    if isinstance(largest, Forest):
+        largest.oob_score = False
+    fitted, pruned = largest._fit(training), {}
+    if len(alphas) > 1:
+        positive = sorted(alphas - {0})
+        pruned = dict(
+            zip(positive, fitted.model.prune(positive, largest._prunes_on_error()), strict=True)
+        )
+    for model in models:
+        trees = pruned.get(getattr(model, "ccp_alpha", None), fitted.model)
+        if "n_estimators" in cut:
+            trees = trees.rounds(0, model.n_estimators)
+        yield replace(fitted, model=trees, params=model.get_params())

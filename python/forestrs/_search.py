@@ -1,0 +1,212 @@
+"""The steps of `tune`."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import numpy as np
+
+from . import _grids
+from ._base import Estimator, Training
+from ._folds import read_folds
+from ._frames import count_rows_of
+from ._grids import Candidate
+from ._groups import FOLDS, SEED, draw_seed
+from ._params import NONE, check, integer, is_integer, one_of
+from ._progress import progress
+from ._routes import Fold, PlainRoute, SharedRoute, clone, has_probabilities
+from ._scoring import Predicted, Sample, Scoring
+from ._table import Table
+from ._targets import Floats, read_classes, read_numbers, read_weights
+from ._tasks import run_all
+from ._tuned import Resampling, Tuned, describe, mean_and_spread
+from .resampling import KFold
+
+# Out of bag there is one score, so its standard error comes from this many parts of the rows.
+_OUT_OF_BAG_PARTS = 10
+
+
+class Trial(NamedTuple):
+    """One candidate on one fold."""
+
+    predicted: Predicted
+    metrics: dict[str, float]
+
+
+class Search:
+    def __init__(self, estimator: Any, X: Any, y: Any, weights: Any, random_state: Any) -> None:
+        check("random_state", random_state, SEED)
+        if isinstance(estimator, type) or not hasattr(estimator, "get_params"):
+            raise TypeError(f"estimator must be an estimator instance, but is {estimator!r}")
+        self._start, self._seed = time.perf_counter(), draw_seed(random_state)
+        self._estimator, n_rows = clone(estimator), count_rows_of(X)
+        if _is_classifier(estimator):
+            classes, codes = read_classes(y, n_rows, "y")
+            self._sample = Sample(X, y, codes, classes, read_weights(weights, n_rows))
+        else:
+            numbers = read_numbers(y, n_rows, "y")
+            self._sample = Sample(X, y, numbers, None, read_weights(weights, n_rows))
+        self._training: Training | None = None
+        if isinstance(self._estimator, Estimator):
+            self._estimator._check_params()
+            if self._estimator.random_state is None:
+                self._estimator.random_state = self._seed
+            training = self._estimator._read(X, y, weights)
+            # Class weights are set for each fold, from its own rows.
+            self._training = replace(training, weights=self._sample.weights)
+
+    def candidates(self, grid: Any, n_iter: int | None) -> list[Candidate]:
+        check("n_iter", n_iter, NONE | integer(1))
+        if grid is None:
+            grid = _grids.default_grid(self._estimator, self._training) if self._training else {}
+        return _grids.candidates(grid, n_iter, self._seed)
+
+    def folds(self, cv: Any, groups: Any) -> list[Fold]:
+        check("cv", cv, FOLDS | one_of("oob"))
+        is_splitter = hasattr(cv, "split") and not isinstance(cv, str)
+        if groups is not None and not (is_integer(cv) or is_splitter):
+            raise ValueError("groups needs cv to be a number of folds or a splitter")
+        if isinstance(cv, str):
+            return [None]
+        splitter = KFold(cv, random_state=self._seed) if is_integer(cv) else cv
+        sample = self._sample
+        return list(read_folds(splitter, sample.X, sample.given_y, len(sample.y), groups))
+
+    def run(self, candidates: list[Candidate], folds: list[Fold], scoring: Any, rule: str) -> Tuned:
+        check("rule", rule, one_of("best", "1se"))
+        estimator, sample, route = self._estimator, self._sample, self._route(candidates)
+        models = []
+        for candidate in candidates:
+            with _blaming([candidate]):
+                models.append(route.build(candidate))
+        score = Scoring(scoring, sample, all(map(has_probabilities, models)))
+        if score.needs_model and folds[0] is None:
+            raise ValueError("cv='oob' needs scoring to be a name or a metric(y, predicted)")
+        families = route.families(candidates)
+        tasks = [
+            partial(_try, route, score, [candidates[place] for place in family], fold)
+            for family in families
+            for fold in folds
+        ]
+        verbose = estimator.verbose if self._training else None
+        with progress(
+            verbose, f"Tuning {type(estimator).__name__}", len(tasks) + 1, "fit"
+        ) as watch:
+            results = iter(run_all(tasks, route.n_threads, watch))
+            trials: list[list[Trial]] = [[] for _ in candidates]
+            for family in families:
+                for _ in folds:
+                    for place, trial in zip(family, next(results), strict=True):
+                        trials[place].append(trial)
+            best = self._pick(candidates, trials, score, rule)
+            watch(len(tasks))
+            start = time.perf_counter()
+            with _blaming([candidates[best]]):
+                model = route.refit(candidates[best])
+        end = time.perf_counter()
+        summaries = [mean_and_spread([trial.metrics for trial in each]) for each in trials]
+        return Tuned(
+            table_=Table.of_rows([a | b for a, b in zip(candidates, summaries, strict=True)]),
+            resamples_=Table.of_rows([{"fold": i} | t.metrics for i, t in enumerate(trials[best])]),
+            predictions_=self._predictions([trial.predicted for trial in trials[best]]),
+            best_index_=best,
+            best_estimator_=model,
+            candidates_=candidates,
+            scoring_=score.name,
+            search_seconds_=end - self._start,
+            refit_seconds_=end - start,
+            _rule=rule,
+            _resampling=self._resampling(folds),
+        )
+
+    def _route(self, candidates: list[Candidate]) -> PlainRoute:
+        changes_schema = any({"categorical_features", "on_unknown"} & c.keys() for c in candidates)
+        if self._training is None or changes_schema:
+            return PlainRoute(self._estimator, self._sample)
+        return SharedRoute(self._estimator, self._sample, self._training)
+
+    def _pick(
+        self, candidates: list[Candidate], trials: list[list[Trial]], score: Scoring, rule: str
+    ) -> int:
+        scores = np.ma.masked_invalid([[t.metrics[score.name] for t in each] for each in trials])
+        if not scores.count():
+            raise ValueError(f"{score.name} is undefined on every fold; use fewer, larger folds")
+        # Only a score that is not perfect shows which way is better.
+        extremes = (np.unravel_index(at, scores.shape) for at in (scores.argmin(), scores.argmax()))
+        is_loss = any(score.is_loss(trials[i][j].predicted, scores[i, j]) for i, j in extremes)
+        losses = scores.mean(axis=1) * (1 if is_loss else -1)
+        best = int(losses.argmin())
+        if rule == "best":
+            return best
+        parts: Floats = scores[best].compressed()
+        if len(trials[best]) == 1 and not score.needs_model:
+            held_out = trials[best][0].predicted
+            n_parts = min(_OUT_OF_BAG_PARTS, len(held_out.rows))
+            pieces = (held_out.part(slice(start, None, n_parts)) for start in range(n_parts))
+            parts = np.array([score(piece, None)[score.name] for piece in pieces])
+            parts = parts[np.isfinite(parts)]
+        error = parts.std(ddof=1) / np.sqrt(len(parts)) if len(parts) > 1 else 0.0
+        n_features = len(self._training.schema.fields) if self._training else _width(self._sample.X)
+        close = np.flatnonzero((losses <= losses[best] + error).filled(False)).tolist()
+        return int(min(close, key=lambda place: _grids.complexity(candidates[place], n_features)))
+
+    def _predictions(self, folds: list[Predicted]) -> Table:
+        sample, rows = self._sample, np.concatenate([fold.rows for fold in folds])
+        table = Table(
+            fold=np.repeat(np.arange(len(folds)), [len(fold.rows) for fold in folds]),
+            row=rows.astype(np.int64),
+            observed=sample.labelled(sample.y[rows]),
+            predicted=sample.labelled(np.concatenate([fold.values for fold in folds])),
+        )
+        shares = [fold.probabilities for fold in folds if fold.probabilities is not None]
+        if sample.classes is not None and shares:
+            names = (f"p_{label}" for label in sample.classes.tolist())
+            table.update(zip(names, np.concatenate(shares).T, strict=True))
+        return table
+
+    def _resampling(self, folds: list[Fold]) -> Resampling:
+        sample, pairs = self._sample, [fold for fold in folds if fold is not None]
+        checksums = [crc32(np.sort(rows).data) for pair in pairs for rows in pair]
+        checksums += [crc32(each.data) for each in (sample.y, sample.weights) if each is not None]
+        sizes = [(len(train), len(test)) for train, test in pairs]
+        return Resampling(len(sample.y), sizes, checksums)
+
+
+def _try(
+    route: PlainRoute, score: Scoring, family: list[Candidate], fold: Fold, n_jobs: int
+) -> list[Trial]:
+    with _blaming(family):
+        outcomes = route.predict(family, fold, n_jobs)
+        return [Trial(predicted, score(predicted, model)) for predicted, model in outcomes]
+
+
+@contextmanager
+def _blaming(family: list[Candidate]) -> Iterator[None]:
+    """Say in any error which candidate it came from."""
+    try:
+        yield
+    except Exception as error:
+        if not family[0]:
+            raise
+        message = f"the candidate {describe(family[0])} failed"
+        for kind in (ValueError, TypeError):
+            if isinstance(error, kind):
+                raise kind(f"{message}: {error}") from error
+        error.add_note(message)
+        raise
+
+
+def _is_classifier(estimator: Any) -> bool:
+    if type(estimator).__module__.startswith(f"{__package__}."):
+        return has_probabilities(estimator)
+    if hasattr(estimator, "__sklearn_tags__"):
+        return bool(estimator.__sklearn_tags__().estimator_type == "classifier")
+    return has_probabilities(estimator)
+
+
+def _width(X: Any) -> int:
+    return int(getattr(X, "shape", (1,))[-1])

@@ -1,0 +1,39 @@
+"""Running a search's fits side by side, under one progress bar."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from itertools import islice
+from threading import Event
+from typing import TypeVar
+
+from ._progress import is_cancelled
+
+_WATCH_SECONDS = 0.05
+
+T = TypeVar("T")
+
+
+def run_all(
+    tasks: Sequence[Callable[[int], T]], n_threads: int, watch: Callable[[int], None]
+) -> list[T]:
+    """Call each task with its share of the threads. An error or Ctrl-C stops them all."""
+    n_workers, results = min(n_threads, len(tasks)), {}
+    if n_workers == 1:
+        for place, task in enumerate(tasks):
+            watch(place)
+            results[place] = task(n_threads)
+        return list(results.values())
+    stop, waiting = Event(), enumerate(tasks)
+    running: dict[Future[T], int] = {}
+    with ThreadPoolExecutor(n_workers, "forestrs", is_cancelled.set, (stop.is_set,)) as pool:
+        try:
+            while len(results) < len(tasks):
+                for place, task in islice(waiting, 2 * n_workers - len(running)):
+                    running[pool.submit(task, n_threads // n_workers)] = place
+                for future in wait(running, _WATCH_SECONDS, FIRST_COMPLETED).done:
+                    results[running.pop(future)] = future.result()
+                watch(len(results))
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)
+    return [results[place] for place in range(len(tasks))]

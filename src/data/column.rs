@@ -1,0 +1,118 @@
+//! One feature's codes, and what they stand for.
+
+use super::codes::{self, PADDING};
+use super::rank::Ranker;
+use super::sparse::Sparse;
+use super::{Kind, bins, key};
+
+/// How codes are spread over the integers.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Spacing {
+    /// Consecutive.
+    Ranks,
+    /// In proportion to the values, so that a uniform code is a uniform threshold.
+    Values,
+    /// Consecutive, with the values of a numeric column merged into at most this many bins.
+    Bins(usize),
+}
+
+pub(crate) struct Column {
+    /// Codes are `0..=largest`.
+    pub largest: i32,
+    /// Whether `largest` stands for a missing value.
+    pub has_gaps: bool,
+    /// The level behind each code, in a categorical column.
+    pub levels: Option<Vec<u32>>,
+    pub sparse: Option<Sparse>,
+    /// In a binned column, each bin's upper edge.
+    pub edges: Vec<f64>,
+    /// Numeric, dense and without gaps.
+    pub is_plain: bool,
+    /// The value behind each code, where those are few enough to keep.
+    values: Vec<f64>,
+    pub(super) bytes: Vec<u8>,
+    pub(super) width: usize,
+    pub(super) offset_in_row: usize,
+}
+
+impl Column {
+    /// From the ranks that `ranker` has just found.
+    pub(super) fn new(ranker: &mut Ranker, kind: Kind, spacing: Spacing) -> Self {
+        let has_gaps = ranker.distinct.last() == Some(&key::MISSING);
+        if let (Spacing::Bins(max_bins), Kind::Numeric) = (spacing, kind) {
+            let edges = bins::edges(ranker, max_bins);
+            let bytes = bins::of_ranks(ranker, &edges);
+            return Self::binned(bytes, edges, has_gaps);
+        }
+        let Ranker { distinct, ranks, .. } = ranker;
+        let present = &distinct[..distinct.len() - usize::from(has_gaps)];
+        let mut largest = distinct.len() as u32 - 1;
+        if spacing == Spacing::Values && kind == Kind::Numeric {
+            let spread = spread_by_value(present);
+            largest = spread[largest as usize];
+            ranks.iter_mut().for_each(|rank| *rank = spread[*rank as usize]);
+        }
+        let (width, sparse) = (codes::width(largest), Sparse::of(ranks));
+        // With both copies of the codes, the values may take twice the column's size as `f32`.
+        let has_room = 8 * distinct.len() + 2 * width * ranks.len() <= 8 * ranks.len();
+        let kept = if spacing == Spacing::Ranks && has_room { &distinct[..] } else { &[] };
+        Self {
+            values: kept.iter().copied().map(key::value).collect(),
+            largest: largest as i32,
+            has_gaps,
+            edges: Vec::new(),
+            levels: (kind != Kind::Numeric).then(|| present.iter().map(|&l| l as u32).collect()),
+            is_plain: kind == Kind::Numeric && sparse.is_none() && !has_gaps,
+            sparse,
+            bytes: codes::pack(ranks, width),
+            width,
+            offset_in_row: 0,
+        }
+    }
+
+    /// `bytes` has each row's bin, with any gaps in one more.
+    pub(super) fn binned(mut bytes: Vec<u8>, edges: Vec<f64>, has_gaps: bool) -> Self {
+        let sparse = Sparse::of(&bytes);
+        bytes.extend([0; PADDING]);
+        Self {
+            largest: edges.len() as i32 - i32::from(!has_gaps),
+            has_gaps,
+            levels: None,
+            is_plain: sparse.is_none() && !has_gaps,
+            sparse,
+            edges,
+            values: Vec::new(),
+            bytes,
+            width: 1,
+            offset_in_row: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn values(&self) -> Option<&[f64]> {
+        (!self.values.is_empty()).then_some(&self.values)
+    }
+
+    /// The codes, if they are a byte each.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The code of a missing value, or one that no row has.
+    #[inline(always)]
+    pub fn gap(&self) -> i32 {
+        if self.has_gaps { self.largest } else { i32::MAX }
+    }
+}
+
+/// Increasing codes for the distinct keys, and one more for a gap.
+fn spread_by_value(keys: &[i64]) -> Vec<u32> {
+    let grid = if keys.len() <= 256 { 60_000.0 } else { f64::from(1 << 29) };
+    let half = |key: &i64| key::value(*key) / 2.0;
+    let (low, high) = (keys.first().map_or(0.0, half), keys.last().map_or(0.0, half));
+    // Adding the rank keeps apart the values that are closer than the grid.
+    let place = |(key, rank)| ((half(key) - low) / (high - low) * grid) as u32 + rank;
+    let mut codes: Vec<u32> = keys.iter().zip(0..).map(place).collect();
+    codes.push(codes.last().map_or(0, |last| last + 1));
+    codes
+}

@@ -1,0 +1,166 @@
+//! Reading the caller's columns into codes, a tile of them on each thread.
+
+use std::ops::Range;
+
+use ndarray::{ArrayViewMut2, ShapeBuilder};
+use rayon::prelude::*;
+
+use super::bins::{self, Finder, MOST_SAMPLED};
+use super::codes::PADDING;
+use super::rank::{Ranker, Ranking};
+use super::{Column, Dataset, Features, Kind, Spacing, key};
+use crate::{Progress, Result};
+
+/// Columns are read together, up to this many keys, to use whole cache lines of a row-major input.
+const TILE_KEYS: usize = 1 << 19;
+/// A tile takes at most this share of the columns, to share out the work and keep it small.
+const LEAST_TILES: usize = 16;
+/// The rows and the most columns that are binned together in a tall table.
+const STREAMED: [usize; 2] = [1024, 16];
+
+/// A table's columns in order, so that fits on any of its rows need not sort them again.
+pub struct Sorted {
+    pub(super) n_rows: usize,
+    pub(super) kinds: Vec<Kind>,
+    columns: Vec<Ranking>,
+}
+
+impl Sorted {
+    /// Sorts all rows, whatever their weight. It reads no target.
+    pub fn new(data: &Dataset, progress: &Progress) -> Result<Self> {
+        let source = Source { features: data.features, kinds: &data.kinds, rows: None, progress };
+        let columns = source.rank(0..data.kinds.len(), |ranker, _| ranker.ranking())?;
+        Ok(Self { n_rows: data.features.n_rows(), kinds: data.kinds.clone(), columns })
+    }
+}
+
+/// The columns of the given rows, which increase, or of all.
+pub(super) fn columns(
+    data: &Dataset,
+    rows: Option<&[u32]>,
+    spacing: Spacing,
+    progress: &Progress,
+) -> Result<Vec<Column>> {
+    let (kinds, finish) = (&data.kinds, |ranker: &mut _, kind| Column::new(ranker, kind, spacing));
+    let source = Source { features: data.features, kinds, rows, progress };
+    if let Spacing::Bins(max_bins) = spacing
+        && source.n_rows() > MOST_SAMPLED
+    {
+        let mut ends = 0..0;
+        let runs = kinds.chunk_by(|a, b| (*a == Kind::Numeric) == (*b == Kind::Numeric));
+        let width = (kinds.len() / rayon::current_num_threads()).clamp(1, STREAMED[1]);
+        let tiles = runs.flat_map(|run| run.chunks(width)).map(|tile| {
+            ends = ends.end..ends.end + tile.len();
+            ends.clone()
+        });
+        let encode = |tile: Range<usize>| match kinds[tile.start] {
+            Kind::Numeric => source.bin(tile, max_bins),
+            Kind::Categorical { .. } => source.rank(tile, finish),
+        };
+        return joined(tiles.collect::<Vec<_>>().into_par_iter().map(encode));
+    }
+    let Some((sorted, places)) = data.sorted else { return source.rank(0..kinds.len(), finish) };
+    let kept: Option<Vec<_>> =
+        rows.map(|rows| rows.iter().map(|&row| places[row as usize]).collect());
+    let derive = |ranker: &mut Ranker, (ranking, &kind)| {
+        ranker.rank_among(ranking, kept.as_deref().unwrap_or(places));
+        progress.check().map(|()| finish(ranker, kind))
+    };
+    sorted.columns.par_iter().zip(kinds).map_init(Ranker::default, derive).collect()
+}
+
+fn joined<T: Send>(tiles: impl ParallelIterator<Item = Result<Vec<T>>>) -> Result<Vec<T>> {
+    Ok(tiles.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+}
+
+struct Source<'a> {
+    features: &'a Features<'a>,
+    kinds: &'a [Kind],
+    rows: Option<&'a [u32]>,
+    progress: &'a Progress,
+}
+
+impl Source<'_> {
+    fn n_rows(&self) -> usize {
+        self.rows.map_or(self.features.n_rows(), <[_]>::len)
+    }
+
+    /// For each of the features, its keys in those of `rows` that count.
+    fn read<'k>(
+        &self,
+        rows: Range<usize>,
+        features: Range<usize>,
+        keys: &'k mut Vec<i64>,
+    ) -> impl Iterator<Item = &'k [i64]> {
+        keys.resize(rows.len() * features.len(), 0);
+        let view = ArrayViewMut2::from_shape((rows.len(), features.len()).f(), keys);
+        let corner = [rows.start, features.start];
+        self.features.read_keys(corner, self.kinds, view.expect("the buffer has this size"));
+        let kept = self.rows.map(|kept| {
+            let place = |row| kept.partition_point(|&kept| (kept as usize) < row);
+            &kept[place(rows.start)..place(rows.end)]
+        });
+        keys.chunks_mut(rows.len()).map(move |keys| {
+            let Some(kept) = kept else { return &*keys };
+            for (place, &row) in kept.iter().enumerate() {
+                keys[place] = keys[row as usize - rows.start];
+            }
+            &keys[..kept.len()]
+        })
+    }
+
+    /// Ranks each of the features, and calls `finish` on the result.
+    fn rank<T: Send>(
+        &self,
+        features: Range<usize>,
+        finish: impl Fn(&mut Ranker, Kind) -> T + Sync,
+    ) -> Result<Vec<T>> {
+        let n_rows = self.features.n_rows();
+        let width = (TILE_KEYS / n_rows).min(features.len() / LEAST_TILES).max(1);
+        let rank_tile = |(ranker, keys): &mut (Ranker, Vec<i64>), start: usize| {
+            self.progress.check()?;
+            let tile = start..features.end.min(start + width);
+            let rank = |(keys, &kind)| {
+                ranker.rank(keys);
+                finish(ranker, kind)
+            };
+            Ok(self.read(0..n_rows, tile.clone(), keys).zip(&self.kinds[tile]).map(rank).collect())
+        };
+        let starts = features.clone().into_par_iter().step_by(width);
+        joined(starts.map_init(Default::default, rank_tile))
+    }
+
+    /// Places the edges by a sample, and then bins the rows in one pass, without sorting them.
+    fn bin(&self, features: Range<usize>, max_bins: usize) -> Result<Vec<Column>> {
+        let (mut ranker, mut keys) = (Ranker::default(), Vec::new());
+        let mut samples = vec![Vec::with_capacity(MOST_SAMPLED); features.len()];
+        for row in bins::sample(self.n_rows()) {
+            let row = self.rows.map_or(row, |rows| rows[row] as usize);
+            for (sample, feature) in samples.iter_mut().zip(features.clone()) {
+                sample.push(key::of(self.features.values([row; 2], feature)[0]));
+            }
+        }
+        let start = |sample: Vec<i64>| {
+            ranker.rank(&sample);
+            let edges = bins::edges(&ranker, max_bins);
+            (Finder::new(edges.iter().copied()), edges, Vec::with_capacity(self.n_rows() + PADDING))
+        };
+        let mut columns: Vec<_> = samples.into_iter().map(start).collect();
+        for first in (0..self.features.n_rows()).step_by(STREAMED[0]) {
+            self.progress.check()?;
+            let rows = first..self.features.n_rows().min(first + STREAMED[0]);
+            for (keys, (finder, _, bytes)) in
+                self.read(rows, features.clone(), &mut keys).zip(&mut columns)
+            {
+                let mut bins = [0; STREAMED[0]];
+                finder.count_below(keys, |row, bin| bins[row % STREAMED[0]] = bin);
+                bytes.extend_from_slice(&bins[..keys.len()]);
+            }
+        }
+        let finish = |(_, edges, bytes): (_, Vec<_>, Vec<_>)| {
+            let has_gaps = bytes.contains(&(edges.len() as u8));
+            Column::binned(bytes, edges, has_gaps)
+        };
+        Ok(columns.into_iter().map(finish).collect())
+    }
+}
