@@ -6,7 +6,7 @@ BIN := $(CURDIR)/.venv/bin
 export VIRTUAL_ENV := $(CURDIR)/.venv
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: demo test lint build bench
+.PHONY: demo test lint build sklearn-tests fuzz bench bench-serving
 
 demo: .venv/demo build
 	mkdir -p out
@@ -28,6 +28,22 @@ lint: .venv/test build
 
 build: .venv/demo
 	$(BIN)/maturin develop --release --locked
+
+# scikit-learn's own tests of trees and forests, on our classes.
+sklearn-tests: .venv/test build
+	PYTHONPATH=tests/sklearn_suite $(BIN)/pytest -q -p swap -c /dev/null -p no:cacheprovider --tb=no \
+		-r N --disable-warnings --pyargs sklearn.tree.tests.test_tree \
+		sklearn.tree.tests.test_monotonic_tree sklearn.ensemble.tests.test_forest
+
+# Needs cargo-fuzz and a nightly toolchain.
+fuzz:
+	mkdir -p fuzz/corpus/load
+	cargo +nightly fuzz run load fuzz/corpus/load tests/data/models -- \
+		-max_total_time=600 -max_len=8000 -malloc_limit_mb=512 -timeout=10
+
+bench-serving: .venv-bench/ready
+	PYO3_PYTHON=$(CURDIR)/.venv-bench/bin/python .venv-bench/bin/pip install -q .
+	.venv-bench/bin/python benches/serving.py $(or $(ARGS),dense-50k)
 
 # For example: make bench ARGS="forests dense-classes --rounds 1"
 bench: .venv-bench/ready

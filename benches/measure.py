@@ -23,7 +23,7 @@ def _memory_mb(field: str) -> float:
     return int(re.search(rf"{field}:\s+(\d+)", status).group(1)) / 1024
 
 
-def _settled_memory_mb() -> float:
+def settled_memory_mb() -> float:
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     return _memory_mb("VmRSS")
@@ -49,10 +49,10 @@ def main(suite_name: str, library: str, name: str, threads: str, data: str, fash
     # Imports and thread pools are not part of a fit.
     fit(dataclasses.replace(work, x=work.x[:WARM_UP_ROWS], y=work.y[:WARM_UP_ROWS]), int(threads))
 
-    before = _settled_memory_mb()
+    before = settled_memory_mb()
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     fit_s, (model, predict) = _timed(lambda: fit(work, int(threads)))
-    peak, kept = _memory_mb("VmHWM"), _settled_memory_mb()
+    peak, kept = _memory_mb("VmHWM"), settled_memory_mb()
     predict_s, predicted = _timed(lambda: predict(work.x_test))
     if hasattr(model, "own_times"):  # A peer in another language times itself.
         fit_s, predict_s = model.own_times

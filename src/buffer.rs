@@ -8,9 +8,6 @@ use std::arch::asm;
 use std::ops::{Deref, DerefMut};
 
 use fearless_simd::{Simd, SimdBase};
-use memmap2::MmapMut;
-
-use crate::{Error, Result};
 
 /// The most 32-bit lanes in any vector.
 pub(crate) const SLACK: usize = 16;
@@ -106,17 +103,6 @@ impl<T> DerefMut for Buffer<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         &mut self.items
     }
-}
-
-/// Zeroed memory for scattered reads, which in small pages would mostly miss the address cache.
-pub(crate) fn huge_pages(size: usize) -> Result<MmapMut> {
-    const HUGE_PAGE: usize = 1 << 21;
-    // Linux aligns a mapping to huge pages if its size is a whole number of them.
-    let size = if size < HUGE_PAGE / 2 { size } else { size.next_multiple_of(HUGE_PAGE) };
-    let memory = MmapMut::map_anon(size).map_err(|_| Error::Memory)?;
-    #[cfg(target_os = "linux")]
-    let _only_a_hint = memory.advise(memmap2::Advice::HugePage);
-    Ok(memory)
 }
 
 /// `0, step, 2 · step, …` below `len`.

@@ -12,9 +12,9 @@ pub enum Error {
     /// [`Progress::cancel`](crate::Progress::cancel) was called.
     #[error("cancelled")]
     Cancelled,
-    /// The job does not fit in memory.
-    #[error("not enough memory")]
-    Memory,
+    /// The job needs about this many more bytes than the system will give.
+    #[error("not enough memory: this needs about {} MB more", .0 >> 20)]
+    Memory(usize),
     /// The operating system refused to start the threads.
     #[error("cannot start threads: {0}")]
     Threads(#[from] rayon::ThreadPoolBuildError),

@@ -22,12 +22,14 @@ mod grow;
 mod learn;
 mod loss;
 mod math;
+mod memory;
 mod model;
 mod parallel;
 mod predict;
 mod prune;
 #[cfg(feature = "python")]
 mod python;
+mod quantile;
 mod rng;
 mod simd;
 mod split;
@@ -35,9 +37,11 @@ mod split;
 mod testing;
 
 pub use data::{
-    Dataset, Features, Kind, MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, Number, Sorted, Target,
+    Dataset, Features, Kind, MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, Number, Sorted, SparseMatrix,
+    Target,
 };
 pub use error::{Error, Result};
+pub use format::{OnnxTrees, SavedColumn, SavedModel};
 pub use learn::{
     BoostParams, Boosted, Fold, Forest, ForestParams, MAX_TREES, Offset, Pick, PrunedTree,
     TreeParams, Validated,
@@ -50,5 +54,6 @@ pub use ndarray;
 pub use parallel::{Progress, run_watched, thread_count};
 pub use predict::{OutOfBag, Voting};
 pub use prune::{PruneOn, Subtree};
+pub use serde_json;
 pub use simd::InstructionSet;
 pub use split::Thresholds;

@@ -49,13 +49,13 @@ impl<'a> Links<'a> {
     /// Splits that are pruned together form a *group*, whose alpha is its mean gain. The group with
     /// the highest mean is worth keeping as soon as its parent is kept. So it joins its parent's
     /// group, or if that is kept already, it makes the next subtree. This takes O(n log n).
-    pub fn new(tree: &'a Tree, output: Output, criterion: Criterion, on: PruneOn) -> Self {
-        let by_error = on == PruneOn::Error && output != Output::Number;
+    pub fn new(tree: &'a Tree, output: Output, criterion: Criterion, on: PruneOn) -> Result<Self> {
+        let by_error = on == PruneOn::Error && matches!(output, Output::Classes(_));
         let stats = NodeStats::of(
             tree,
             output,
             if by_error { Criterion::Misclassification } else { criterion },
-        );
+        )?;
         let (n_nodes, parents) = (tree.n_nodes(), tree.parents());
         let own_gain = |node: usize| {
             let is_real = stats.gains[node] > 1e-12 * stats.weights[node] * stats.impurities[node];
@@ -98,7 +98,7 @@ impl<'a> Links<'a> {
         }
         let mut links = Self { tree, stats, output, alphas, path };
         links.sum_losses();
-        links
+        Ok(links)
     }
 
     /// From the leaves up, so that a small loss is not the difference of large ones.
@@ -129,17 +129,27 @@ impl<'a> Links<'a> {
     pub fn cut(&self, alpha: f64) -> Tree {
         let (mut builder, mut shares) = (Builder::default(), Vec::new());
         let (stats, parents, width) = (&self.stats, self.tree.parents(), self.output.width());
+        let (mut gains, mut medians) = (Vec::new(), Vec::new());
         for (node, view) in self.tree.preorder().enumerate() {
             if node > 0 && !self.keeps(parents[node], alpha) {
                 continue;
             }
+            gains.extend(
+                self.tree
+                    .gains()
+                    .get(node)
+                    .map(|&gain| if self.keeps(node, alpha) { gain } else { 0.0 }),
+            );
+            medians.extend(
+                self.tree.medians().get(node * width..(node + 1) * width).unwrap_or_default(),
+            );
             if matches!(view, NodeView::Leaf(_)) || self.keeps(node, alpha) {
                 builder.add(view);
                 continue;
             }
             let values = &stats.values[node * width..][..width];
-            let (value, variance) = if self.output == Output::Number {
-                (Value::Scalar(values[0]), stats.impurities[node])
+            let (value, impurity) = if !matches!(self.output, Output::Classes(_)) {
+                (Value::of_numbers(values, &mut shares), stats.impurities[node])
             } else {
                 let entries = (0..).zip(values).map(|(index, &value)| Entry { index, value });
                 shares.clear();
@@ -147,9 +157,9 @@ impl<'a> Links<'a> {
                 (Value::of_shares(&shares, width), 0.0)
             };
             let (n_rows, weight) = (stats.n_rows[node], stats.weights[node]);
-            builder.leaf(Leaf { value, n_rows, weight, variance });
+            builder.leaf(Leaf { value, n_rows, weight, impurity });
         }
-        builder.finish()
+        builder.finish().with_gains(gains).with_medians(medians)
     }
 }
 
@@ -164,8 +174,8 @@ fn top_of(tops: &mut [usize], mut node: usize) -> usize {
 impl Model {
     /// The first tree's best subtrees, from the root alone to the largest. Tied links are merged,
     /// and splits that lower no loss are in none of them.
-    pub fn pruning_path(&self, on: PruneOn) -> Vec<Subtree> {
-        Links::new(&self.trees[0], self.leaf_output(), self.criterion, on).path
+    pub fn pruning_path(&self, on: PruneOn) -> Result<Vec<Subtree>> {
+        Ok(Links::new(&self.trees[0], self.leaf_output(), self.criterion, on)?.path)
     }
 
     /// For each of `alphas`, the model with each tree cut to its smallest best subtree.
@@ -173,7 +183,7 @@ impl Model {
         ensure!(alphas.iter().all(|alpha| *alpha >= 0.0), "ccp_alpha must not be negative");
         let mut cuts = vec![Vec::new(); alphas.len()];
         for tree in &self.trees {
-            let links = Links::new(tree, self.leaf_output(), self.criterion, on);
+            let links = Links::new(tree, self.leaf_output(), self.criterion, on)?;
             for (trees, &alpha) in cuts.iter_mut().zip(alphas) {
                 trees.push(Arc::new(links.cut(alpha)));
             }

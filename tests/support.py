@@ -47,6 +47,11 @@ def outputs(model, X):
     return model.predict_proba(X) if hasattr(model, "predict_proba") else model.predict(X)
 
 
+def trees_of(model):
+    """Bytes that are equal if two models' trees are."""
+    return model._state.model.to_bytes("", 1)
+
+
 def mixed_frame(n_rows=400, seed=0):
     """Numbers, gaps, a sparse column, text with few and with many levels, flags and dates."""
     rng = np.random.default_rng(seed)

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble, metrics
-from support import case_data, mixed_frame, outputs, reference, target_for
+from support import case_data, mixed_frame, outputs, reference, target_for, trees_of
 
 Regressor, Classifier = fr.GradientBoostingRegressor, fr.GradientBoostingClassifier
 GBM = reference("gbm")
@@ -312,7 +312,7 @@ def test_shards_of_rows_change_nothing(loss, instruction_sets):
         booster(loss, 3, subsample=0.9, n_jobs=n_jobs).fit(X, y)
         for n_jobs, _ in zip([3, 1, 2], instruction_sets(), strict=False)
     )
-    assert len({(pickle.dumps(m._state.model), m.train_score_.tobytes()) for m in fits}) == 1
+    assert len({(trees_of(m), m.train_score_.tobytes()) for m in fits}) == 1
 
 
 @pytest.mark.parametrize(

@@ -9,16 +9,14 @@ import pickle
 import subprocess
 import sys
 import threading
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import forestrs as fr
 import numpy as np
 import pytest
-from forestrs import _native, _progress
+from forestrs import _progress
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV
 from support import ESTIMATORS, REGRESSORS, mixed_frame, outputs, small, target_for
 
 # For each parameter: another value, and any settings under which it must change the predictions.
@@ -105,28 +103,6 @@ def test_copies_predict_alike_and_clones_are_unfitted(kind):
     assert repr(clone(model)) == repr(model)
     with pytest.raises(fr.NotFittedError):
         clone(model).predict(X)
-
-
-def test_damaged_bytes_give_an_error_or_a_usable_model():
-    X, y = mixed_frame(60)
-    model = fr.DecisionTreeClassifier(max_depth=3).fit(X, target_for(None, y))
-    (saved,) = model._state.model.__getnewargs__()
-    for place in range(len(saved) - 4):
-        with pytest.raises(ValueError, match="cannot load"):
-            _native.Model(saved[:place])
-        for flip in (1, 0x80, 0xFF):
-            body = saved[:place] + bytes([saved[place] ^ flip]) + saved[place + 1 : -4]
-            try:
-                loaded = _native.Model(body + zlib.crc32(body).to_bytes(4, "little"))
-                assert len(loaded.predict([np.ones((3, 8))], False, 1)) == 3
-            except ValueError:
-                continue
-
-
-def test_a_scikit_learn_search_runs():
-    X, y = mixed_frame()
-    search = GridSearchCV(small(fr.RandomForestRegressor), {"max_depth": [1, 6]}, cv=3).fit(X, y)
-    assert search.best_params_ == {"max_depth": 6}
 
 
 def test_a_fitted_model_ignores_later_changes():

@@ -1,12 +1,19 @@
-import pickle
-
 import forestrs as fr
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble
-from support import CLASSIFIERS, ESTIMATORS, FORESTS, mixed_frame, outputs, small, target_for
+from support import (
+    CLASSIFIERS,
+    ESTIMATORS,
+    FORESTS,
+    mixed_frame,
+    outputs,
+    small,
+    target_for,
+    trees_of,
+)
 
 
 def walk(tree, levels, row):
@@ -53,7 +60,7 @@ def test_one_seed_gives_one_model_on_any_threads_and_instructions(kind, weighted
         for _ in instruction_sets()
         for n_jobs in (1, 3)
     )
-    assert len({(pickle.dumps(m._state.model), outputs(m, X).tobytes()) for m in fits}) == 1
+    assert len({(trees_of(m), outputs(m, X).tobytes()) for m in fits}) == 1
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])

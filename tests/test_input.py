@@ -233,7 +233,7 @@ def test_labels_come_back_as_they_were(kind, y):
         ({"y": [0, 1, np.nan]}, "y: row 2 is NaN"),
         ({"y": [0, np.inf, 1]}, "y: row 1 is inf"),
         ({"y": [0, 1]}, "y: it has 2 rows"),
-        ({"y": np.eye(3)}, "y: .*shape"),
+        ({"y": np.ones((3, 2, 2))}, "y: .*shape"),
         ({"y": None}, "requires y"),
         ({"sample_weight": [1, -1, 1]}, "sample_weight: row 1"),
         ({"sample_weight": [1, 1, np.nan]}, "sample_weight: row 2"),

@@ -3,7 +3,7 @@
 import os as _os
 
 from . import _native
-from ._learner import NotFittedError
+from ._errors import NotFittedError
 from .boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from .comparison import compare
 from .export import export_graphviz, export_text
@@ -16,6 +16,7 @@ from .forest import (
     RandomForestRegressor,
 )
 from .linear import LinearBaseline
+from .loading import load
 from .plots import plot_importance, plot_learning_curve, plot_predictions, plot_pruning, plot_tree
 from .resampling import KFold, train_test_split
 from .tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -38,6 +39,7 @@ __all__ = [
     "compare",
     "export_graphviz",
     "export_text",
+    "load",
     "plot_importance",
     "plot_learning_curve",
     "plot_predictions",

@@ -1,80 +1,31 @@
-"""What every estimator does: check, fit all or nothing, predict and score."""
+"""What every tree estimator does: check, fit all or nothing, predict, score and save."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _metrics, _native
+from . import _metrics, _records
+from ._fitted import Classes, Fitted, Training, side_by_side
 from ._frames import read_frame
 from ._groups import N_JOBS, ClassWeight, Running
 from ._learner import Learner, NumberLearner
 from ._params import check
 from ._schema import Blocks, Schema
-from ._targets import Floats, read_classes, read_numbers, read_weights, weigh_classes
+from ._targets import Floats, read_class_columns, read_number_columns, read_weights, weigh_classes
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
-@dataclass
-class Training:
-    """The user's data, read and checked."""
-
-    schema: Schema
-    blocks: Blocks
-    y: NDArray[Any]
-    """Numbers, or places in `classes`."""
-    classes: NDArray[Any] | None
-    weights: Floats | None
-    given: tuple[Any, Any]
-    """X and y as the user gave them, or stand-ins that a splitter can use."""
-    sorted: tuple[_native.Sorted, NDArray[np.uint32]] | None = None
-    """A larger table that is sorted already, and the places of these rows in it."""
-
-    @property
-    def n_rows(self) -> int:
-        """The rows that count: a row of weight zero is as if it were not there."""
-        return len(self.y) if self.weights is None else int(np.count_nonzero(self.weights))
-
-    def native(self) -> dict[str, Any]:
-        return {
-            "blocks": self.blocks,
-            "n_levels": [None if f.levels is None else len(f.levels) for f in self.schema.fields],
-            "y": self.y if self.classes is None else (self.y, len(self.classes)),
-            "weights": self.weights,
-            "sorted": self.sorted,
-        }
-
-    def take(self, rows: NDArray[Any]) -> Self:
-        """A copy of some rows."""
-        y = self.y[rows]
-        return replace(
-            self,
-            blocks=[block[rows] for block in self.blocks],
-            y=y,
-            weights=None if self.weights is None else self.weights[rows],
-            given=(np.empty((len(rows), 0)), y),
-            sorted=self.sorted and (self.sorted[0], self.sorted[1][rows]),
-        )
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """All that a fit makes. An estimator gets it in one assignment, or not at all."""
-
-    model: _native.Model
-    schema: Schema
-    classes: NDArray[Any] | None
-    params: dict[str, Any]
-    """The parameters as they were in the fit."""
-    results: dict[str, Any] = field(default_factory=dict)
-    n_outputs = 1
+Target = tuple[NDArray[Any], Classes, Floats | None]
+"""Numbers or codes, the labels behind the codes, and the rows' weights."""
 
 
 class Estimator(Learner, Running):
     """A model that is made of trees."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn from an array or a pandas, polars or pyarrow frame, as it is."""
+        """Learn from an array, a sparse matrix, or a pandas, polars or pyarrow frame, as it is."""
         self._check_params()
         self._state = self._fit(self._read(X, y, sample_weight))
         return self
@@ -88,9 +39,7 @@ class Estimator(Learner, Running):
     def _fit(self, training: Training) -> Fitted:
         raise NotImplementedError
 
-    def _read_target(
-        self, y: Any, weights: Floats | None, n_rows: int
-    ) -> tuple[NDArray[Any], NDArray[Any] | None, Floats | None]:
+    def _read_target(self, y: Any, weights: Floats | None, n_rows: int) -> Target:
         raise NotImplementedError
 
     def _continued(self) -> Fitted | None:
@@ -98,7 +47,7 @@ class Estimator(Learner, Running):
         return vars(self).get("_state") if getattr(self, "warm_start", False) else None
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> Training:
-        self._require_target(y)
+        self._check_target(y)
         frame = read_frame(X)
         if earlier := self._continued():
             schema, blocks = earlier.schema, earlier.schema.encode(frame, type(self).__name__)
@@ -106,89 +55,158 @@ class Estimator(Learner, Running):
             schema, blocks = Schema.learn(frame, self.categorical_features, self.on_unknown)
         weights = read_weights(sample_weight, frame.n_rows)
         training = Training(schema, blocks, *self._read_target(y, weights, frame.n_rows), (X, y))
-        if earlier and not np.array_equal(np.array(earlier.classes), np.array(training.classes)):
-            raise ValueError(f"warm_start needs the classes of the first fit, {earlier.classes}")
+        if earlier and [*map(list, earlier.labels)] != [*map(list, training.labels)]:
+            raise ValueError(f"warm_start needs the classes of the first fit, {earlier.labels}")
         return training
 
     @property
     def _fitted(self) -> Fitted:
-        return cast(Fitted, self._learned)
+        try:
+            return self._state
+        except AttributeError:
+            raise self._not_fitted() from None
 
     def _result(self, name: str, needs: str) -> Any:
         if name not in self._fitted.results:
             raise AttributeError(f"{name} exists only after a fit with {needs}")
         return self._fitted.results[name]
 
-    def _encode(self, X: Any) -> Blocks:
-        if self.n_jobs is not None:
+    def _n_jobs(self) -> int | None:
+        if self.n_jobs is not None and not (type(self.n_jobs) is int and 0 < self.n_jobs < 2**31):
             check("n_jobs", self.n_jobs, N_JOBS)
+        return self.n_jobs
+
+    def _encode(self, X: Any) -> Blocks:
+        self._n_jobs()
         return self._fitted.schema.encode(read_frame(X), type(self).__name__)
 
     def _outputs(self, X: Any) -> Floats:
-        return self._encoded_outputs(self._encode(X))
+        fitted = self._fitted
+        if fitted.schema.takes_as_it_is(X):
+            return fitted.model.predict([X], fitted.is_hard, self._n_jobs())
+        outputs = _records.predict_few(fitted, X, self._n_jobs(), type(self).__name__)
+        return self._encoded_outputs(self._encode(X)) if outputs is None else outputs
 
     def _encoded_outputs(self, blocks: Blocks) -> Floats:
-        is_hard = self._fitted.params.get("voting") == "hard"
-        return self._fitted.model.predict(blocks, is_hard, self.n_jobs)
+        return self._fitted.model.predict(blocks, self._fitted.is_hard, self.n_jobs)
+
+    def predict_one(self, record: Any) -> Any:
+        """The prediction for one mapping of names to values, or one sequence of values, as a
+        Python value. Levels are given as they are, and None is missing."""
+        fitted = self._fitted
+        outputs = _records.predict_one(fitted, record)
+        if fitted.n_targets > 1:
+            return fitted.predictions(outputs)[0].tolist()
+        return fitted.labels[0].item(outputs.argmax()) if fitted.labels else outputs.item()
 
     @property
     def n_outputs_(self) -> int:
         """The number of targets."""
-        return self._fitted.n_outputs
+        return self._fitted.n_targets
 
     @property
     def feature_importances_(self) -> Floats:
         """Each feature's share of the fall in impurity."""
-        return self._fitted.model.importances(self.n_jobs)
+        return self._fitted.model.importances(self._n_jobs())
+
+    def save(self, path: Any) -> None:
+        """Write the fitted model to a path, whole or not at all, or to a binary file."""
+        from . import _saving
+
+        _saving.write(path, _saving.to_bytes(self._own_name(), self._fitted, self._n_jobs()))
+
+    def to_onnx(self) -> "ModelProto":
+        """The fitted model as an ONNX graph in float64. It needs the `onnx` extra."""
+        from ._onnx import to_onnx
+
+        return to_onnx(self._own_name(), self._fitted)
+
+    def _own_name(self) -> str:
+        """A user's subclass goes by the class of ours that it extends."""
+        ours = (
+            kind for kind in type(self).__mro__ if kind.__module__.startswith(f"{__package__}.")
+        )
+        return next(ours).__name__
+
+    def __getstate__(self) -> dict[str, Any]:
+        from . import _saving
+
+        state, foreign = dict(vars(self)), list[Any]()
+        if "_state" in state:
+            state["_state"] = (
+                _saving.to_bytes(self._own_name(), self._state, None, foreign),
+                foreign,
+            )
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from . import _saving
+
+        vars(self).update(state)
+        if "_state" in state:
+            self._state = _saving.from_bytes(*state["_state"])[1]
 
 
 class Regressor(NumberLearner, Estimator):
-    def _read_target(
-        self, y: Any, weights: Floats | None, n_rows: int
-    ) -> tuple[NDArray[Any], None, Floats | None]:
-        return read_numbers(y, n_rows, "y"), None, weights
+    def _read_target(self, y: Any, weights: Floats | None, n_rows: int) -> Target:
+        return read_number_columns(y, n_rows), [], weights
 
     def predict(self, X: Any) -> Floats:
-        """A number for each row."""
-        return self._outputs(X)[:, 0]
+        """A number for each row, or a column for each of several targets."""
+        outputs = self._outputs(X)
+        return self._state.predictions(outputs)
 
 
 class Classifier(ClassWeight, Estimator):
-    def _read_target(
-        self, y: Any, weights: Floats | None, n_rows: int
-    ) -> tuple[NDArray[Any], NDArray[Any], Floats | None]:
-        classes, codes = read_classes(y, n_rows, "y")
-        return codes, classes, weigh_classes(self.class_weight, classes, codes, weights)
+    def _read_target(self, y: Any, weights: Floats | None, n_rows: int) -> Target:
+        labels, codes = read_class_columns(y, n_rows)
+        return codes, labels, self._weigh(labels, codes, weights)
+
+    def _weigh(self, labels: Classes, codes: NDArray[Any], weights: Floats | None) -> Floats | None:
+        return weigh_classes(self.class_weight, labels, codes, weights)
+
+    def _for_each_target(self, items: list[Any]) -> Any:
+        return items if self._fitted.n_targets > 1 else items[0]
 
     @property
-    def classes_(self) -> NDArray[Any]:
-        """The labels, in the order of the columns of `predict_proba`."""
-        return np.array(self._fitted.classes)
+    def classes_(self) -> Any:
+        """The labels in the order of `predict_proba`'s columns; a list for several targets."""
+        return self._for_each_target([labels.copy() for labels in self._fitted.labels])
 
     @property
-    def n_classes_(self) -> int:
-        """The number of classes."""
-        return len(self.classes_)
+    def n_classes_(self) -> Any:
+        """The number of classes; a list for several targets."""
+        return self._for_each_target([len(labels) for labels in self._fitted.labels])
 
-    def predict_proba(self, X: Any) -> Floats:
-        """For each row, the probability of each of `classes_`."""
-        return self._outputs(X)
+    def _probabilities(self, outputs: Floats) -> Any:
+        return outputs if self._state.n_targets == 1 else self._state.by_target(outputs)
 
-    def predict_log_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: Any) -> Any:
+        """For each row, the probability of each of `classes_`; a list for several targets."""
+        return self._probabilities(self._outputs(X))
+
+    def predict_proba_one(self, record: Any) -> Any:
+        """The probability of each of `classes_`, for a record as in `predict_one`."""
+        return self._probabilities(_records.predict_one(self._fitted, record)[0])
+
+    def predict_log_proba(self, X: Any) -> Any:
         """The logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
+            return self._probabilities(np.log(self._outputs(X)))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The most probable label for each row; of equals, the first."""
-        return self._labels(self.predict_proba(X))
-
-    def _labels(self, probabilities: Floats) -> NDArray[Any]:
-        labels: NDArray[Any] = self.classes_[probabilities.argmax(axis=1)]
-        return labels
+        outputs = self._outputs(X)
+        return self._state.predictions(outputs)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows whose label is predicted."""
+        """The share of rows whose label is predicted, or all of whose labels are."""
         predicted = self.predict(X)
-        classes, codes = read_classes(y, len(predicted), "y")
-        return _metrics.accuracy(classes[codes], predicted, read_weights(sample_weight, len(codes)))
+        observed = labelled(*read_class_columns(y, len(predicted)))
+        return _metrics.accuracy(observed, predicted, read_weights(sample_weight, len(predicted)))
+
+
+def labelled(labels: Classes, codes: NDArray[Any]) -> NDArray[Any]:
+    if codes.ndim == 1:
+        return np.asarray(labels[0][codes])
+    return side_by_side([each[column] for each, column in zip(labels, codes.T, strict=True)])

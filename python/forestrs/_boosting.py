@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._base import Estimator, Fitted, Training
+from ._base import Estimator
 from ._boosting_params import BoostedShape
+from ._fitted import Fitted, Training
 from ._folds import stratified_share
 from ._frames import naming, read_frame
 from ._groups import count_features, draw_seed
@@ -69,14 +70,15 @@ class Booster(BoostedShape, Estimator):
     def _read_validation(self, training: Training, X: Any, y: Any, sample_weight: Any) -> Training:
         frame = read_frame(X)
         blocks = training.schema.encode(frame, type(self).__name__)
-        values, classes, weights = self._read_target(
+        self._check_target(y)
+        values, labels, weights = self._read_target(
             y, read_weights(sample_weight, frame.n_rows), frame.n_rows
         )
-        if classes is not None and training.classes is not None:
-            code_of = {label: code for code, label in enumerate(training.classes.tolist())}
-            if unknown := [label for label in classes.tolist() if label not in code_of]:
+        if labels:
+            code_of = {label: code for code, label in enumerate(training.labels[0].tolist())}
+            if unknown := [label for label in labels[0].tolist() if label not in code_of]:
                 raise ValueError(f"y has the label {unknown[0]!r}, which the training rows lack")
-            values = np.array([code_of[label] for label in classes.tolist()], np.uint32)[values]
+            values = np.array([code_of[label] for label in labels[0].tolist()], np.uint32)[values]
         return replace(training, blocks=blocks, y=values, weights=weights, sorted=None)
 
     def _stops_early(self, n_rows: int, has_validation: bool) -> bool:
@@ -94,7 +96,7 @@ class Booster(BoostedShape, Estimator):
         weights = np.ones(len(training.y)) if training.weights is None else training.weights
         rows, share = np.flatnonzero(weights), self.validation_fraction
         count = int(share) if is_integer(share) else max(1, round(share * len(rows)))
-        rng, are_labels = np.random.RandomState(seed % 2**32), training.classes is not None
+        rng, are_labels = np.random.RandomState(seed % 2**32), bool(training.labels)
         rows = rows[stratified_share(training.y[rows], count, rng, are_labels)]
         if not 0 < len(rows) < training.n_rows:
             raise ValueError(
@@ -143,17 +145,15 @@ class Booster(BoostedShape, Estimator):
         ):
             before = earlier.results.get(name, [np.nan] * n_kept) if earlier else []
             results[name] = np.concatenate([before, curve])
-        return Fitted(model, training.schema, training.classes, params, results)
+        return training.fitted(model, params, results)
 
     def _raw(self, X: Any, offset: Any) -> Floats:
         return _with_offset(self._fitted.model.predict_raw(self._encode(X), self.n_jobs), offset)
 
     def _finished(self, X: Any, offset: Any) -> Floats:
-        return (
-            self._outputs(X)
-            if offset is None
-            else self._fitted.model.finish_raw(self._raw(X, offset))
-        )
+        if offset is None:
+            return self._outputs(X)
+        return self._fitted.model.finish_raw(self._raw(X, offset))
 
     def _staged_raw(self, X: Any, offset: Any) -> Iterator[Floats]:
         model, blocks, total = self._fitted.model, self._encode(X), np.zeros(1)
@@ -191,7 +191,9 @@ class Booster(BoostedShape, Estimator):
     def estimators_(self) -> NDArray[Any]:
         """The shrunken trees as regression trees, with shape (rounds, trees in a round)."""
         fitted = self._fitted
-        members = DecisionTreeRegressor._members(fitted, None, DecisionTreeRegressor().get_params())
+        members = DecisionTreeRegressor._members(
+            replace(fitted, labels=[]), DecisionTreeRegressor().get_params()
+        )
         return np.fromiter(members, object).reshape(self.n_estimators_, -1)
 
     def _leaves(self, X: Any) -> Integers:

@@ -1,17 +1,23 @@
 """The parameters of gradient boosting, and their form for the native code."""
 
 import math
-from collections.abc import Mapping
 from itertools import combinations
 from typing import Any, Literal
 
-from ._groups import MAX_TREES, MaxFeatures, TreeShape, WarmStart, count_features, count_rows
+from ._groups import (
+    MAX_TREES,
+    MaxFeatures,
+    Monotonic,
+    TreeShape,
+    WarmStart,
+    count_features,
+    count_rows,
+)
 from ._params import (
     FLAG,
     FRACTION,
     NONE,
     SEQUENCE,
-    instance,
     integer,
     number,
     one_of,
@@ -65,7 +71,7 @@ class Rounds(WarmStart):
     )
 
 
-class BoostedShape(Rounds):
+class BoostedShape(Rounds, Monotonic):
     max_leaf_nodes: int | None = redefault(TreeShape, "max_leaf_nodes", default=31)
     max_depth: int | None = redefault(TreeShape, "max_depth", default=None)
     max_features: MaxFeatures = redefault(TreeShape, "max_features", default=None)
@@ -84,12 +90,6 @@ class BoostedShape(Rounds):
         default=255,
         allowed=NONE | integer(2, 255),
         doc="The most bins of a numeric feature. None tries every threshold.",
-    )
-    monotonic_cst: Any = param(
-        default=None,
-        allowed=NONE | SEQUENCE | instance(Mapping, "a dict"),
-        doc="1 where predictions must rise with a feature, -1 where fall, else 0: "
-        "a list, or a dict by column.",
     )
     interaction_cst: Any = param(
         default=None,
@@ -116,27 +116,6 @@ class BoostedShape(Rounds):
             "monotonic": self._directions(schema),
             "interactions": self._interactions(schema),
         }
-
-    def _directions(self, schema: Schema) -> list[int]:
-        given, n_features = self.monotonic_cst, len(schema.fields)
-        if isinstance(given, Mapping):
-            by_place = {
-                find_column("monotonic_cst", c, schema.names, n_features): d
-                for c, d in given.items()
-            }
-            given = [by_place.get(place, 0) for place in range(n_features)]
-        if given is None:
-            return []
-        if len(given) != n_features or not all(direction in (-1, 0, 1) for direction in given):
-            raise ValueError(
-                f"monotonic_cst must hold -1, 0 or 1 for each of {n_features} features"
-            )
-        for name, field, direction in zip(schema.labels(), schema.fields, given, strict=True):
-            if direction and field.levels is not None:
-                raise ValueError(
-                    f"monotonic_cst cannot hold for column {name!r}, which is a category"
-                )
-        return [int(direction) for direction in given]
 
     def _interactions(self, schema: Schema) -> list[list[int]]:
         given, n_features = self.interaction_cst, len(schema.fields)

@@ -1,13 +1,16 @@
 """What bagged trees, random forests and extra trees share."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import _metrics, _native
-from ._base import Classifier, Fitted, Regressor, Training
+from ._base import Classifier, Regressor, labelled
+from ._fitted import Classes, Fitted, Training
 from ._groups import (
+    CLASS_WEIGHT,
     Bootstrap,
     ClassCriterion,
     FixedPruning,
@@ -16,7 +19,7 @@ from ._groups import (
     WarmStart,
     draw_seed,
 )
-from ._params import is_integer
+from ._params import is_integer, one_of, param
 from ._progress import progress
 from ._structure import Integers
 from ._targets import Floats
@@ -24,6 +27,12 @@ from ._tree import Grower, SingleTree
 from .tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 _NEEDS_OOB = "oob_score=True"
+
+
+class _Odds(NamedTuple):
+    """The training rows' weights, in a type that a pickle keeps and a model file does not."""
+
+    weights: Floats
 
 
 class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
@@ -47,17 +56,22 @@ class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
             "max_samples": n_draws,
             "out_of_bag": bool(self.oob_score),
             "hard_voting": params.get("voting") == "hard",
+            "balance": params.get("class_weight") == "balanced_subsample",
             "start": earlier.model if earlier else None,
         }
         n_new = self.n_estimators - (len(earlier.model) if earlier else 0)
         with progress(self.verbose, type(self).__name__, n_new, "tree") as watch:
             model, out_of_bag = _native.fit_forest(training.native(), options, self.n_jobs, watch)
         results = {"seed": seed, "draws": draws, "max_features_": tree["max_features"]}
+        results["n_rows"] = len(training.y)
+        if training.weights is not None:
+            results["odds"] = _Odds(training.weights.copy())
+        fitted = training.fitted(model, params, results)
         if out_of_bag:
             outputs, curve = out_of_bag
-            score = self._score_out_of_bag(training, outputs)
+            score = self._score_out_of_bag(training, fitted, outputs)
             results |= {"oob_predictions": outputs, "oob_curve_": curve, "oob_score_": score}
-        return Fitted(model, training.schema, training.classes, params, results)
+        return fitted
 
     def _n_draws(self, training: Training) -> int | None:
         if self.max_samples is None or is_integer(self.max_samples):
@@ -72,30 +86,46 @@ class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
             )
         return n_draws
 
-    def _score_out_of_bag(self, training: Training, outputs: Floats) -> float:
+    def _score_out_of_bag(self, training: Training, fitted: Fitted, outputs: Floats) -> float:
         scored = ~np.isnan(outputs[:, 0])
         if training.weights is not None:
             scored &= training.weights > 0
         if not scored.any():
             return float("nan")
-        y, outputs = training.y[scored], outputs[scored]
-        if training.classes is None:
-            metric, predicted = _metrics.r2, outputs[:, 0]
-        else:
-            metric = _metrics.accuracy
-            y, predicted = training.classes[y], training.classes[outputs.argmax(axis=1)]
+        y, predicted = training.y[scored], fitted.predictions(outputs[scored])
+        metric = _metrics.accuracy if training.labels else _metrics.r2
+        y = labelled(training.labels, y) if training.labels else y
         return float((self.oob_score if callable(self.oob_score) else metric)(y, predicted))
 
     @property
     def estimators_(self) -> Sequence[SingleTree]:
         """The trees, each as a fitted single-tree estimator."""
         fitted = self._fitted
-        kind = DecisionTreeRegressor if fitted.classes is None else DecisionTreeClassifier
+        kind = DecisionTreeClassifier if fitted.labels else DecisionTreeRegressor
         params = {
             name: fitted.params.get(name, value) for name, value in kind().get_params().items()
         }
         params["splitter"] = self._splitter()
-        return kind._members(fitted, fitted.classes, params)
+        if params.get("class_weight") == "balanced_subsample":
+            params["class_weight"] = "balanced"
+        return kind._members(fitted, params)
+
+    @property
+    def estimators_samples_(self) -> list[Integers]:
+        """The rows that each tree drew, in order and with repeats."""
+        results = self._fitted.results
+        if not results["draws"] or isinstance(odds := results.get("odds"), str):
+            raise AttributeError(
+                "estimators_samples_ needs what is no longer known: the weights, which save does "
+                "not write, or the rows of an earlier warm start"
+            )
+        (is_drawn, n_draws, _), n_trees = results["draws"], len(self._fitted.model)
+        weights = np.ones(results["n_rows"]) if odds is None else odds.weights
+        rows = np.flatnonzero(weights)
+        if not is_drawn:
+            return [rows.copy() for _ in range(n_trees)]
+        draws = _native.Bootstrap(weights[rows], n_draws or len(rows), results["seed"])
+        return [np.repeat(rows, draws.copies(index)) for index in range(n_trees)]
 
     @property
     def oob_score_(self) -> float:
@@ -130,11 +160,29 @@ class ForestRegressor(NumberCriterion, Forest, Regressor):
     @property
     def oob_prediction_(self) -> Floats:
         """Each training row's prediction by the trees that did not see it; NaN if all did."""
-        return np.array(self._result("oob_predictions", _NEEDS_OOB)[:, 0])
+        return self._fitted.predictions(self._result("oob_predictions", _NEEDS_OOB).copy())
 
 
 class ForestClassifier(ClassCriterion, Voting, Forest, Classifier):
+    class_weight: Any = param(
+        default=None,
+        allowed=CLASS_WEIGHT | one_of("balanced_subsample"),
+        doc="A dict of factors on each label's weights, or a list of those for several targets; "
+        "'balanced' gives every class the same total, and 'balanced_subsample' does in each tree.",
+    )
+
+    def _weigh(self, labels: Classes, codes: NDArray[Any], weights: Floats | None) -> Floats | None:
+        if self.class_weight == "balanced_subsample" and self.bootstrap:
+            return weights
+        return super()._weigh(labels, codes, weights)
+
     @property
     def oob_decision_function_(self) -> Floats:
         """Each training row's probabilities by the trees that did not see it; NaN if all did."""
-        return np.array(self._result("oob_predictions", _NEEDS_OOB))
+        parts = self._fitted.by_target(self._result("oob_predictions", _NEEDS_OOB))
+        if len(parts) == 1:
+            return parts[0].copy()
+        stacked = np.zeros((len(parts[0]), max(self.n_classes_), len(parts)))
+        for target, shares in enumerate(parts):
+            stacked[:, : shares.shape[1], target] = shares
+        return stacked

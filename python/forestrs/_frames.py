@@ -12,6 +12,10 @@ from numpy.typing import NDArray
 
 from ._columns import Column, Labels, Numbers, from_array
 
+# Up to these sizes, a frame is read faster by rows than by columns.
+_FEW_ROWS = {"pandas": 128, "polars": 48}
+_MOST_ROWS_COPIED = 10_000
+
 
 class Frame(NamedTuple):
     """A table whose columns are read on demand."""
@@ -20,8 +24,8 @@ class Frame(NamedTuple):
     n_columns: int
     names: list[Any] | None
     column: Callable[[int], Column]
-    matrix: NDArray[Any] | None = None
-    """The whole table, if it is plain numbers that can be had at once."""
+    matrix: Any = None
+    """The whole table, if it is plain numbers that can be had at once. It may be sparse."""
 
 
 @contextmanager
@@ -36,8 +40,11 @@ def naming(subject: str) -> Iterator[None]:
 
 
 def _is(data: object, library: str, *classes: str) -> bool:
-    module = sys.modules.get(library)
-    return module is not None and isinstance(data, tuple(getattr(module, c) for c in classes))
+    if module := sys.modules.get(library):
+        for name in classes:
+            if isinstance(data, getattr(module, name)):
+                return True
+    return False
 
 
 def read_frame(data: Any) -> Frame:
@@ -45,22 +52,52 @@ def read_frame(data: Any) -> Frame:
         return _array_frame(data)
     if _is(data, "pandas", "DataFrame"):
         dtypes = set(data.dtypes.tolist())
-        uniform = len(dtypes) == 1 and all(_is_plain(dtype) for dtype in dtypes)
-        matrix = data.to_numpy() if uniform else None
+        matrix = data.to_numpy() if _have_one_matrix(dtypes, len(data)) else None
         names = data.columns.tolist()
         return _named(len(data), names, lambda place: _pandas(data[names[place]]), matrix)
     if _is(data, "polars", "DataFrame"):
-        return _named(data.height, data.columns, lambda place: _polars(data.to_series(place)))
+        are_floats = {*map(str, data.dtypes)} in ({"Float32"}, {"Float64"})
+        matrix = data.to_numpy() if are_floats and data.height <= _MOST_ROWS_COPIED else None
+        return _named(data.height, data.columns, lambda at: _polars(data.to_series(at)), matrix)
     if _is(data, "pyarrow", "Table", "RecordBatch"):
         return _named(data.num_rows, data.schema.names, lambda place: _arrow(data.column(place)))
     if hasattr(data, "tocsr"):
-        raise TypeError("X is a sparse matrix, which is not supported; pass X.toarray()")
+        return _sparse_frame(data)
     if not isinstance(data, list | tuple) and not hasattr(data, "__array__"):
         raise TypeError(
             f"X is a {type(data).__name__}; pass an array, or a pandas, polars or pyarrow frame"
         )
     with naming("X"):
         return _array_frame(_to_array(data))
+
+
+def few_rows(data: Any, is_numeric: bool) -> tuple[list[Any], list[Any]] | None:
+    """The names and rows of a small pandas or polars frame, as Python values."""
+    if _is(data, "pandas", "DataFrame") and 0 < len(data) <= _FEW_ROWS["pandas"]:
+        # Levels must not pass through floats on the way.
+        values = data.to_numpy() if is_numeric else data.to_numpy(object)
+        is_few = values.dtype.kind == "O" or (values.dtype.kind in "biuf" and len(values) < 8)
+        if is_few and data.columns.is_unique:
+            return data.columns.tolist(), values.tolist()
+    elif _is(data, "polars", "DataFrame") and 0 < data.height <= _FEW_ROWS["polars"]:
+        return data.columns, data.rows()
+    return None
+
+
+def read_columns(data: Any) -> list[Any]:
+    """The columns of a target, each in a form that `read_vector` takes."""
+    if hasattr(data, "tocsr"):
+        raise TypeError("it is a sparse matrix; pass a dense one")
+    if not (hasattr(data, "shape") or hasattr(data, "columns") or hasattr(data, "null_count")):
+        data = _to_array(data)
+    shape: Any = getattr(data, "shape", ())
+    if len(shape) != 2 or shape[1] < 2:
+        return [data]
+    if hasattr(data, "iloc"):
+        return [data.iloc[:, place] for place in range(shape[1])]
+    if hasattr(data, "columns"):
+        return [data[name] for name in getattr(data, "column_names", data.columns)]
+    return list(np.asanyarray(data).T)
 
 
 def read_vector(data: Any) -> Column:
@@ -103,6 +140,27 @@ def _to_array(data: Any) -> NDArray[Any]:
 
 def _is_plain(dtype: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+def _have_one_matrix(dtypes: set[Any], n_rows: int) -> bool:
+    is_small = n_rows <= _MOST_ROWS_COPIED and all(dtype.kind == "f" for dtype in dtypes)
+    return all(map(_is_plain, dtypes)) and (len(dtypes) == 1 or is_small)
+
+
+def _sparse_frame(data: Any) -> Frame:
+    if data.ndim != 2 or data.dtype.kind not in "biuf":
+        raise ValueError(
+            f"sparse X must be a matrix of real numbers, not {data.shape} {data.dtype}"
+        )
+    matrix = data.tocsr()
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+
+    def column(place: int) -> Column:
+        raise TypeError("a sparse matrix can hold only numeric columns; pass a frame or an array")
+
+    return Frame(matrix.shape[0], matrix.shape[1], None, column, matrix)
 
 
 def _array_frame(array: NDArray[Any]) -> Frame:

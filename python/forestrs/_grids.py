@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ._base import Training
 from ._boosting import Booster
+from ._fitted import Training
 from ._forest import Forest
 from ._groups import count_features
 from ._params import is_real
@@ -57,7 +57,7 @@ def default_grid(estimator: Any, training: Training) -> dict[str, list[Any]]:
 
 def _alphas(training: Training) -> list[float]:
     """Round prices of a leaf, from about the root's impurity down to a fraction of a row's."""
-    variance = 1.0 if training.classes is not None else float(np.var(training.y)) or 1.0
+    variance = 1.0 if training.labels else float(np.var(training.y)) or 1.0
     top, n_decades = math.ceil(math.log10(variance)), math.ceil(math.log10(10 * training.n_rows))
     decades = range(top - 1, top - n_decades - 1, -1)
     return [*(float(f"{digit}e{power}") for power in decades for digit in (5, 2, 1)), 0.0]

@@ -1,6 +1,7 @@
 """The parameters that several estimators share."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -19,6 +20,7 @@ from ._params import (
     one_of,
     param,
 )
+from ._schema import Schema, find_column
 
 MaxFeatures = int | float | Literal["sqrt", "log2"] | None
 
@@ -90,6 +92,36 @@ class Running(Params):
     )
 
 
+class Monotonic(Params):
+    monotonic_cst: Any = param(
+        default=None,
+        allowed=NONE | SEQUENCE | instance(Mapping, "a dict"),
+        doc="1 where predictions must rise with a feature, -1 where fall, else 0: "
+        "a list, or a dict by column.",
+    )
+
+    def _directions(self, schema: Schema) -> list[int]:
+        given, n_features = self.monotonic_cst, len(schema.fields)
+        if isinstance(given, Mapping):
+            by_place = {
+                find_column("monotonic_cst", c, schema.names, n_features): d
+                for c, d in given.items()
+            }
+            given = [by_place.get(place, 0) for place in range(n_features)]
+        if given is None:
+            return []
+        if len(given) != n_features or not all(direction in (-1, 0, 1) for direction in given):
+            raise ValueError(
+                f"monotonic_cst must hold -1, 0 or 1 for each of {n_features} features"
+            )
+        for name, field, direction in zip(schema.labels(), schema.fields, given, strict=True):
+            if direction and field.levels is not None:
+                raise ValueError(
+                    f"monotonic_cst cannot hold for column {name!r}, which is a category"
+                )
+        return [int(direction) for direction in given]
+
+
 class TreeShape(Params):
     max_depth: int | None = param(
         default=None, allowed=NONE | integer(1), doc="The most splits on a path."
@@ -136,8 +168,11 @@ class TreeShape(Params):
 
 
 class NumberCriterion(Params):
-    criterion: Literal["squared_error"] = param(
-        default="squared_error", allowed=one_of("squared_error"), doc="What splits reduce."
+    criterion: Literal["squared_error", "absolute_error", "poisson"] = param(
+        default="squared_error",
+        allowed=one_of("squared_error", "absolute_error", "poisson"),
+        doc="What splits reduce: 'squared_error', 'absolute_error' (leaves are medians), or "
+        "'poisson' deviance.",
     )
 
 
@@ -149,11 +184,22 @@ class ClassCriterion(Params):
     )
 
 
+CLASS_WEIGHT = (
+    instance(dict, "a dict")
+    | Allowed(
+        "a list of dicts", lambda v: isinstance(v, list) and all(isinstance(d, dict) for d in v)
+    )
+    | one_of("balanced")
+    | NONE
+)
+
+
 class ClassWeight(Params):
-    class_weight: dict[Any, float] | Literal["balanced"] | None = param(
+    class_weight: Any = param(
         default=None,
-        allowed=instance(dict, "a dict") | one_of("balanced") | NONE,
-        doc="A factor on each label's weights; 'balanced' gives every class the same total.",
+        allowed=CLASS_WEIGHT,
+        doc="A dict of factors on each label's weights, or a list of those for several targets; "
+        "'balanced' gives every class the same total.",
     )
 
 

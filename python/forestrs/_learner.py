@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _metrics
+from ._errors import NotFittedError, not_fitted, warn_of_column_vector
+from ._frames import naming, read_columns
 from ._groups import Inputs
+from ._routing import Routing
 from ._schema import Schema
 from ._table import Table
-from ._targets import Floats, read_numbers, read_weights
-
-
-class NotFittedError(ValueError, AttributeError):
-    """The estimator was used before `fit`."""
+from ._targets import Floats, read_number_columns, read_weights
 
 
 class Learned(Protocol):
@@ -22,20 +21,33 @@ class Learned(Protocol):
     def schema(self) -> Schema: ...
 
 
-class Learner(Inputs):
+class Learner(Inputs, Routing):
     """A fit ends by setting `_state`, so it happens whole or not at all."""
 
     @property
     def _learned(self) -> Learned:
         if "_state" not in vars(self):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first")
+            raise self._not_fitted()
         state: Learned = vars(self)["_state"]
         return state
 
-    def _require_target(self, y: Any) -> None:
+    def _not_fitted(self) -> NotFittedError:
+        return not_fitted(f"This {type(self).__name__} is not fitted yet; call fit first")
+
+    def _takes_several_targets(self) -> bool:
+        return False
+
+    def _check_target(self, y: Any) -> None:
+        name = type(self).__name__
         if y is None:
-            name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None")
+        if not self._takes_several_targets():
+            with naming("y"):
+                columns = read_columns(y)
+            if len(columns) > 1:
+                raise ValueError(f"y should be a 1d array for {name}; fit a model for each target")
+            if isinstance(columns[0], np.ndarray) and columns[0].ndim == 2:
+                warn_of_column_vector()
 
     @property
     def n_features_in_(self) -> int:
@@ -56,7 +68,10 @@ class Learner(Inputs):
         return self._learned.schema.table()
 
     def __sklearn_clone__(self) -> Self:
-        return type(self)(**deepcopy(self.get_params()))
+        twin = type(self)(**deepcopy(self.get_params()))
+        if requests := vars(self).get("_requests"):
+            vars(twin)["_requests"] = requests
+        return twin
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_state" in vars(self)
@@ -64,13 +79,13 @@ class Learner(Inputs):
     def __sklearn_tags__(self) -> Any:
         from sklearn import utils  # Only scikit-learn calls this, so it is loaded already.
 
-        is_classifier = hasattr(self, "predict_proba")
+        is_classifier, several = hasattr(self, "predict_proba"), self._takes_several_targets()
         return utils.Tags(
             estimator_type="classifier" if is_classifier else "regressor",
-            target_tags=utils.TargetTags(required=True),
-            classifier_tags=utils.ClassifierTags() if is_classifier else None,
+            target_tags=utils.TargetTags(required=True, multi_output=several),
+            classifier_tags=utils.ClassifierTags(multi_label=several) if is_classifier else None,
             regressor_tags=None if is_classifier else utils.RegressorTags(),
-            input_tags=utils.InputTags(allow_nan=True, string=True),
+            input_tags=utils.InputTags(allow_nan=True, string=True, sparse=hasattr(self, "apply")),
         )
 
 
@@ -83,5 +98,5 @@ class NumberLearner(Learner):
         predicted = self.predict(X)
         n_rows = len(predicted)
         return _metrics.r2(
-            read_numbers(y, n_rows, "y"), predicted, read_weights(sample_weight, n_rows)
+            read_number_columns(y, n_rows), predicted, read_weights(sample_weight, n_rows)
         )

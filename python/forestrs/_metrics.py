@@ -12,7 +12,11 @@ LOSSES = frozenset({"rmse", "mae", "log_loss"})
 
 
 def r2(y: Floats, predicted: Floats, weights: Floats | None = None) -> float:
-    """1 − RSS/TSS. For a constant target it is 1 if the predictions are right, else 0."""
+    """1 − RSS/TSS. For a constant target it is 1 if the predictions are right, else 0.
+    Several targets get the mean of theirs."""
+    _check_shapes(y, predicted)
+    if y.ndim > 1:
+        return float(np.mean([r2(a, b, weights) for a, b in zip(y.T, predicted.T, strict=True)]))
     if weights is not None:
         y, predicted, weights = (array[weights > 0] for array in (y, predicted, weights))
     residual = np.average((y - predicted) ** 2, weights=weights)
@@ -21,7 +25,13 @@ def r2(y: Floats, predicted: Floats, weights: Floats | None = None) -> float:
 
 
 def accuracy(y: NDArray[Any], predicted: NDArray[Any], weights: Floats | None = None) -> float:
-    return float(np.average(y == predicted, weights=weights))
+    _check_shapes(y, predicted)
+    return float(np.average((y == predicted).reshape(len(y), -1).all(axis=1), weights=weights))
+
+
+def _check_shapes(y: NDArray[Any], predicted: NDArray[Any]) -> None:
+    if y.shape != predicted.shape:
+        raise ValueError(f"y has shape {y.shape}, and the predictions have {predicted.shape}")
 
 
 def of_numbers(y: Floats, predicted: Floats, weights: Floats) -> dict[str, float]:

@@ -5,7 +5,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 __all__ = [
+    "MAX_COLUMNS",
+    "MAX_ROWS",
     "VERSION",
+    "Bootstrap",
     "Model",
     "Sorted",
     "count_threads",
@@ -17,20 +20,34 @@ __all__ = [
     "instruction_sets",
 ]
 
-_Blocks = Sequence[NDArray[Any]]
+_Blocks = Sequence[Any]
 _Floats = NDArray[np.float64]
 _Fields = Mapping[str, Any]
 _Watch = Callable[[int], object]
 
+MAX_COLUMNS: int
+MAX_ROWS: int
 VERSION: str
 
 @final
 class Model:
-    def __new__(cls, saved: bytes) -> Self: ...
-    def __getnewargs__(self) -> tuple[bytes]: ...
+    @staticmethod
+    def from_bytes(saved: bytes) -> tuple[Model, str]: ...
+    def to_bytes(self, description: str, n_jobs: int | None) -> bytes: ...
+    def shape(self) -> tuple[list[int | None], int, bool]: ...
+    def onnx(self, hard_voting: bool) -> tuple[dict[str, Any], tuple[list[float], str] | None]: ...
     def __len__(self) -> int: ...
     def member(self, index: int) -> Model: ...
     def predict(self, blocks: _Blocks, hard_voting: bool, n_jobs: int | None) -> _Floats: ...
+    def predict_records(
+        self,
+        records: list[Any],
+        keys: tuple[Any, ...],
+        fields: tuple[Any, ...],
+        convert: Callable[[int, Any], float],
+        hard_voting: bool,
+        n_jobs: int | None,
+    ) -> _Floats: ...
     def predict_raw(self, blocks: _Blocks, n_jobs: int | None) -> _Floats: ...
     def finish_raw(self, raw: _Floats) -> _Floats: ...
     def rounds(self, start: int, end: int) -> Model: ...
@@ -41,6 +58,11 @@ class Model:
     def pruning_path(self, on_error: bool) -> _Floats: ...
     def prune(self, alphas: Sequence[float], on_error: bool) -> list[Model]: ...
     def structure(self) -> dict[str, Any]: ...
+
+@final
+class Bootstrap:
+    def __new__(cls, weights: _Floats, n_draws: int, seed: int) -> Self: ...
+    def copies(self, index: int) -> NDArray[np.uint32]: ...
 
 @final
 class Sorted:

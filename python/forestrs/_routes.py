@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._base import Estimator, Fitted, Training
+from ._base import Estimator
 from ._boosting import Booster
+from ._fitted import Fitted, Training
 from ._folds import Rows
 from ._forest import Forest
 from ._frames import take_rows
 from ._grids import Candidate
 from ._scoring import Predicted, Sample
-from ._targets import Floats, read_classes, read_numbers, weigh_classes
+from ._targets import Floats, read_classes, read_numbers
 from ._tree import Grower
 
 Fold = tuple[Rows, Rows] | None
@@ -134,7 +135,7 @@ class SharedRoute(PlainRoute):
                 outputs = model._state.results["oob_predictions"]
             else:
                 outputs = model._encoded_outputs(blocks)
-            if training.classes is None:
+            if not training.labels:
                 predicted = Predicted(rows, outputs[:, 0])
             else:
                 shares = self._spread(outputs, model)
@@ -150,12 +151,12 @@ class SharedRoute(PlainRoute):
     def _prepare(self, model: Any, rows: Rows | None) -> Training:
         """What `model.fit` would make of these rows alone."""
         training = self._training if rows is None else self._training.take(rows)
-        if training.classes is None:
+        if not training.labels:
             return training
         present, codes = np.unique(training.y, return_inverse=True)
-        classes, y = training.classes[present], codes.astype(np.uint32)
-        weights = weigh_classes(model.class_weight, classes, y, training.weights)
-        return replace(training, y=y, classes=classes, weights=weights)
+        labels, y = [training.labels[0][present]], codes.astype(np.uint32)
+        weights = model._weigh(labels, y, training.weights)
+        return replace(training, y=y, labels=labels, weights=weights)
 
 
 def _cut_parameters(model: Any) -> list[str]:

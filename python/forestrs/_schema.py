@@ -5,13 +5,18 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _native
 from ._columns import Column, Labels, Quantity, as_labels, as_numbers
 from ._frames import Frame, naming
-from ._levels import Level, as_level, in_order, refuse_numbers_as_text
+from ._levels import Level, as_level, in_order
+from ._misread import clean_levels, is_placeholder, refuse_misread_frame
 from ._params import is_integer
 from ._table import Table
 
-Blocks = list[NDArray[Any]]
+Blocks = list[Any]
+"""Matrices of numbers side by side, or one sparse matrix."""
+
+_NATIVE = frozenset(np.dtype(code) for code in "fdbBhiq")
 
 
 class Field(NamedTuple):
@@ -30,7 +35,14 @@ class Schema:
 
     def __init__(self, names: list[Any] | None, fields: list[Field], on_unknown: str) -> None:
         self.names, self.fields, self.on_unknown = names, fields, on_unknown
-        self._is_numeric = all(field.kind == "number" for field in fields)
+        self.is_numeric = all(field.kind == "number" for field in fields)
+        self.has_times = any(field.kind in ("datetime", "duration") for field in fields)
+        self.places = tuple(range(len(fields)))
+        self.keys = tuple(names or self.places)
+        # For records: None reads a number, a dict a level, and anything else asks `cell`.
+        self.readers = tuple(
+            f.levels if f.kind in ("number", "category") else f.kind for f in fields
+        )
 
     @classmethod
     def learn(cls, frame: Frame, categorical: Any, on_unknown: str) -> tuple[Self, Blocks]:
@@ -39,6 +51,12 @@ class Schema:
             what = "feature" if frame.n_rows else "sample"
             shape = (frame.n_rows, frame.n_columns)
             raise ValueError(f"X has 0 {what}(s) (shape={shape}) while a minimum of 1 is required.")
+        for what, count, most in [
+            ("rows", frame.n_rows, _native.MAX_ROWS),
+            ("columns", frame.n_columns, _native.MAX_COLUMNS),
+        ]:
+            if count > most:
+                raise ValueError(f"X has {count} {what}; give at most {most}")
         listed = _listed_columns(categorical, frame)
         if frame.matrix is not None and not listed:
             return cls(frame.names, [_NUMBER] * frame.n_columns, on_unknown), [_block(frame.matrix)]
@@ -48,12 +66,13 @@ class Schema:
                 field, values = _learn_field(frame.column(place), place in listed, categorical)
             fields.append(field)
             blocks.append(_block(values[:, None]))
+        refuse_misread_frame(frame.names or [], [field.levels is not None for field in fields])
         return cls(frame.names, fields, on_unknown), blocks
 
     def encode(self, frame: Frame, model: str) -> Blocks:
         """New data as the numbers that the fit would have made of it."""
-        places = self._places(frame, model)
-        if frame.matrix is not None and self._is_numeric and isinstance(places, range):
+        places = self.find(frame.names, frame.n_columns, model)
+        if frame.matrix is not None and self.is_numeric and isinstance(places, range):
             return [_block(frame.matrix)]
         blocks = []
         for place, field in zip(places, self.fields, strict=True):
@@ -61,25 +80,40 @@ class Schema:
                 blocks.append(_block(self._values(frame.column(place), field)[:, None]))
         return blocks
 
-    def _places(self, frame: Frame, model: str) -> range | list[int]:
-        if self.names is not None and frame.names is not None and frame.names != self.names:
-            place_of = {name: place for place, name in enumerate(frame.names)}
+    def takes_as_it_is(self, X: Any) -> bool:
+        """Whether X is the one block that `encode` would give."""
+        is_matrix = type(X) is np.ndarray and X.shape[1:] == (len(self.fields),)
+        return is_matrix and self.is_numeric and X.dtype in _NATIVE and X.flags.aligned
+
+    def cell(self, place: int, value: Any) -> float:
+        """One value as the number that `encode` would make of it."""
+        with naming(f"column {self.keys[place]!r}"):
+            column = Labels(np.zeros(1, np.intp), [value])
+            return float(self._values(column, self.fields[place])[0])
+
+    def n_levels(self) -> list[int | None]:
+        return [None if field.levels is None else len(field.levels) for field in self.fields]
+
+    def find(self, names: list[Any] | None, n_columns: int, model: str) -> range | list[int]:
+        """Where each of the model's columns is in new data."""
+        if self.names is not None and names is not None and names != self.names:
+            place_of = {name: place for place, name in enumerate(names)}
             if absent := [name for name in self.names if name not in place_of]:
                 raise ValueError(f"X lacks columns that {model} was fitted on: {absent[:10]}")
             return [place_of[name] for name in self.names]
-        if frame.n_columns != len(self.fields):
+        if n_columns != len(self.fields):
             raise ValueError(
-                f"X has {frame.n_columns} features, but {model} is expecting "
+                f"X has {n_columns} features, but {model} is expecting "
                 f"{len(self.fields)} features as input"
             )
-        if self.names is not None and frame.names is None:
+        if self.names is not None and names is None:
             for name, field in zip(self.names, self.fields, strict=True):
                 if field.levels is not None:
                     raise ValueError(
                         f"X is an array, but {model} learned the levels of column {name!r} "
                         "from a frame; pass a frame with the same columns"
                     )
-        return range(frame.n_columns)
+        return range(n_columns)
 
     def _values(self, column: Column, field: Field) -> NDArray[Any]:
         if field.levels is not None:
@@ -108,8 +142,10 @@ def _subject(frame: Frame, place: int) -> str:
     return f"column {place if frame.names is None else frame.names[place]!r} of X"
 
 
-def _block(matrix: NDArray[Any]) -> NDArray[Any]:
+def _block(matrix: Any) -> Any:
     """A view that the native code can read, or a copy for the rare layouts that it cannot."""
+    if not isinstance(matrix, np.ndarray):
+        return matrix
     if matrix.dtype.kind == "b":
         return matrix.view(np.uint8)
     if matrix.itemsize > 8:
@@ -159,7 +195,7 @@ def _learn_field(column: Column, is_listed: bool, categorical: Any) -> tuple[Fie
             raise TypeError(
                 f"it mixes {' and '.join(sorted(k.__name__ for k in kinds))}; convert it"
             )
-        refuse_numbers_as_text(ordered)
+        ordered = clean_levels(ordered, has_gaps=not np.isin(labels.codes, [*used]).all())
     levels = {level: code for code, level in enumerate(ordered)}
     return Field("category", levels), _codes(labels, used, levels, "missing")
 
@@ -178,11 +214,13 @@ def _codes(
     new_codes = [-1] * len(labels.values)
     for place, level in used.items():
         new_codes[place] = levels.get(level, -1)
-        if new_codes[place] < 0 and levels:
+        if new_codes[place] >= 0 or is_placeholder(level):
+            continue
+        if levels:
             # Levels are in order with text last, so the two ends show which types the fit saw.
             ends = (next(iter(levels)), next(reversed(levels)))
             if all(isinstance(end, str) != isinstance(level, str) for end in ends):
                 raise TypeError(f"it holds {level!r}, but in the fit held such as {ends[0]!r}")
-        if new_codes[place] < 0 and on_unknown == "raise":
+        if on_unknown == "raise":
             raise ValueError(f"the fit did not see the level {level!r}, and on_unknown is 'raise'")
     return labels.recode(new_codes)

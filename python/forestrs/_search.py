@@ -11,7 +11,8 @@ from zlib import crc32
 import numpy as np
 
 from . import _grids
-from ._base import Estimator, Training
+from ._base import Estimator
+from ._fitted import Training
 from ._folds import read_folds
 from ._frames import count_rows_of
 from ._grids import Candidate

@@ -1,11 +1,12 @@
 """A fitted tree as arrays, in scikit-learn's layout."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ._fitted import Fitted
 from ._targets import Floats
 
 Integers = NDArray[np.int64]
@@ -28,9 +29,21 @@ class Tree:
     weighted_n_node_samples: Floats
     impurity: Floats
     value: Floats
-    """The mean or the class shares, with shape (nodes, 1, 1) or (nodes, 1, classes)."""
+    """The mean or the class shares, with shape (nodes, targets, 1 or the most classes)."""
     max_depth: int
     n_features: int
+    n_classes: NDArray[np.intp]
+
+    @classmethod
+    def of(cls, fitted: Fitted) -> Self:
+        fields = fitted.model.structure()
+        flat = fields.pop("value").reshape(len(fields["feature"]), -1)
+        n_classes = np.array([*map(len, fitted.labels)] or [1] * fitted.n_targets, np.intp)
+        value = flat[:, None]
+        if fitted.n_targets > 1:
+            value = np.zeros((len(flat), fitted.n_targets, n_classes.max()))
+            value[:, np.arange(n_classes.max()) < n_classes[:, None]] = flat
+        return cls(**fields, value=value, n_features=len(fitted.schema.fields), n_classes=n_classes)
 
     def __post_init__(self) -> None:
         for array in vars(self).values():
@@ -62,7 +75,3 @@ class Tree:
     @property
     def n_outputs(self) -> int:
         return int(self.value.shape[1])
-
-    @property
-    def n_classes(self) -> NDArray[Any]:
-        return np.array([self.value.shape[2]])

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._columns import Numbers, as_labels, as_numbers, is_gap
-from ._frames import naming, read_vector
+from ._frames import naming, read_columns, read_vector
+from ._misread import refuse_stray_spaces
 
 Floats = NDArray[np.float64]
 
@@ -31,6 +32,14 @@ def read_numbers(data: Any, n_rows: int, name: str) -> Floats:
         values = np.require(numbers.values, np.float64, ["C", "A"])
         _refuse_first(~np.isfinite(values), values, "every row needs a finite number")
     return values
+
+
+def read_number_columns(data: Any, n_rows: int) -> Floats:
+    """A vector, or a column for each of several targets."""
+    with naming("y"):
+        parts = read_columns(data)
+    columns = [read_numbers(part, n_rows, "y") for part in parts]
+    return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
 
 
 def read_weights(data: Any, n_rows: int) -> Floats | None:
@@ -65,6 +74,7 @@ def read_classes(data: Any, n_rows: int, name: str) -> tuple[NDArray[Any], NDArr
         if len({isinstance(label, str) for label in found}) > 1:
             raise ValueError("Unknown label type: it mixes text with other values")
         ordered = sorted(found)
+        refuse_stray_spaces([label for label in ordered if isinstance(label, str)])
         code_of = {label: code for code, label in enumerate(ordered)}
         codes = labels.recode([-1 if is_gap(v) else code_of.get(v, -1) for v in labels.values])
         if (codes < 0).any():
@@ -75,24 +85,42 @@ def read_classes(data: Any, n_rows: int, name: str) -> tuple[NDArray[Any], NDArr
     return classes, codes.astype(np.uint32)
 
 
+def read_class_columns(data: Any, n_rows: int) -> tuple[list[NDArray[Any]], NDArray[np.uint32]]:
+    """Each target's labels, and the codes: a vector, or a column for each of several targets."""
+    with naming("y"):
+        parts = read_columns(data)
+    labels, codes = zip(*(read_classes(part, n_rows, "y") for part in parts), strict=True)
+    return list(labels), codes[0] if len(codes) == 1 else np.stack(codes, axis=1)
+
+
 def weigh_classes(
-    class_weight: Any, classes: NDArray[Any], codes: NDArray[np.uint32], weights: Floats | None
+    class_weight: Any, labels: list[NDArray[Any]], codes: NDArray[Any], weights: Floats | None
 ) -> Floats | None:
-    """The rows' weights times their classes'."""
+    """The rows' weights times their classes', for every target."""
     if class_weight is None:
         return weights
-    if isinstance(class_weight, str):
-        totals = np.bincount(codes, weights, len(classes))
-        factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
-    else:
-        labels = classes.tolist()
-        # A label without rows is fine, as in a fold, unless it looks like a misspelt one.
-        unknown, unweighted = class_weight.keys() - labels, labels - class_weight.keys()
-        if unknown and unweighted:
-            raise ValueError(f"class_weight has {unknown}, but the classes are {labels[:20]}")
-        with naming("class_weight"):
-            factors = np.array([class_weight.get(label, 1) for label in labels], np.float64)
-            if not (np.isfinite(factors) & (factors >= 0)).all():
-                raise ValueError(f"weights must be finite and not negative, but are {class_weight}")
-    product: Floats = factors[codes] * (1.0 if weights is None else weights)
+    n_copies = len(labels) if isinstance(class_weight, str) else 1
+    rules = class_weight if isinstance(class_weight, list) else [class_weight] * n_copies
+    if len(rules) != len(labels):
+        raise ValueError(f"class_weight must be a list of {len(labels)} dicts, one for each target")
+    product = np.ones(len(codes)) if weights is None else weights.copy()
+    for rule, classes, column in zip(rules, labels, codes.reshape(len(codes), -1).T, strict=True):
+        product *= _class_factors(rule, classes.tolist(), column, weights)[column]
     return product
+
+
+def _class_factors(
+    rule: Any, labels: list[Any], codes: NDArray[Any], weights: Floats | None
+) -> Any:
+    if isinstance(rule, str):
+        totals = np.bincount(codes, weights, len(labels))
+        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
+    # A label without rows is fine, as in a fold, unless it looks like a misspelt one.
+    unknown, unweighted = rule.keys() - labels, labels - rule.keys()
+    if unknown and unweighted:
+        raise ValueError(f"class_weight has {unknown}, but the classes are {labels[:20]}")
+    with naming("class_weight"):
+        factors = np.array([rule.get(label, 1) for label in labels], np.float64)
+        if not (np.isfinite(factors) & (factors >= 0)).all():
+            raise ValueError(f"weights must be finite and not negative, but are {rule}")
+    return factors

@@ -1,7 +1,6 @@
 """What the two single-tree estimators share."""
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import replace
 from importlib.util import find_spec
 from io import StringIO
@@ -11,9 +10,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from . import _native
-from ._base import Estimator, Fitted, Training
+from ._base import Estimator
+from ._fitted import Fitted, Training
 from ._folds import read_folds, stratified_folds
-from ._groups import Pruning, TreeShape, draw_seed
+from ._groups import Monotonic, Pruning, TreeShape, draw_seed
 from ._outline import Outliner, depth_for
 from ._params import check, integer, is_integer, number, one_of, param
 from ._progress import progress
@@ -21,16 +21,20 @@ from ._structure import Integers, Tree
 from ._table import Table
 
 MOST_LEAVES_DRAWN = 32
+_FOR_ONE_TARGET = {"criterion": "misclassification", "prune_on": "error", "voting": "hard"}
 
 # Programs read `tree_.feature[node]` in loops, so the arrays last as long as their model.
 _structures: WeakKeyDictionary[_native.Model, Tree] = WeakKeyDictionary()
 
 
-class Grower(TreeShape, Estimator):
+class Grower(TreeShape, Monotonic, Estimator):
     """An estimator whose trees are grown to reduce an impurity."""
 
     def _tree_options(self, training: Training, seed: int) -> dict[str, Any]:
         params = self.get_params()
+        for name, value in _FOR_ONE_TARGET.items():
+            if training.n_targets > 1 and params.get(name) == value:
+                raise ValueError(f"{name}={value!r} takes one target, and y has several")
         return {
             **self._shape_options(training.n_rows, len(training.schema.fields)),
             "criterion": params["criterion"],
@@ -39,11 +43,15 @@ class Grower(TreeShape, Estimator):
             "random_thresholds": self._splitter() == "random",
             "ccp_alpha": 0.0 if params["ccp_alpha"] == "cv" else params["ccp_alpha"],
             "prune_on_error": self._prunes_on_error(),
+            "monotonic": self._directions(training.schema),
             "seed": seed,
         }
 
     def _splitter(self) -> str:
         return "best"
+
+    def _takes_several_targets(self) -> bool:
+        return True
 
     def _prunes_on_error(self) -> bool:
         return getattr(self, "prune_on", None) == "error"
@@ -57,21 +65,28 @@ class SingleTree(Pruning, Grower):
     )
 
     @classmethod
-    def _members(cls, ensemble: Fitted, classes: Any, params: dict[str, Any]) -> list[Self]:
+    def _members(cls, ensemble: Fitted, params: dict[str, Any]) -> list[Self]:
         """An ensemble's trees, each as a fitted estimator."""
         results = {
             "max_features_": ensemble.results["max_features_"],
             "ccp_alpha_": params["ccp_alpha"],
         }
         models = map(ensemble.model.member, range(len(ensemble.model)))
-        return [cls._from_fit(Fitted(m, ensemble.schema, classes, params, results)) for m in models]
+        return [
+            cls._from_fit(replace(ensemble, model=m, params=params, results=results))
+            for m in models
+        ]
 
     def _splitter(self) -> str:
         return self.splitter
 
     def _fit(self, training: Training) -> Fitted:
         options = self._tree_options(training, draw_seed(self.random_state))
-        results = {"max_features_": options["max_features"], "ccp_alpha_": self.ccp_alpha}
+        results = {
+            "seed": options["seed"],
+            "max_features_": options["max_features"],
+            "ccp_alpha_": self.ccp_alpha,
+        }
         folds = self._folds(training, options["seed"]) if self.ccp_alpha == "cv" else []
         n_rows = training.n_rows + sum(len(train) for train, _ in folds)
         with progress(self.verbose, type(self).__name__, n_rows, "row") as watch:
@@ -82,7 +97,7 @@ class SingleTree(Pruning, Grower):
                     training.native(), options, folds, self.cv_rule == "1se", self.n_jobs, watch
                 )
                 results |= {"ccp_alpha_": rows[chosen, 0], "pruning_table_": rows}
-        return Fitted(model, training.schema, training.classes, self.get_params(), results)
+        return training.fitted(model, self.get_params(), results)
 
     def _folds(self, training: Training, seed: int) -> list[tuple[Any, Any]]:
         if not is_integer(self.cv):
@@ -91,14 +106,16 @@ class SingleTree(Pruning, Grower):
         rows = np.flatnonzero(weights).astype(np.uint32)
         # An unseeded tree is otherwise the same in every run, so its folds are too.
         rng = np.random.RandomState(0 if self.random_state is None else seed % 2**32)
-        fold_of = stratified_folds(training.y[rows], min(self.cv, len(rows)), rng)
+        fold_of = stratified_folds(
+            training.y.reshape(len(weights), -1)[rows, 0], min(self.cv, len(rows)), rng
+        )
         folds = range(min(self.cv, len(rows)) if len(rows) > 1 else 0)
         return [(rows[fold_of != fold], rows[fold_of == fold]) for fold in folds]
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Table:
         """Grow an unpruned tree, and return the `ccp_alphas` at which it shrinks, from zero up,
         with the `impurities` and `n_leaves` of the subtrees. This estimator stays as it is."""
-        grown = copy(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)
+        grown = self.__sklearn_clone__().set_params(ccp_alpha=0.0).fit(X, y, sample_weight)
         alphas, n_leaves, losses = grown._fitted.model.pruning_path(self._prunes_on_error())[::-1].T
         return Table(ccp_alphas=alphas, impurities=losses, n_leaves=n_leaves.astype(np.int64))
 
@@ -139,9 +156,9 @@ class SingleTree(Pruning, Grower):
     @property
     def tree_(self) -> Tree:
         """The nodes, as arrays."""
-        model = self._fitted.model
-        if model not in _structures:
-            _structures[model] = Tree(**model.structure(), n_features=self.n_features_in_)
+        fitted = self._fitted
+        if (model := fitted.model) not in _structures:
+            _structures[model] = Tree.of(fitted)
         return _structures[model]
 
     @property
@@ -167,7 +184,7 @@ class SingleTree(Pruning, Grower):
 
     def _repr_svg_(self) -> str | None:
         """A notebook shows a fitted tree as a picture, if matplotlib is there to draw it."""
-        if not self.__sklearn_is_fitted__() or find_spec("matplotlib") is None:
+        if getattr(self, "n_outputs_", 0) != 1 or find_spec("matplotlib") is None:
             return None
         from matplotlib.figure import Figure
 
@@ -193,4 +210,7 @@ def outliner(
             "for a tree of an ensemble, pass one of its estimators_"
         )
     fitted = tree._fitted
-    return Outliner(tree.tree_, fitted.schema, fitted.classes, feature_names, class_names, decimals)
+    if fitted.n_targets > 1:
+        raise ValueError("only a tree of one target can be shown; read tree_ for the others")
+    classes = fitted.labels[0] if fitted.labels else None
+    return Outliner(tree.tree_, fitted.schema, classes, feature_names, class_names, decimals)

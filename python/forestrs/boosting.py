@@ -41,7 +41,7 @@ class GradientBoostingClassifier(ClassLoss, Booster, Classifier):
 
     def predict(self, X: Any, offset: Any = None) -> NDArray[Any]:
         """The most probable label for each row; of equals, the first."""
-        return self._labels(self.predict_proba(X, offset))
+        return self._fitted.predictions(self._finished(X, offset))
 
     def staged_decision_function(self, X: Any, offset: Any = None) -> Iterator[Floats]:
         """The raw scores after each round."""
@@ -53,7 +53,7 @@ class GradientBoostingClassifier(ClassLoss, Booster, Classifier):
 
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[NDArray[Any]]:
         """The labels after each round."""
-        return map(self._labels, self._staged(X, offset))
+        return map(self._fitted.predictions, self._staged(X, offset))
 
     def apply(self, X: Any) -> Integers:
         """The node at which each row ends in each tree, with shape (rows, rounds, scores)."""

@@ -18,6 +18,8 @@ class _Design:
     """Centred numbers and one-hot levels, as a matrix that is never built. A gap is at the mean."""
 
     def __init__(self, schema: Schema, blocks: Blocks) -> None:
+        if not isinstance(blocks[0], np.ndarray):
+            raise TypeError("LinearBaseline does not take sparse X; pass X.toarray()")
         columns = (column for block in blocks for column in block.T)
         numbers, self.codes, self.level_slices, end = [], [], [], 0
         for name, field, column in zip(schema.labels(), schema.fields, columns, strict=True):
@@ -67,7 +69,7 @@ class LinearBaseline(NumberLearner):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from an array or a frame, as it is."""
         self._check_params()
-        self._require_target(y)
+        self._check_target(y)
         frame = read_frame(X)
         schema, blocks = Schema.learn(frame, self.categorical_features, self.on_unknown)
         y, weights = read_numbers(y, frame.n_rows, "y"), read_weights(sample_weight, frame.n_rows)
@@ -127,6 +129,8 @@ def _whiten(matrix: Floats) -> tuple[Floats, Floats]:
     """Orthonormal columns with the same span, and the matrix that gives them."""
     sizes = np.abs(matrix).max(axis=0)
     sizes[sizes == 0] = 1
+    # By length, so that a weight and as many repeats choose alike among equally good lines.
+    sizes *= np.maximum(np.linalg.norm(matrix / sizes, axis=0), 1)
     left, values, right = np.linalg.svd(matrix / sizes, full_matrices=False)
     kept = values > values.max(initial=0) * max(matrix.shape) * np.finfo(np.float64).eps
     return left[:, kept], right[kept].T / values[kept] / sizes[:, None]

@@ -17,11 +17,13 @@ pub(super) fn sample(n_rows: usize) -> impl Iterator<Item = usize> {
     (0..MOST_SAMPLED).map(move |step| (step * n_rows + rng.below(n_rows)) / MOST_SAMPLED)
 }
 
-/// Each bin's upper edge, for the keys just ranked. The last is `f64::MAX`.
-pub(super) fn edges(ranker: &Ranker, max_bins: usize) -> Vec<f64> {
-    let mut counts = vec![0; ranker.distinct.len()];
+/// Each bin's upper edge, for the keys just ranked, of which the last fills up `n_rows`.
+/// The last edge is `f64::MAX`.
+pub(super) fn edges(ranker: &Ranker, n_rows: usize, max_bins: usize) -> Vec<f64> {
+    let (mut counts, ranks) = (vec![0; ranker.distinct.len()], &ranker.ranks);
     if counts.len() > max_bins {
-        ranker.ranks.iter().for_each(|&rank| counts[rank as usize] += 1);
+        ranks.iter().for_each(|&rank| counts[rank as usize] += 1);
+        counts[ranks[ranks.len() - 1] as usize] += n_rows - ranks.len();
     }
     let present = ranker.distinct.strip_suffix(&[key::MISSING]).unwrap_or(&ranker.distinct);
     let edge = |last: usize| threshold([present[last], present[last + 1]].map(key::value), 0.5);
@@ -126,7 +128,7 @@ mod tests {
             let mut ranker = Ranker::default();
             let keys: Vec<_> = values.iter().copied().map(key::of).collect();
             ranker.rank(&keys);
-            let edges = edges(&ranker, max_bins);
+            let edges = edges(&ranker, keys.len(), max_bins);
             let n_distinct = ranker.distinct.iter().filter(|&&key| key != key::MISSING).count();
             prop_assert!(edges.len() <= max_bins);
             prop_assert!(n_distinct > max_bins || edges.len() == n_distinct.max(1));

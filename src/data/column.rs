@@ -1,6 +1,8 @@
 //! One feature's codes, and what they stand for.
 
-use super::codes::{self, PADDING};
+use std::borrow::Cow;
+
+use super::codes::{self, Codes, PADDING};
 use super::rank::Ranker;
 use super::sparse::Sparse;
 use super::{Kind, bins, key};
@@ -30,6 +32,7 @@ pub(crate) struct Column {
     pub is_plain: bool,
     /// The value behind each code, where those are few enough to keep.
     values: Vec<f64>,
+    /// Empty, with a width of zero, in a column that has only its `sparse` form.
     pub(super) bytes: Vec<u8>,
     pub(super) width: usize,
     pub(super) offset_in_row: usize,
@@ -40,19 +43,20 @@ impl Column {
     pub(super) fn new(ranker: &mut Ranker, kind: Kind, spacing: Spacing) -> Self {
         let has_gaps = ranker.distinct.last() == Some(&key::MISSING);
         if let (Spacing::Bins(max_bins), Kind::Numeric) = (spacing, kind) {
-            let edges = bins::edges(ranker, max_bins);
+            let edges = bins::edges(ranker, ranker.ranks.len(), max_bins);
             let bytes = bins::of_ranks(ranker, &edges);
             return Self::binned(bytes, edges, has_gaps);
         }
         let Ranker { distinct, ranks, .. } = ranker;
         let present = &distinct[..distinct.len() - usize::from(has_gaps)];
-        let mut largest = distinct.len() as u32 - 1;
+        let (mut largest, mut zero) =
+            (distinct.len() as u32 - 1, distinct.binary_search(&0).ok().map(|rank| rank as u32));
         if spacing == Spacing::Values && kind == Kind::Numeric {
             let spread = spread_by_value(present);
-            largest = spread[largest as usize];
+            (largest, zero) = (spread[largest as usize], zero.map(|rank| spread[rank as usize]));
             ranks.iter_mut().for_each(|rank| *rank = spread[*rank as usize]);
         }
-        let (width, sparse) = (codes::width(largest), Sparse::of(ranks));
+        let (width, sparse) = (codes::width(largest), Sparse::of(ranks, zero));
         // With both copies of the codes, the values may take twice the column's size as `f32`.
         let has_room = 8 * distinct.len() + 2 * width * ranks.len() <= 8 * ranks.len();
         let kept = if spacing == Spacing::Ranks && has_room { &distinct[..] } else { &[] };
@@ -72,7 +76,7 @@ impl Column {
 
     /// `bytes` has each row's bin, with any gaps in one more.
     pub(super) fn binned(mut bytes: Vec<u8>, edges: Vec<f64>, has_gaps: bool) -> Self {
-        let sparse = Sparse::of(&bytes);
+        let sparse = Sparse::of(&bytes, Some(edges.partition_point(|edge| *edge < 0.0) as u8));
         bytes.extend([0; PADDING]);
         Self {
             largest: edges.len() as i32 - i32::from(!has_gaps),
@@ -88,14 +92,33 @@ impl Column {
         }
     }
 
+    /// The column whose `rows` have this one's codes, and whose other rows have its last.
+    pub(super) fn spread_over(self, rows: &[u32]) -> Self {
+        let codes = Codes::new(&self.bytes, self.width, self.width);
+        let common = codes.get(rows.len());
+        let others = rows.iter().enumerate().map(|(place, &row)| (row, codes.get(place)));
+        let sparse =
+            Some(Sparse { common, others: others.filter(|other| other.1 != common).collect() });
+        Self { sparse, is_plain: false, bytes: Vec::new(), width: 0, ..self }
+    }
+
+    /// Present if the column has no code for each row.
+    #[inline(always)]
+    pub fn only_sparse(&self) -> Option<&Sparse> {
+        self.sparse.as_ref().filter(|_| self.width == 0)
+    }
+
     #[inline(always)]
     pub fn values(&self) -> Option<&[f64]> {
         (!self.values.is_empty()).then_some(&self.values)
     }
 
     /// The codes, if they are a byte each.
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+    pub fn bytes(&self, n_rows: usize) -> Cow<'_, [u8]> {
+        match self.only_sparse() {
+            Some(sparse) => (0..n_rows).map(|row| sparse.code(row) as u8).collect(),
+            None => Cow::Borrowed(&self.bytes),
+        }
     }
 
     /// The code of a missing value, or one that no row has.

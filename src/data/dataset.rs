@@ -23,6 +23,16 @@ pub enum Target<'a> {
         /// How many classes there are, including any without rows.
         n_classes: usize,
     },
+    /// Several targets, for trees and forests. Classes are given as an indicator for each, and
+    /// need [`Criterion::Gini`](crate::Criterion::Gini) or entropy.
+    Vectors {
+        /// `width` finite numbers for each row.
+        values: &'a [f64],
+        /// The numbers, or the classes of all the targets.
+        width: usize,
+        /// At least two.
+        n_targets: usize,
+    },
 }
 
 impl Target<'_> {
@@ -31,6 +41,10 @@ impl Target<'_> {
     pub(crate) fn error(&self, row: usize, predicted: &[f64]) -> f64 {
         match self {
             Self::Numbers(values) => (predicted[0] - values[row]).powi(2),
+            Self::Vectors { values, width, n_targets } => {
+                let pairs = predicted.iter().zip(&values[row * width..]);
+                pairs.map(|(predicted, y)| (predicted - y).powi(2)).sum::<f64>() / *n_targets as f64
+            }
             Self::Classes { labels, .. } => {
                 let (before, rest) = predicted.split_at(labels[row] as usize);
                 // The first of equal shares wins, and sums may round equal ones apart.
@@ -63,6 +77,14 @@ impl<'a> Dataset<'a> {
         match target {
             Target::Numbers(values) => {
                 check_rows("y", values, n_rows, "a finite number", |value| value.is_finite())?;
+            }
+            Target::Vectors { values, width, n_targets } => {
+                ensure!(
+                    width <= MAX_CLASSES && (2..=width).contains(&n_targets),
+                    "y has {n_targets} targets with {width} outputs; give 2 to {MAX_CLASSES}"
+                );
+                ensure!(values.len() == n_rows * width, "y needs {width} numbers in {n_rows} rows");
+                ensure!(values.iter().all(|value| value.is_finite()), "y must be finite");
             }
             Target::Classes { labels, n_classes } => {
                 ensure!(

@@ -8,7 +8,8 @@ use rayon::prelude::*;
 use super::bins::{self, Finder, MOST_SAMPLED};
 use super::codes::PADDING;
 use super::rank::{Ranker, Ranking};
-use super::{Column, Dataset, Features, Kind, Spacing, key};
+use super::{Column, Dataset, Features, Kind, Spacing, SparseMatrix, key};
+use crate::memory::ensure_room;
 use crate::{Progress, Result};
 
 /// Columns are read together, up to this many keys, to use whole cache lines of a row-major input.
@@ -17,6 +18,11 @@ const TILE_KEYS: usize = 1 << 19;
 const LEAST_TILES: usize = 16;
 /// The rows and the most columns that are binned together in a tall table.
 const STREAMED: [usize; 2] = [1024, 16];
+
+/// For each row, on each thread.
+const BYTES_TO_RANK: usize = 48;
+/// A sparse matrix's column gets a code for each row if it stores over one row in this many.
+const DENSE_ENOUGH: usize = 32;
 
 /// A table's columns in order, so that fits on any of its rows need not sort them again.
 pub struct Sorted {
@@ -29,7 +35,9 @@ impl Sorted {
     /// Sorts all rows, whatever their weight. It reads no target.
     pub fn new(data: &Dataset, progress: &Progress) -> Result<Self> {
         let source = Source { features: data.features, kinds: &data.kinds, rows: None, progress };
-        let columns = source.rank(0..data.kinds.len(), |ranker, _| ranker.ranking())?;
+        // A sparse column has few values to sort.
+        let n_sorted = if data.features.sparse.is_some() { 0 } else { data.kinds.len() };
+        let columns = source.rank(0..n_sorted, |ranker, _| ranker.ranking())?;
         Ok(Self { n_rows: data.features.n_rows(), kinds: data.kinds.clone(), columns })
     }
 }
@@ -43,9 +51,10 @@ pub(super) fn columns(
 ) -> Result<Vec<Column>> {
     let (kinds, finish) = (&data.kinds, |ranker: &mut _, kind| Column::new(ranker, kind, spacing));
     let source = Source { features: data.features, kinds, rows, progress };
-    if let Spacing::Bins(max_bins) = spacing
-        && source.n_rows() > MOST_SAMPLED
-    {
+    if let Some(matrix) = data.features.sparse {
+        return source.of_sparse(matrix, spacing);
+    }
+    if let Some(max_bins) = source.sampled_bins(spacing) {
         let mut ends = 0..0;
         let runs = kinds.chunk_by(|a, b| (*a == Kind::Numeric) == (*b == Kind::Numeric));
         let width = (kinds.len() / rayon::current_num_threads()).clamp(1, STREAMED[1]);
@@ -63,6 +72,7 @@ pub(super) fn columns(
     let kept: Option<Vec<_>> =
         rows.map(|rows| rows.iter().map(|&row| places[row as usize]).collect());
     let derive = |ranker: &mut Ranker, (ranking, &kind)| {
+        ensure_room([BYTES_TO_RANK, places.len(), rayon::current_num_threads()])?;
         ranker.rank_among(ranking, kept.as_deref().unwrap_or(places));
         progress.check().map(|()| finish(ranker, kind))
     };
@@ -83,6 +93,62 @@ struct Source<'a> {
 impl Source<'_> {
     fn n_rows(&self) -> usize {
         self.rows.map_or(self.features.n_rows(), <[_]>::len)
+    }
+
+    /// The most bins, if there are bins and the rows are so many that a sample places their edges.
+    fn sampled_bins(&self, spacing: Spacing) -> Option<usize> {
+        let Spacing::Bins(max_bins) = spacing else { return None };
+        (self.n_rows() > MOST_SAMPLED).then_some(max_bins)
+    }
+
+    /// The columns that the same matrix would give if it were dense.
+    fn of_sparse(&self, matrix: &SparseMatrix, spacing: Spacing) -> Result<Vec<Column>> {
+        ensure_room([32 * matrix.n_stored() + 400 * self.kinds.len()])?;
+        let (n_rows, sampled_bins) = (self.n_rows(), self.sampled_bins(spacing));
+        let mut times_sampled = vec![0u8; n_rows];
+        sampled_bins
+            .iter()
+            .flat_map(|_| bins::sample(n_rows))
+            .for_each(|row| times_sampled[row] += 1);
+        let encode = |ranker: &mut Ranker, (feature, &kind): (usize, &Kind)| {
+            self.progress.check()?;
+            let (stored, values) = matrix.column(feature, 0..self.features.n_rows());
+            let place = |row| {
+                self.rows
+                    .map_or(Some(row), |kept| kept.binary_search(&row).ok().map(|at| at as u32))
+            };
+            let kept =
+                stored.iter().zip(values).filter_map(|(&row, &x)| Some((place(row)?, kind.key(x))));
+            let (rows, mut keys): (Vec<_>, Vec<_>) = kept.unzip();
+            if rows.len() * DENSE_ENOUGH > n_rows {
+                let mut columns = match sampled_bins.filter(|_| kind == Kind::Numeric) {
+                    Some(max_bins) => self.bin(feature..feature + 1, max_bins),
+                    None => self
+                        .rank(feature..feature + 1, |ranker, _| Column::new(ranker, kind, spacing)),
+                }?;
+                return Ok(columns.remove(0));
+            }
+            // One more key stands for all the zeros.
+            keys.push(kind.key(0.0));
+            let (Spacing::Bins(max_bins), Kind::Numeric) = (spacing, kind) else {
+                ranker.rank(&keys);
+                return Ok(Column::new(ranker, kind, spacing).spread_over(&rows));
+            };
+            let times = |row: u32| {
+                if sampled_bins.is_some() { times_sampled[row as usize].into() } else { 1 }
+            };
+            let sample = rows
+                .iter()
+                .zip(&keys)
+                .flat_map(|(&row, &key)| std::iter::repeat_n(key, times(row)));
+            ranker.rank(&sample.chain([0]).collect::<Vec<_>>());
+            let edges =
+                bins::edges(ranker, n_rows.min(MOST_SAMPLED).max(ranker.ranks.len()), max_bins);
+            ranker.rank(&keys);
+            let has_gaps = keys.contains(&key::MISSING);
+            Ok(Column::binned(bins::of_ranks(ranker, &edges), edges, has_gaps).spread_over(&rows))
+        };
+        self.kinds.par_iter().enumerate().map_init(Ranker::default, encode).collect()
     }
 
     /// For each of the features, its keys in those of `rows` that count.
@@ -119,6 +185,7 @@ impl Source<'_> {
         let width = (TILE_KEYS / n_rows).min(features.len() / LEAST_TILES).max(1);
         let rank_tile = |(ranker, keys): &mut (Ranker, Vec<i64>), start: usize| {
             self.progress.check()?;
+            ensure_room([BYTES_TO_RANK + 12 * width, n_rows, rayon::current_num_threads()])?;
             let tile = start..features.end.min(start + width);
             let rank = |(keys, &kind)| {
                 ranker.rank(keys);
@@ -132,6 +199,11 @@ impl Source<'_> {
 
     /// Places the edges by a sample, and then bins the rows in one pass, without sorting them.
     fn bin(&self, features: Range<usize>, max_bins: usize) -> Result<Vec<Column>> {
+        ensure_room([
+            2 * self.n_rows() + 8 * MOST_SAMPLED,
+            features.len(),
+            rayon::current_num_threads(),
+        ])?;
         let (mut ranker, mut keys) = (Ranker::default(), Vec::new());
         let mut samples = vec![Vec::with_capacity(MOST_SAMPLED); features.len()];
         for row in bins::sample(self.n_rows()) {
@@ -142,7 +214,7 @@ impl Source<'_> {
         }
         let start = |sample: Vec<i64>| {
             ranker.rank(&sample);
-            let edges = bins::edges(&ranker, max_bins);
+            let edges = bins::edges(&ranker, MOST_SAMPLED, max_bins);
             (Finder::new(edges.iter().copied()), edges, Vec::with_capacity(self.n_rows() + PADDING))
         };
         let mut columns: Vec<_> = samples.into_iter().map(start).collect();

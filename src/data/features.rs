@@ -7,7 +7,7 @@ use ndarray::{ArrayView2, ArrayViewMut2, Axis, Zip, s};
 use num_traits::AsPrimitive;
 use serde::{Deserialize, Serialize};
 
-use super::key;
+use super::{SparseMatrix, key};
 use crate::Result;
 use crate::error::ensure;
 use crate::simd::with_simd;
@@ -22,6 +22,16 @@ pub enum Kind {
         /// How many levels there are.
         n_levels: u32,
     },
+}
+
+impl Kind {
+    #[inline(always)]
+    pub(crate) fn key(self, value: f64) -> i64 {
+        match self {
+            Self::Numeric => key::of(value),
+            Self::Categorical { n_levels } => key::level(key::of(value), n_levels),
+        }
+    }
 }
 
 /// A primitive integer or float, or `half::f16`.
@@ -42,6 +52,22 @@ impl<T: Number> Block for ArrayView2<'_, T> {
     fn read_keys(&self, rows: Range<usize>, columns: Range<usize>, keys: ArrayViewMut2<i64>) {
         let values = self.slice(s![rows, columns]);
         with_simd!(simd => convert(simd, values, keys));
+    }
+}
+
+impl Block for &SparseMatrix {
+    fn values(&self, rows: [usize; 2], column: usize) -> [f64; 2] {
+        rows.map(|row| self.column(column, row..row + 1).1.first().copied().unwrap_or(0.0))
+    }
+
+    fn read_keys(&self, rows: Range<usize>, columns: Range<usize>, mut keys: ArrayViewMut2<i64>) {
+        keys.fill(0);
+        for (column, mut keys) in columns.zip(keys.columns_mut()) {
+            let (stored, values) = self.column(column, rows.clone());
+            for (&row, &value) in stored.iter().zip(values) {
+                keys[row as usize - rows.start] = key::of(value);
+            }
+        }
     }
 }
 
@@ -68,12 +94,21 @@ pub struct Features<'a> {
     blocks: Vec<Box<dyn Block + 'a>>,
     /// Each block's features.
     spans: Vec<Range<usize>>,
+    /// Present if it is the only block.
+    pub(crate) sparse: Option<&'a SparseMatrix>,
 }
 
 impl<'a, T: Number> From<ArrayView2<'a, T>> for Features<'a> {
     fn from(matrix: ArrayView2<'a, T>) -> Self {
         let spans = std::iter::once(0..matrix.ncols()).collect();
-        Self { n_rows: matrix.nrows(), blocks: vec![Box::new(matrix)], spans }
+        Self { n_rows: matrix.nrows(), blocks: vec![Box::new(matrix)], spans, sparse: None }
+    }
+}
+
+impl<'a> From<&'a SparseMatrix> for Features<'a> {
+    fn from(matrix: &'a SparseMatrix) -> Self {
+        let (spans, sparse) = (std::iter::once(0..matrix.n_columns).collect(), Some(matrix));
+        Self { n_rows: matrix.n_rows(), blocks: vec![Box::new(matrix)], spans, sparse }
     }
 }
 
@@ -86,7 +121,7 @@ impl<'a> Features<'a> {
             "column {first} has {n_rows} rows, and those before it have {}",
             self.n_rows
         );
-        self.n_rows = n_rows;
+        (self.n_rows, self.sparse) = (n_rows, None);
         self.spans.push(first..first + matrix.ncols());
         self.blocks.push(Box::new(matrix));
         Ok(())

@@ -6,6 +6,7 @@
 mod bins;
 mod codes;
 mod column;
+mod compressed;
 mod dataset;
 mod encode;
 mod features;
@@ -19,6 +20,7 @@ mod table;
 pub(crate) use bins::Finder;
 pub(crate) use codes::{Codes, RowIds};
 pub(crate) use column::{Column, Spacing};
+pub use compressed::SparseMatrix;
 pub use dataset::{Dataset, MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, Target};
 pub use encode::Sorted;
 pub use features::{Features, Kind, Number};

@@ -1,5 +1,6 @@
 //! The rows that one tree is grown on.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use fearless_simd::Simd;
@@ -18,7 +19,7 @@ pub(crate) struct Sample<'a> {
     /// Each row's class, in order; or for a numeric target, its amount at the node's scale.
     pub tags: Buffer<i32>,
     /// Weights that are not small whole numbers, for every row of the table.
-    pub weights: Option<&'a [f64]>,
+    pub weights: Option<Cow<'a, [f64]>>,
 }
 
 impl<'a> Sample<'a> {
@@ -38,11 +39,11 @@ impl<'a> Sample<'a> {
             *self.tags.at_mut(len) = labels.map_or(0, |labels| labels[row as usize] as i32);
             len += usize::from(copies > 0);
         }
-        (self.len, self.weights) = (len, weights);
+        (self.len, self.weights) = (len, weights.map(Cow::Borrowed));
     }
 
     pub fn copy_from(&mut self, other: &Self, places: Range<usize>) {
-        (self.len, self.weights) = (places.len(), other.weights);
+        (self.len, self.weights) = (places.len(), other.weights.clone());
         for (array, source) in
             self.arrays().into_iter().zip([&other.ids, &other.copies, &other.tags])
         {
@@ -97,7 +98,7 @@ impl<'a> Rows<'a> {
 
     #[inline(always)]
     pub fn weight(self, place: usize) -> f64 {
-        match self.sample.weights {
+        match &self.sample.weights {
             Some(weights) => weights[self.id(place)],
             None => self.copies(place).into(),
         }

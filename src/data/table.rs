@@ -3,10 +3,11 @@
 use memmap2::MmapMut;
 use rayon::prelude::*;
 
-use super::codes::{Codes, PADDING};
+use super::codes::{Codes, PADDING, RowIds};
 use super::sparse::Marks;
 use super::{Column, Dataset, Spacing, encode};
-use crate::buffer::huge_pages;
+use crate::buffer::Buffer;
+use crate::memory::huge_pages;
 use crate::{Progress, Result};
 
 const ROWS_TRANSPOSED_TOGETHER: usize = 128;
@@ -32,9 +33,17 @@ impl Table {
         let source_rows = data.rows_of_positive_weight();
         let n_rows = source_rows.as_ref().map_or(data.features.n_rows(), Vec::len);
         let columns = encode::columns(data, source_rows.as_deref(), spacing, progress)?;
-        let marks = Marks::new(n_rows, columns.iter().map(|column| column.sparse.as_ref()));
-        let mut table = Self { n_rows, columns, marks, by_row: None, row_bytes: 0, source_rows };
+        let mut table = Self {
+            n_rows,
+            columns,
+            marks: Marks::default(),
+            by_row: None,
+            row_bytes: 0,
+            source_rows,
+        };
         if !matches!(spacing, Spacing::Bins(_)) {
+            table.marks =
+                Marks::new(n_rows, table.columns.iter().map(|column| column.sparse.as_ref()))?;
             table.copy_by_rows(progress)?;
         }
         Ok(table)
@@ -49,10 +58,11 @@ impl Table {
         if size <= CACHED_BYTES {
             return Ok(());
         }
+        let dense: Vec<_> = self.columns.iter().filter(|column| column.width > 0).collect();
         let by_row = self.by_row.insert(huge_pages(size + PADDING)?);
         let blocks = by_row[..size].par_chunks_mut(ROWS_TRANSPOSED_TOGETHER * self.row_bytes);
         blocks.enumerate().try_for_each(|(index, block)| {
-            for Column { bytes, width, offset_in_row, .. } in &self.columns {
+            for Column { bytes, width, offset_in_row, .. } in &dense {
                 let codes = &bytes[index * ROWS_TRANSPOSED_TOGETHER * width..];
                 for byte in 0..*width {
                     let targets = block[offset_in_row + byte..].iter_mut().step_by(self.row_bytes);
@@ -73,6 +83,26 @@ impl Table {
             }
             _ => Codes::new(&column.bytes, column.width, column.width),
         }
+    }
+
+    /// As [`Codes::gather`], for a column in any form.
+    #[inline(always)]
+    pub fn gather(&self, column: &Column, rows: RowIds, codes: &mut Buffer<i32>) {
+        match column.only_sparse() {
+            Some(sparse) => sparse.gather(rows.as_slice(), codes),
+            None => self.codes(column, rows.as_slice().len()).gather(rows, codes),
+        }
+    }
+
+    #[inline(always)]
+    pub fn code(&self, column: &Column, row: usize) -> i32 {
+        column
+            .only_sparse()
+            .map_or_else(|| self.codes(column, 1).get(row), |sparse| sparse.code(row))
+    }
+
+    pub fn n_sparse_codes(&self) -> usize {
+        self.columns.iter().filter_map(|column| Some(column.sparse.as_ref()?.others.len())).sum()
     }
 
     #[inline(always)]

@@ -64,6 +64,14 @@ impl Workshop {
         }
     }
 
+    /// What the histograms of a tree may take beyond those that it has.
+    pub fn n_histogram_bytes(&self, layout: &Layout, n_leaves: usize) -> usize {
+        let size = size_of::<Bin>() * layout.histogram_len().max(1);
+        (n_leaves.min(MOST_KEPT_BYTES / size) + 2 + self.shards.len())
+            .saturating_sub(self.n_histograms)
+            * size
+    }
+
     fn histogram(&mut self, layout: &Layout) -> Vec<Bin> {
         self.spare_histograms.pop().unwrap_or_else(|| {
             self.n_histograms += 1;
@@ -233,9 +241,7 @@ impl<S: Simd> BoostSplitter<'_, S> {
             8 * len * features.len() * usize::from(*has_helpers),
             |(features, (scanner, _))| {
                 let features = features.iter().take_while(|_| !progress.is_cancelled());
-                features
-                    .map(|&feature| scanner.scan_rows(simd, &newton, node, feature))
-                    .fold(None, Newton::better)
+                scanner.scan_rows(simd, &newton, node, features.copied())
             },
         );
         found.into_iter().fold(None, Newton::better)
@@ -313,6 +319,6 @@ impl<S: Simd> Splitter for BoostSplitter<'_, S> {
     fn leaf(&mut self, twig: Twig, builder: &mut Builder) {
         self.workshop.spare_histograms.extend(twig.histogram);
         self.leaves.push((twig.number, twig.sums));
-        builder.leaf(Leaf { value: Value::Scalar(0.0), n_rows: 0, weight: 0.0, variance: 0.0 });
+        builder.leaf(Leaf { value: Value::Scalar(0.0), n_rows: 0, weight: 0.0, impurity: 0.0 });
     }
 }

@@ -1,6 +1,5 @@
-//! Which features a boosted tree's node may split on, and keeping its leaves monotone.
+//! Which features a boosted tree's node may split on, and in which direction.
 
-use crate::model::Tree;
 use crate::rng::{Rng, Urn};
 
 pub(crate) struct Constraints {
@@ -48,36 +47,5 @@ impl Constraints {
             .take(n_drawn)
             .for_each(|feature| drawn[feature] = true);
         drawn
-    }
-
-    /// Clips the leaves' values so that no constraint is broken, whatever chose them. Under each
-    /// constrained split, one side stays below a value between the sides' means and one above.
-    /// `values` and `weights` are by node, and given for the leaves.
-    pub fn enforce(&self, tree: &Tree, values: &mut [f64], weights: &[f64]) {
-        if self.directions.is_empty() {
-            return;
-        }
-        let splits = || (0..tree.n_nodes()).filter_map(|node| Some((node, tree.children(node)?)));
-        let mut weights = weights.to_vec();
-        for (node, [left, right]) in splits().rev() {
-            weights[node] = weights[left] + weights[right];
-            values[node] =
-                values[left] + (values[right] - values[left]) * (weights[right] / weights[node]);
-        }
-        let mut bounds = vec![[f64::NEG_INFINITY, f64::INFINITY]; tree.n_nodes()];
-        for (node, [left, right]) in splits() {
-            let [low, high] = bounds[node];
-            let [a, b] = [left, right].map(|child| values[child].clamp(low, high));
-            let middle = (a / 2.0 + b / 2.0).clamp(low, high);
-            [bounds[left], bounds[right]] = match tree.feature(node).map(|f| self.directions[f]) {
-                Some(1) => [[low, middle], [middle, high]],
-                Some(-1) => [[middle, high], [low, middle]],
-                _ => [[low, high]; 2],
-            };
-        }
-        values
-            .iter_mut()
-            .zip(bounds)
-            .for_each(|(value, [low, high])| *value = value.clamp(low, high));
     }
 }

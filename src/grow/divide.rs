@@ -94,7 +94,7 @@ impl Divider {
     fn gather(&mut self, table: &Table, column: &Column, rows: RowIds, choice: &Choice) -> i32 {
         let (len, missing_left) = (rows.as_slice().len(), choice.missing_left);
         self.codes.make_room(len);
-        table.codes(column, len).gather(rows, &mut self.codes);
+        table.gather(column, rows, &mut self.codes);
         match &choice.test {
             Test::Cut(cut) => {
                 if column.has_gaps && missing_left {

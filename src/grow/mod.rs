@@ -9,6 +9,7 @@ mod shard;
 mod splitter;
 mod subtrees;
 mod targets;
+mod vectors;
 
 use std::collections::BinaryHeap;
 

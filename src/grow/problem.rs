@@ -23,6 +23,8 @@ pub(crate) struct Problem<'a> {
     pub count_repeats: bool,
     pub min_leaf_rows: usize,
     pub min_leaf_weight_share: f64,
+    /// For each feature, or empty: 1 if predictions must rise with it, −1 if fall, else 0.
+    pub directions: &'a [i8],
     pub progress: &'a Progress,
 }
 
@@ -73,6 +75,7 @@ impl Problem<'_> {
             }
             let feature = self.next_feature(tried, &mut draws.urn, &mut rng);
             if draws.varying.may_vary(feature) {
+                search.direct(simd, node, self.directions.get(feature));
                 search.offer(simd, (&self.table, ids, node), feature, &mut rng);
             }
             if tried + 1 >= enough && search.has_split(simd, node) {
@@ -97,6 +100,7 @@ impl Problem<'_> {
         let features: Vec<_> =
             tries.map(|n| self.next_feature(n, &mut draws.urn, &mut rng)).collect();
         let features = features.into_iter().take_while(|_| !self.progress.is_cancelled());
+        searches.iter_mut().for_each(|search| search.start(node));
         let best = |search: &mut _, feature| self.best_of(simd, rows, feature, node, search);
         let better = |a: Choice, b: Choice| if b.gain > a.gain + node.tied_gain() { b } else { a };
         hand_out(searches, features, best).into_iter().flatten().reduce(better)
@@ -111,7 +115,8 @@ impl Problem<'_> {
         node: &Points<F>,
         search: &mut Search<F>,
     ) -> Option<Choice> {
-        search.start(node);
+        search.restart(node);
+        search.direct(simd, node, self.directions.get(feature));
         search.offer(simd, (&self.table, rows.ids(simd), node), feature, &mut Rng::unused());
         search.has_split(simd, node);
         search.choice(&self.table, node)
@@ -135,11 +140,14 @@ impl Problem<'_> {
         for tried in 0..table.columns.len() {
             let feature = self.next_feature(tried, &mut draws.urn, &mut rng);
             let column = &table.columns[feature];
-            let [first, second] = [0, 1].map(|place| table.codes(column, 2).get(rows.id(place)));
+            let [first, second] = [0, 1].map(|place| table.code(column, rows.id(place)));
             if first == second {
                 continue;
             }
-            if column.levels.is_some() || first.max(second) == column.gap() {
+            if column.levels.is_some()
+                || first.max(second) == column.gap()
+                || !self.directions.is_empty()
+            {
                 return None;
             }
             let low = usize::from(second < first);

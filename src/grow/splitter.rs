@@ -10,7 +10,7 @@ use super::problem::{Draws, Problem};
 use super::{Splitter, Targets};
 use crate::buffer::Buffer;
 use crate::data::Sample;
-use crate::model::{Builder, Entry, Split};
+use crate::model::{Builder, Criterion, Entry, Split};
 use crate::rng::Rng;
 use crate::split::{Choice, LeafLimits, Moments, Points, Search, Thresholds};
 
@@ -108,6 +108,15 @@ impl<'a, S: Simd> NodeSplitter<'a, S> {
         match &problem.targets {
             Targets::Numbers { values, .. } => node.load_numbers(simd, rows, values, self.limits),
             Targets::Classes { .. } => node.load_classes(simd, rows, self.limits),
+            Targets::Vectors(vectors) => {
+                let is_poisson = vectors.criterion == Criterion::Poisson;
+                node.load_vectors(
+                    simd,
+                    rows,
+                    (&vectors.components, vectors.searched(), is_poisson),
+                    self.limits,
+                );
+            }
         }
         if rows.len > super::subtrees::LEAST_ROWS && !self.helpers.is_empty() {
             let draws = (&mut *draws, region.rng.clone());
@@ -174,6 +183,7 @@ impl<S: Simd> Splitter for NodeSplitter<'_, S> {
         }
         let needs_wide = problem.thresholds == Thresholds::All
             || self.sample.weights.is_some()
+            || matches!(problem.targets, Targets::Vectors(_))
             || (self.is_heavy && rows.total_weight() > MOST_NARROW_COPIES);
         let draws = (&mut self.draws, region.rng.clone());
         let mut choice = match (rows.len == 2).then(|| problem.part_pair(rows, draws)) {
@@ -181,8 +191,10 @@ impl<S: Simd> Splitter for NodeSplitter<'_, S> {
             _ if needs_wide => self.choose_wide(self.simd, region)?,
             _ => self.choose_narrow(self.simd, region)?,
         };
-        if let Targets::Numbers { unit, .. } = problem.targets {
-            choice.gain = choice.gain * unit * unit;
+        match &problem.targets {
+            Targets::Numbers { unit, .. } => choice.gain = choice.gain * unit * unit,
+            Targets::Vectors(vectors) => choice.gain = vectors.loss(choice.gain),
+            Targets::Classes { .. } => {}
         }
         Some(choice)
     }

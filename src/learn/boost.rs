@@ -7,6 +7,7 @@ use super::boost_round::Rounds;
 use crate::data::{Dataset, Spacing, Table};
 use crate::error::ensure;
 use crate::loss::{Loss, Scores, Slopes};
+use crate::memory::ensure_room;
 use crate::model::{Additive, Criterion, Model, Output};
 use crate::split::Layout;
 use crate::{Progress, Result};
@@ -60,6 +61,7 @@ impl BoostParams {
         });
         self.check(data, output)?;
         loss.check(data, "y")?;
+        let constraints = self.constraints(data)?;
         let table =
             Table::encode(data, self.max_bins.map_or(Spacing::Ranks, Spacing::Bins), progress)?;
         let mut model = start.cloned();
@@ -82,7 +84,6 @@ impl BoostParams {
         );
 
         let layout = Layout::new(&table, self.max_bins.is_some(), self.min_samples_leaf)?;
-        let constraints = self.constraints(data.kinds.len());
         let rounds = Rounds {
             params: self,
             loss,
@@ -95,6 +96,13 @@ impl BoostParams {
         let mut workshops = rounds.workshops(n_outputs);
         let (mut trees, mut best) = (model.trees.clone(), 0);
         for round in first..self.n_rounds {
+            if (round - first).is_power_of_two() || round == first || round % 64 == 0 {
+                let n_more = if self.patience.is_some() { 64 } else { self.n_rounds - round };
+                let latest = trees.iter().rev().take(n_outputs).map(|tree| tree.n_bytes());
+                ensure_room([n_more
+                    .saturating_mul(latest.sum())
+                    .saturating_add(rounds.n_scratch_bytes(&workshops))])?;
+            }
             let new =
                 rounds.play(round, &mut workshops, &mut training.scores, &mut training.slopes);
             progress.check()?;
@@ -137,6 +145,7 @@ impl BoostParams {
         progress: &Progress,
     ) -> Result<Followed<'a>> {
         let (output, kinds) = (Output::of(data.target), data.kinds.as_slice());
+        ensure_room([data.features.n_rows(), 24 * output.width() + 32])?;
         let scores = Scores::new(loss, data);
         let mut followed = Followed { slopes: Slopes::default(), scores, losses: Vec::new() };
         let shape = (data.features.n_rows(), followed.scores.raw.nrows());

@@ -1,8 +1,8 @@
 //! A booster's parameters, and their checks.
 
-use super::MAX_TREES;
+use super::{MAX_TREES, directions};
 use crate::Result;
-use crate::data::{Dataset, Kind};
+use crate::data::Dataset;
 use crate::error::ensure;
 use crate::grow::Constraints;
 use crate::loss::Loss;
@@ -69,19 +69,15 @@ impl Default for BoostParams {
 }
 
 impl BoostParams {
-    pub(super) fn constraints(&self, n_features: usize) -> Constraints {
-        let mut groups = self.interactions.clone();
+    pub(super) fn constraints(&self, data: &Dataset) -> Result<Constraints> {
+        let (n_features, mut groups) = (data.kinds.len(), self.interactions.clone());
         if !groups.is_empty() {
             let mut is_named = vec![false; n_features];
             groups.iter().flatten().for_each(|&feature| is_named[feature] = true);
             groups.push((0..n_features).filter(|&feature| !is_named[feature]).collect());
         }
-        let directions = if self.monotonic.iter().any(|d| *d != 0) {
-            self.monotonic.clone()
-        } else {
-            Vec::new()
-        };
-        Constraints { n_features, share_drawn: self.max_features, groups, directions }
+        let directions = directions::checked(&self.monotonic, data)?.to_vec();
+        Ok(Constraints { n_features, share_drawn: self.max_features, groups, directions })
     }
 
     pub(super) fn check(&self, data: &Dataset, output: Output) -> Result<()> {
@@ -112,18 +108,7 @@ impl BoostParams {
             self.interactions.iter().flatten().all(|&f| f < n_features),
             "interaction_cst names a feature that X lacks"
         );
-        ensure!(
-            [0, n_features].contains(&self.monotonic.len()),
-            "monotonic_cst needs a value for each of {n_features} features"
-        );
-        for (feature, direction) in self.monotonic.iter().enumerate().filter(|(_, d)| **d != 0) {
-            ensure!([-1, 1].contains(direction), "monotonic_cst must hold only -1, 0 and 1");
-            ensure!(
-                data.kinds[feature] == Kind::Numeric,
-                "monotonic_cst cannot hold for feature {feature}, a category"
-            );
-            ensure!(output.width() <= 2, "monotonic_cst has no meaning for more than two classes");
-        }
+        ensure!(output.n_targets() == 1, "boosting takes one target");
         Ok(())
     }
 }

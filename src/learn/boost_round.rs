@@ -43,6 +43,17 @@ impl Rounds<'_> {
             .collect()
     }
 
+    /// About the most that a round may yet allocate.
+    pub fn n_scratch_bytes(&self, workshops: &[Workshop]) -> usize {
+        let n_searching =
+            if self.layout.unbinned.is_empty() { 0 } else { 2 * rayon::current_num_threads() };
+        let n_leaves = self.params.max_leaf_nodes.unwrap_or(usize::MAX).min(self.table.n_rows);
+        let of_one = |workshop: &Workshop| {
+            workshop.n_histogram_bytes(&self.layout, n_leaves) + 40 * self.table.n_rows
+        };
+        workshops.iter().map(of_one).sum::<usize>() + 48 * n_searching * self.table.n_rows
+    }
+
     /// Grows a tree for each output, and adds it to the scores.
     pub fn play(
         &self,

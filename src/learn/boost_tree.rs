@@ -167,7 +167,6 @@ impl Rounds<'_> {
                 newton.score(sums[left]) + newton.score(sums[right]) - newton.score(sums[node]);
             gains[node] = gain.max(0.0) * gain_unit;
         }
-        self.constraints.enforce(skeleton, &mut values, &weights);
         for (node, view) in skeleton.preorder().enumerate() {
             let (value, n_rows) = (
                 Value::Scalar(values[node].clamp(f64::MIN, f64::MAX)),
@@ -176,13 +175,16 @@ impl Rounds<'_> {
             match view {
                 NodeView::Split(split) => builder.split(&split),
                 NodeView::Leaf(_) => {
-                    builder.leaf(Leaf { value, n_rows, weight: weights[node], variance: 0.0 })
+                    builder.leaf(Leaf { value, n_rows, weight: weights[node], impurity: 0.0 })
                 }
             }
         }
-        let steps =
-            leaves.iter().zip(leaf_nodes).map(|(leaf, node)| (leaf.0, values[node])).collect();
-        Grown { tree: builder.finish().with_gains(gains), steps }
+        let tree = builder.finish().with_gains(gains).made_monotone(&self.constraints.directions);
+        let step = |((number, _), (_, leaf)): (&(usize, Bin), (usize, Leaf))| match leaf.value {
+            Value::Scalar(step) => (*number, step),
+            Value::Vector(_) => unreachable!("a boosted leaf is one number"),
+        };
+        Grown { steps: leaves.iter().zip(tree.leaves()).map(step).collect(), tree }
     }
 
     /// Adds a tree to its output's scores, from the partition that grew it.

@@ -2,7 +2,7 @@
 
 use crate::rng::{Purpose, Rng};
 
-pub(super) struct Bootstrap {
+pub(crate) struct Bootstrap {
     n_rows: usize,
     n_draws: usize,
     seed: u64,

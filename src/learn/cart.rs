@@ -33,6 +33,8 @@ pub struct TreeParams {
     pub min_impurity_decrease: f64,
     /// How many features are drawn for each node. `None` is all.
     pub max_features: Option<usize>,
+    /// For each feature, or empty: 1 if predictions must rise with it, −1 if fall, else 0.
+    pub monotonic: Vec<i8>,
     /// The price of a leaf in pruning, as a share of the total weight. Zero prunes nothing.
     pub ccp_alpha: f64,
     /// The loss that pruning weighs against that price.
@@ -55,6 +57,7 @@ impl Default for TreeParams {
             min_weight_fraction_leaf: 0.0,
             min_impurity_decrease: 0.0,
             max_features: None,
+            monotonic: Vec::new(),
             ccp_alpha: 0.0,
             prune_on: PruneOn::Impurity,
             seed: 0,
@@ -71,7 +74,7 @@ impl TreeParams {
 
     pub(super) fn criterion_for(&self, target: Target) -> Criterion {
         self.criterion.unwrap_or(match target {
-            Target::Numbers(_) => Criterion::SquaredError,
+            Target::Numbers(_) | Target::Vectors { .. } => Criterion::SquaredError,
             Target::Classes { .. } => Criterion::Gini,
         })
     }

@@ -68,7 +68,7 @@ impl TreeParams {
         let unpruned = Self { ccp_alpha: 0.0, ..self.clone() };
         let training = Training::new(data, &unpruned, false, progress)?;
         let tree = training.grow_one(&training.order)?;
-        let links = training.links(&tree);
+        let links = training.links(&tree)?;
         // As in Breiman et al., a subtree stands for the geometric middle of its range of alphas.
         let middles = links.path.windows(2).map(|pair| pair[0].alpha.sqrt() * pair[1].alpha.sqrt());
         let alphas: Vec<_> = std::iter::once(f64::INFINITY).chain(middles).collect();
@@ -127,7 +127,7 @@ impl Training<'_> {
     fn score(&self, fold: &Fold, alphas: &[f64], unit: f64) -> Result<Vec<Sums>> {
         let model = self.model(vec![Arc::new(self.grow_one(&self.rows_among(fold)?)?)]);
         let (tree, width) = (&model.trees[0], model.output.width());
-        let (links, parents) = (self.links(tree), tree.parents());
+        let (links, parents) = (self.links(tree)?, tree.parents());
         let leaves = model.apply(self.data.features, self.problem.progress)?;
         // What a node's held-out rows would lose if it were a leaf.
         let mut as_leaf = vec![[0.0; 2]; tree.n_nodes()];

@@ -1,6 +1,7 @@
 //! Bagged trees, random forests and extra trees.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fearless_simd::Simd;
 use rayon::prelude::*;
@@ -11,6 +12,7 @@ use super::training::Training;
 use crate::data::{Dataset, MAX_ROWS};
 use crate::error::ensure;
 use crate::grow::NodeSplitter;
+use crate::memory::ensure_room;
 use crate::model::{Builder, Model, Tree};
 use crate::parallel::hand_out;
 use crate::predict::{InBag, OutOfBag, Voting};
@@ -33,6 +35,8 @@ pub struct ForestParams {
     pub bootstrap: bool,
     /// How many rows it draws. `None` is as many as have positive weight.
     pub max_samples: Option<usize>,
+    /// Whether each bootstrap sample is weighted so that its classes have the same total.
+    pub balance: bool,
     /// Whether to find the out-of-bag error, and by which voting.
     pub out_of_bag: Option<Voting>,
 }
@@ -41,7 +45,14 @@ impl Default for ForestParams {
     /// A hundred bagged trees, with a bucketed search.
     fn default() -> Self {
         let tree = TreeParams { thresholds: Thresholds::Bucketed(256), ..TreeParams::default() };
-        Self { tree, n_trees: 100, bootstrap: true, max_samples: None, out_of_bag: None }
+        Self {
+            tree,
+            n_trees: 100,
+            bootstrap: true,
+            max_samples: None,
+            balance: false,
+            out_of_bag: None,
+        }
     }
 }
 
@@ -89,6 +100,7 @@ impl ForestParams {
             progress.check().map(|()| InBag::new(data.features.n_rows(), seen))
         };
         let out_of_bag = self.out_of_bag.map(|voting| {
+            ensure_room([self.n_trees, data.features.n_rows() / 8 + 32])?;
             let bags = (0..self.n_trees).into_par_iter().map_init(Vec::new, in_bag);
             model.out_of_bag(data, &bags.collect::<Result<Vec<_>>>()?, voting, progress)
         });
@@ -105,20 +117,32 @@ impl ForestParams {
         let problem = &training.problem;
         let buffers = |_| (NodeSplitter::new(simd, problem), Builder::default(), Vec::new());
         let mut workers: Vec<_> = (0..rayon::current_num_threads()).map(buffers).collect();
-        let indices = (first..self.n_trees).take_while(|_| !problem.progress.is_cancelled());
+        let has_failed = AtomicBool::new(false);
+        let indices = (first..self.n_trees).take_while(|_| !has_failed.load(Relaxed));
         let trees = hand_out(&mut workers, indices, |(splitter, builder, copies), index| {
             if self.bootstrap {
                 bootstrap.draw(index, copies);
                 let drawn = |row| copies[row as usize];
                 splitter.sample.fill(&training.order, problem.targets.labels(), drawn, None);
+                if self.balance {
+                    let weights = problem.targets.balanced_weights(&splitter.sample, copies.len());
+                    splitter.sample.weights = Some(weights.into());
+                }
             } else {
                 training.sample_rows(&training.order, &mut splitter.sample);
             }
             let tree = training.grow(splitter, builder, index);
             problem.progress.advance(1);
-            tree.map(Arc::new)
+            // The trees to come will be much like this one.
+            let n_done = index + 1 - first;
+            let room = |tree: &Tree| ensure_room([tree.n_bytes(), self.n_trees - index]);
+            let tree = tree.and_then(|tree| {
+                let is_due = n_done.is_power_of_two() || n_done.is_multiple_of(16);
+                if is_due { room(&tree) } else { Ok(()) }.map(|()| Arc::new(tree))
+            });
+            has_failed.fetch_or(tree.is_err(), Relaxed);
+            tree
         });
-        problem.progress.check()?;
         trees.into_iter().collect()
     }
 

@@ -7,11 +7,14 @@ mod boost_tree;
 mod bootstrap;
 mod cart;
 mod cross_validation;
+mod directions;
 mod forest;
 mod training;
 
 pub use boost::{Boosted, Offset};
 pub use boost_params::BoostParams;
+#[cfg(feature = "python")]
+pub(crate) use bootstrap::Bootstrap;
 pub use cart::TreeParams;
 pub use cross_validation::{Fold, Pick, PrunedTree, Validated};
 pub use forest::{Forest, ForestParams, MAX_TREES};

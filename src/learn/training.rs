@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use fearless_simd::Simd;
 
-use super::TreeParams;
+use super::{TreeParams, directions};
 use crate::data::{Dataset, Sample, Spacing, Table, Target};
 use crate::error::ensure;
 use crate::grow::{self, NodeSplitter, Problem, Region, Shape, Targets};
+use crate::memory::ensure_room;
 use crate::model::{Builder, Criterion, Model, Output, Tree};
 use crate::prune::Links;
 use crate::rng::{Purpose, Rng};
@@ -38,14 +39,19 @@ impl<'a> Training<'a> {
         params.check()?;
         let (criterion, thresholds) = (params.criterion_for(data.target), params.thresholds);
         ensure!(
-            (criterion == Criterion::SquaredError) == matches!(data.target, Target::Numbers(_)),
+            Output::of(data.target).suits(criterion, false),
             "criterion {criterion:?} does not suit this kind of target"
         );
+        if criterion == Criterion::Poisson {
+            check_counts(data)?;
+        }
+        let directions = directions::checked(&params.monotonic, data)?;
         let spacing =
             if thresholds == Thresholds::Random { Spacing::Values } else { Spacing::Ranks };
         let table = Table::encode(data, spacing, progress)?;
+        ensure_room([n_scratch_bytes(data, table.n_rows)])?;
         let mut order: Vec<u32> = (0..table.n_rows as u32).collect();
-        let targets = Targets::new(data.target, &table);
+        let targets = Targets::new(data.target, criterion, &table);
         if let Some(labels) = targets.labels() {
             order.sort_by_key(|&row| labels[row as usize]);
         }
@@ -66,6 +72,7 @@ impl<'a> Training<'a> {
             count_repeats: params.count_repeats,
             min_leaf_rows: params.min_samples_leaf,
             min_leaf_weight_share: params.min_weight_fraction_leaf,
+            directions,
             progress,
         };
         Ok(Self { data, problem, weights, weights_are_copies, order, params })
@@ -92,7 +99,8 @@ impl<'a> Training<'a> {
             let mut splitter = NodeSplitter::new(simd, &self.problem);
             self.sample_rows(rows, &mut splitter.sample);
             let (root, shape) = self.start(&mut splitter, 0);
-            self.finish(grow::grow_in_parallel(&mut splitter, root, shape, &mut Builder::default()))
+            let tree = grow::grow_in_parallel(&mut splitter, root, shape, &mut Builder::default());
+            self.finish(tree, &splitter.sample)
         })
     }
 
@@ -104,7 +112,8 @@ impl<'a> Training<'a> {
         index: usize,
     ) -> Result<Tree> {
         let (root, shape) = self.start(splitter, index);
-        self.finish(grow::grow(splitter, root, shape, builder))
+        let tree = grow::grow(splitter, root, shape, builder);
+        self.finish(tree, &splitter.sample)
     }
 
     fn start<S: Simd>(&self, splitter: &mut NodeSplitter<S>, index: usize) -> (Region, Shape) {
@@ -117,13 +126,20 @@ impl<'a> Training<'a> {
         (splitter.root(Rng::stream(self.params.seed, Purpose::Splits, index)), shape)
     }
 
-    fn finish(&self, tree: Tree) -> Result<Tree> {
-        self.problem.progress.check()?;
-        let alpha = self.params.ccp_alpha;
-        Ok(if alpha > 0.0 { self.links(&tree).cut(alpha) } else { tree })
+    fn finish(&self, mut tree: Tree, sample: &Sample) -> Result<Tree> {
+        let Problem { table, targets, criterion, directions, progress, .. } = &self.problem;
+        progress.check()?;
+        if let (Targets::Vectors(vectors), Criterion::AbsoluteError) = (targets, criterion) {
+            let leaves =
+                self.model(vec![Arc::new(tree.clone())]).apply(self.data.features, progress)?;
+            tree = vectors
+                .add_medians(tree, sample, |row| leaves[[table.source_row(row), 0]] as usize);
+        }
+        let (tree, alpha) = (tree.made_monotone(directions), self.params.ccp_alpha);
+        Ok(if alpha > 0.0 { self.links(&tree)?.cut(alpha) } else { tree })
     }
 
-    pub fn links<'t>(&self, tree: &'t Tree) -> Links<'t> {
+    pub fn links<'t>(&self, tree: &'t Tree) -> Result<Links<'t>> {
         Links::new(tree, Output::of(self.data.target), self.problem.criterion, self.params.prune_on)
     }
 
@@ -137,4 +153,33 @@ impl<'a> Training<'a> {
             additive: None,
         }
     }
+}
+
+/// About the most that all threads allocate to grow a tree each. Buffers may be twice their need.
+fn n_scratch_bytes(data: &Dataset, n_rows: usize) -> usize {
+    let (output, n_threads) = (Output::of(data.target), rayon::current_num_threads());
+    let per_row = 240 + if output.n_targets() > 1 { 64 * output.width() } else { 0 };
+    n_threads * (n_rows * per_row + output.width().min(n_rows) * (1 << 15))
+}
+
+fn check_counts(data: &Dataset) -> Result<()> {
+    let (values, width) = match data.target {
+        Target::Vectors { values, width, .. } => (values, width),
+        Target::Numbers(values) => (values, 1),
+        Target::Classes { .. } => return Ok(()),
+    };
+    let counted =
+        || values.iter().enumerate().filter(|(place, _)| data.weight(place / width) > 0.0);
+    for (place, y) in counted() {
+        ensure!(
+            *y >= 0.0,
+            "y is negative in row {}, which the Poisson criterion does not allow",
+            place / width
+        );
+    }
+    ensure!(
+        counted().any(|(_, y)| *y > 0.0),
+        "the sum of y is not positive, which the Poisson criterion needs"
+    );
+    Ok(())
 }

@@ -1,17 +1,16 @@
 //! The losses of boosting: each one's value, slope and curvature, its best constant and its leaves.
 
 mod block;
-mod quantile;
 mod scores;
 
 pub(crate) use self::block::Extent;
-use self::quantile::quantile;
 pub(crate) use self::scores::{Scores, Slopes};
 use crate::Result;
 use crate::data::{Dataset, Target};
 use crate::error::ensure;
 use crate::math::{exp, ln, rough_exp, rough_ln_1p};
 use crate::model::Link;
+use crate::quantile::quantile;
 
 /// What boosting minimises. Curves report its weighted mean.
 #[derive(Clone, Copy, Debug, PartialEq)]

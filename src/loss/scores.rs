@@ -5,10 +5,11 @@ use std::ops::Range;
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
+use super::Loss;
 use super::block::{BLOCK, Block, Extent};
-use super::{Loss, quantile};
 use crate::data::{Dataset, Target};
 use crate::math::{exp, ln, power_of_two_below};
+use crate::quantile::quantile;
 use crate::simd::with_simd;
 
 const LEAST_PARALLEL_SCORES: usize = 8 * BLOCK;
@@ -43,7 +44,7 @@ impl<'a> Scores<'a> {
         let (target, rows) = (data.target, data.rows_of_positive_weight());
         let n_outputs = match target {
             Target::Numbers(_) | Target::Classes { n_classes: 2, .. } => 1,
-            Target::Classes { n_classes, .. } => n_classes,
+            Target::Classes { n_classes: width, .. } | Target::Vectors { width, .. } => width,
         };
         let mut weights = data.weights.unwrap_or_default().to_vec();
         weights.retain(|weight| *weight > 0.0);
@@ -75,6 +76,7 @@ impl<'a> Scores<'a> {
         match self.target {
             Target::Numbers(values) => values[row],
             Target::Classes { labels, .. } => labels[row].into(),
+            Target::Vectors { .. } => unreachable!("boosting refuses several targets"),
         }
     }
 

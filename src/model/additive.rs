@@ -41,7 +41,9 @@ impl Additive {
     /// Whether it has the scores and link that such an output needs.
     pub fn suits(&self, output: Output) -> bool {
         let n_scores = if output.is_scalar() { 1 } else { output.width() };
-        self.base.len() == n_scores && (self.link == Link::Logit) == (output != Output::Number)
+        self.base.len() == n_scores
+            && self.base.iter().all(|score| score.is_finite())
+            && (self.link == Link::Logit) == (output != Output::Number)
     }
 
     /// Turns one row's scores, which start `outputs`, into its outputs.

@@ -37,7 +37,7 @@ impl Builder {
         tree.nodes.push(Node::leaf(payload));
         tree.leaf_rows.push(leaf.n_rows.into());
         tree.leaf_weights.push(leaf.weight);
-        tree.leaf_variances.push(leaf.variance);
+        tree.leaf_impurities.push(leaf.impurity);
         match self.open.pop() {
             Some(parent) => tree.nodes[parent].right = (tree.nodes.len() - parent) as u32,
             None => self.is_whole = true,
@@ -105,14 +105,14 @@ impl Builder {
             entries,
             leaf_rows,
             leaf_weights,
-            leaf_variances,
+            leaf_impurities,
             n_features,
             ..
         } = &mut self.tree;
         nodes.clear();
         levels.clear();
         entries.clear();
-        [leaf_rows, leaf_weights, leaf_variances].into_iter().for_each(|series| series.clear());
+        [leaf_rows, leaf_weights, leaf_impurities].into_iter().for_each(|series| series.clear());
         *n_features = 0;
         self.pure.clear();
         finished

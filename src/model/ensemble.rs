@@ -6,7 +6,8 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{Additive, NodeStats, Tree};
-use crate::data::{Kind, Target};
+use crate::Result;
+use crate::data::{Kind, MAX_CLASSES, Target};
 use crate::math::ln;
 
 /// The impurity that splits reduce.
@@ -21,15 +22,24 @@ pub enum Criterion {
     Entropy,
     /// One minus the largest class share.
     Misclassification,
+    /// Half the mean Poisson deviance. No leaf predicts zero.
+    Poisson,
+    /// The mean distance from the median, which is what leaves predict.
+    AbsoluteError,
 }
 
 impl Criterion {
+    #[inline(always)]
+    pub(crate) fn is_for_classes(self) -> bool {
+        matches!(self, Self::Gini | Self::Entropy | Self::Misclassification)
+    }
+
     /// The impurity of a node with these class shares.
     pub(crate) fn of_shares(self, shares: impl Iterator<Item = f64>) -> f64 {
         match self {
-            Self::SquaredError | Self::Gini => shares.map(|share| share * (1.0 - share)).sum(),
             Self::Entropy => shares.fold(0.0, |sum, p| sum - p * ln(p)) / std::f64::consts::LN_2,
             Self::Misclassification => 1.0 - shares.fold(0.0, f64::max),
+            _ => shares.map(|share| share * (1.0 - share)).sum(),
         }
     }
 }
@@ -41,6 +51,13 @@ pub enum Output {
     Number,
     /// A probability for each of this many classes.
     Classes(usize),
+    /// Several targets: a number for each, or a probability for each class of each.
+    Vector {
+        /// The numbers for a row.
+        width: usize,
+        /// How many targets they describe.
+        n_targets: usize,
+    },
 }
 
 impl Output {
@@ -48,6 +65,7 @@ impl Output {
         match target {
             Target::Numbers(_) => Self::Number,
             Target::Classes { n_classes, .. } => Self::Classes(n_classes),
+            Target::Vectors { width, n_targets, .. } => Self::Vector { width, n_targets },
         }
     }
 
@@ -55,8 +73,25 @@ impl Output {
     pub fn width(self) -> usize {
         match self {
             Self::Number => 1,
-            Self::Classes(n_classes) => n_classes,
+            Self::Classes(width) | Self::Vector { width, .. } => width,
         }
+    }
+
+    pub(crate) fn n_targets(self) -> usize {
+        if let Self::Vector { n_targets, .. } = self { n_targets } else { 1 }
+    }
+
+    /// Whether a model could have this output and criterion.
+    pub(crate) fn suits(self, criterion: Criterion, is_boosted: bool) -> bool {
+        let is_scored = match self {
+            _ if is_boosted => criterion == Criterion::SquaredError && self.n_targets() == 1,
+            Self::Number => !criterion.is_for_classes(),
+            Self::Classes(_) => criterion.is_for_classes(),
+            Self::Vector { .. } => criterion != Criterion::Misclassification,
+        };
+        let is_vector = matches!(self, Self::Vector { .. });
+        let n_targets = 1 + usize::from(is_vector)..=self.width();
+        is_scored && self.width() <= MAX_CLASSES && n_targets.contains(&self.n_targets())
     }
 
     /// Whether leaves hold [`Value::Scalar`](super::Value::Scalar).
@@ -115,7 +150,7 @@ impl Model {
     }
 
     /// The size, value and impurity of every node of one of its trees.
-    pub fn node_stats(&self, tree: &Tree) -> NodeStats {
+    pub fn node_stats(&self, tree: &Tree) -> Result<NodeStats> {
         NodeStats::of(tree, self.leaf_output(), self.criterion)
     }
 
@@ -124,22 +159,20 @@ impl Model {
     pub fn importances(&self) -> Vec<f64> {
         let mut total = vec![0.0; self.kinds.len()];
         // In batches, so that the sum has a fixed order and little is held at once.
-        for batch in self.trees.chunks(64) {
+        for batch in self.trees.chunks(4 * rayon::current_num_threads()) {
             let shares_of = |tree: &Arc<Tree>| {
                 let gains = match tree.gains() {
                     [] => NodeStats::relative_gains(tree, self.leaf_output(), self.criterion),
                     gains => gains.to_vec(),
                 };
-                let mut falls = vec![0.0; self.kinds.len()];
-                for (node, gain) in gains.into_iter().enumerate() {
-                    if let Some(feature) = tree.feature(node) {
-                        falls[feature] += gain;
-                    }
-                }
-                if self.additive.is_some() { falls } else { normalised(falls) }
+                if self.additive.is_some() { gains } else { normalised(gains) }
             };
-            for shares in batch.par_iter().map(shares_of).collect::<Vec<_>>() {
-                total.iter_mut().zip(shares).for_each(|(total, share)| *total += share);
+            for (tree, shares) in
+                batch.iter().zip(batch.par_iter().map(shares_of).collect::<Vec<_>>())
+            {
+                for (node, share) in shares.into_iter().enumerate() {
+                    tree.feature(node).into_iter().for_each(|feature| total[feature] += share);
+                }
             }
         }
         normalised(total)

@@ -3,6 +3,7 @@
 mod additive;
 mod builder;
 mod ensemble;
+mod monotone;
 mod node;
 mod series;
 mod shallow;

@@ -1,7 +1,11 @@
 //! The statistics of every node, summed up from the leaves.
 
-use super::{Criterion, Leaf, Output, Tree, Value};
-use crate::math::power_of_two_below;
+use std::f64::consts::LN_2;
+
+use super::{Criterion, Entry, Leaf, Output, Tree, Value};
+use crate::Result;
+use crate::math::{ln, power_of_two_below};
+use crate::memory::ensure_room;
 
 /// Arrays with an item for each node of a tree.
 #[derive(Clone, Debug)]
@@ -14,66 +18,119 @@ pub struct NodeStats {
     pub impurities: Vec<f64>,
     /// The fall in weight × impurity from a node to its children; zero at a leaf.
     pub gains: Vec<f64>,
-    /// The mean or the class shares, [`Output::width`] numbers for each node.
+    /// The means, medians or class shares, [`Output::width`] numbers for each node.
     pub values: Vec<f64>,
 }
 
 impl NodeStats {
-    pub(crate) fn of(tree: &Tree, output: Output, criterion: Criterion) -> Self {
-        Self::in_unit(tree, output, criterion, 1.0)
+    pub(crate) fn of(tree: &Tree, output: Output, criterion: Criterion) -> Result<Self> {
+        let width = output.width();
+        ensure_room([tree.n_nodes(), 8 * width + 160])?;
+        let mut values = vec![0.0; tree.n_nodes() * width];
+        let stats = Self::sum_up(tree, (output, criterion), 1.0, |node, entries| {
+            let values = &mut values[node * width..][..width];
+            match tree.children(node).and(tree.medians().get(node * width..(node + 1) * width)) {
+                Some(medians) => values.copy_from_slice(medians),
+                None => entries.iter().for_each(|entry| values[entry.index as usize] = entry.value),
+            }
+        });
+        Ok(Self { values, ..stats })
     }
 
     /// The gains alone, in some unit in which they neither overflow nor vanish.
     pub(super) fn relative_gains(tree: &Tree, output: Output, criterion: Criterion) -> Vec<f64> {
         let larger = |most: f64, (_, leaf): (_, Leaf)| match (leaf.value, output) {
-            (Value::Scalar(mean), Output::Number) => most.max(mean.abs()),
-            _ => 1.0,
+            (_, Output::Classes(_)) => 1.0,
+            (Value::Scalar(mean), _) => most.max(mean.abs()),
+            (Value::Vector(means), _) => means.iter().fold(most, |most, e| most.max(e.value.abs())),
         };
-        Self::in_unit(tree, output, criterion, power_of_two_below(tree.leaves().fold(0.0, larger)))
-            .gains
+        let unit = power_of_two_below(tree.leaves().fold(0.0, larger));
+        Self::sum_up(tree, (output, criterion), unit, |_, _| ()).gains
     }
 
-    fn in_unit(tree: &Tree, output: Output, criterion: Criterion, unit: f64) -> Self {
-        let (n_nodes, width) = (tree.n_nodes(), output.width());
+    /// Shows `visit` each node's values in `unit`. They stay sparse, since classes may be many.
+    fn sum_up(
+        tree: &Tree,
+        (output, criterion): (Output, Criterion),
+        unit: f64,
+        mut visit: impl FnMut(usize, &[Entry]),
+    ) -> Self {
+        let n_nodes = tree.n_nodes();
         let mut n_rows = vec![0; n_nodes];
         let [mut weights, mut impurities, mut gains] = [(); 3].map(|()| vec![0.0; n_nodes]);
-        let mut values = vec![0.0; n_nodes * width];
         for (node, leaf) in tree.leaves() {
-            (n_rows[node], weights[node]) = (leaf.n_rows, leaf.weight);
-            impurities[node] = leaf.variance / unit / unit;
-            match (leaf.value, &mut values[node * width..][..width]) {
-                (Value::Scalar(share), [first, second]) => (*first, *second) = (1.0 - share, share),
-                (Value::Scalar(mean), value) => value[0] = mean / unit,
-                (Value::Vector(entries), value) => {
-                    entries.iter().for_each(|entry| value[entry.index as usize] = entry.value);
-                }
-            }
+            (n_rows[node], weights[node], impurities[node]) =
+                (leaf.n_rows, leaf.weight, leaf.impurity);
         }
+        // Backwards, a split's children are the top two runs of this stack, the left one last.
+        let (mut stack, mut starts, mut merged) = (Vec::new(), Vec::new(), Vec::new());
+        let of_shares = |entries: &[Entry]| criterion.of_shares(entries.iter().map(|e| e.value));
         for node in (0..n_nodes).rev() {
-            let of_shares = |values: &[f64]| {
-                criterion.of_shares(values[node * width..][..width].iter().copied())
-            };
-            let Some([left, right]) = tree.children(node) else {
-                if output != Output::Number {
-                    impurities[node] = of_shares(&values);
+            if let Some([left, right]) = tree.children(node) {
+                n_rows[node] = n_rows[left].saturating_add(n_rows[right]);
+                weights[node] = weights[left] + weights[right];
+                let shares = [left, right].map(|child| weights[child] / weights[node]);
+                let (middle, start) = (starts.pop().unwrap_or(0), starts[starts.len() - 1]);
+                let spread = merge(
+                    [&stack[middle..], &stack[start..middle]],
+                    shares,
+                    criterion,
+                    &mut merged,
+                );
+                stack.truncate(start);
+                stack.append(&mut merged);
+                let within = impurities[left] * shares[0] + impurities[right] * shares[1];
+                let between = match output {
+                    Output::Classes(_) => (of_shares(&stack[start..]) - within).max(0.0),
+                    _ if !tree.medians().is_empty() => tree.gains()[node] / weights[node],
+                    _ => spread.max(0.0) / output.n_targets() as f64,
+                };
+                (impurities[node], gains[node]) = (within + between, between * weights[node]);
+            } else {
+                let (start, entry) =
+                    (stack.len(), |index, value| Entry { index, value: value / unit });
+                starts.push(start);
+                match (tree.value(&tree.nodes()[node]), output) {
+                    (Value::Scalar(mean), Output::Number) => stack.push(entry(0, mean)),
+                    (Value::Scalar(share), _) => {
+                        stack.extend([entry(0, 1.0 - share), entry(1, share)])
+                    }
+                    (Value::Vector(own), _) => {
+                        stack.extend(own.iter().map(|e| entry(e.index, e.value)))
+                    }
                 }
-                continue;
-            };
-            n_rows[node] = n_rows[left].saturating_add(n_rows[right]);
-            weights[node] = weights[left] + weights[right];
-            let [to_left, to_right] = [left, right].map(|child| weights[child] / weights[node]);
-            for index in 0..width {
-                let [a, b] = [left, right].map(|child| values[child * width + index]);
-                values[node * width + index] = if a == b { a } else { a * to_left + b * to_right };
+                if let Output::Classes(_) = output {
+                    impurities[node] = of_shares(&stack[start..]);
+                }
             }
-            let within = impurities[left] * to_left + impurities[right] * to_right;
-            let between = match output {
-                Output::Number => to_left * to_right * (values[left] - values[right]).powi(2),
-                Output::Classes(_) => (of_shares(&values) - within).max(0.0),
-            };
-            impurities[node] = within + between;
-            gains[node] = between * weights[node];
+            visit(node, &stack[starts[starts.len() - 1]..]);
         }
-        Self { n_rows, weights, impurities, gains, values }
+        Self { n_rows, weights, impurities, gains, values: Vec::new() }
     }
+}
+
+/// Adds the weighted mean of two vectors to `means`. Returns their squared error or deviance from it.
+#[inline(always)]
+fn merge(
+    mut sides: [&[Entry]; 2],
+    [p, q]: [f64; 2],
+    criterion: Criterion,
+    means: &mut Vec<Entry>,
+) -> f64 {
+    let mut spread = 0.0;
+    while let Some(index) = sides.iter().filter_map(|side| Some(side.first()?.index)).min() {
+        let [a, b] = sides.each_mut().map(|side| {
+            let is_here = side.first().is_some_and(|entry| entry.index == index);
+            is_here.then(|| side.split_off_first()).flatten().map_or(0.0, |entry| entry.value)
+        });
+        let value = if a == b { a } else { a * p + b * q };
+        means.push(Entry { index, value });
+        let deviance = || p * a * (ln(a) - ln(value)) + q * b * (ln(b) - ln(value));
+        spread += match criterion {
+            Criterion::Poisson => deviance(),
+            Criterion::Entropy => deviance() / LN_2,
+            _ => p * q * (a - b).powi(2),
+        };
+    }
+    spread
 }

@@ -8,9 +8,9 @@ use super::series::Series;
 /// One non-zero component of a leaf's vector.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
-    /// The class.
+    /// The class or target.
     pub index: u32,
-    /// Its share of the leaf's weight.
+    /// The class's share of the leaf's weight, or the target's value.
     pub value: f64,
 }
 
@@ -32,6 +32,18 @@ impl<'a> Value<'a> {
             _ => Self::Vector(shares),
         }
     }
+
+    /// The form that a leaf with a number for each target takes. A vector is never empty.
+    pub(crate) fn of_numbers(numbers: &[f64], entries: &'a mut Vec<Entry>) -> Self {
+        if let [only] = numbers {
+            return Self::Scalar(*only);
+        }
+        entries.clear();
+        entries.extend((0..).zip(numbers).map(|(index, &value)| Entry { index, value }));
+        entries.retain(|entry| entry.value != 0.0);
+        entries.extend(entries.is_empty().then_some(Entry { index: 0, value: 0.0 }));
+        Self::Vector(entries)
+    }
 }
 
 /// A leaf and the training rows that reached it.
@@ -43,8 +55,8 @@ pub struct Leaf<'a> {
     pub n_rows: u32,
     /// Their total weight.
     pub weight: f64,
-    /// The weighted variance of a numeric target, and zero for classes.
-    pub variance: f64,
+    /// The impurity of numeric targets. It is zero for classes, whose shares tell theirs.
+    pub impurity: f64,
 }
 
 /// A node of either kind.
@@ -66,9 +78,11 @@ pub struct Tree {
     pub(super) entries: Vec<Entry>,
     pub(super) leaf_rows: Series,
     pub(super) leaf_weights: Series,
-    pub(super) leaf_variances: Series,
-    /// In a boosted tree, what each node's split gained. Its leaves could not tell.
+    pub(super) leaf_impurities: Series,
+    /// What each node's split gained, where the leaves could not tell: in boosting, and for medians.
     pub(super) gains: Vec<f64>,
+    /// Under absolute error, each node's median of each target.
+    pub(super) medians: Vec<f64>,
     /// No node reads a feature from this one on.
     pub(super) n_features: usize,
 }
@@ -104,9 +118,9 @@ impl Tree {
     pub fn leaves(&self) -> impl Iterator<Item = (usize, Leaf<'_>)> {
         let nodes = self.nodes.iter().enumerate().filter(|(_, node)| node.is_leaf());
         let sizes = self.leaf_rows.iter().zip(self.leaf_weights.iter());
-        nodes.zip(sizes.zip(self.leaf_variances.iter())).map(
-            |((id, node), ((n_rows, weight), variance))| {
-                (id, Leaf { value: self.value(node), n_rows: n_rows as u32, weight, variance })
+        nodes.zip(sizes.zip(self.leaf_impurities.iter())).map(
+            |((id, node), ((n_rows, weight), impurity))| {
+                (id, Leaf { value: self.value(node), n_rows: n_rows as u32, weight, impurity })
             },
         )
     }
@@ -155,6 +169,14 @@ impl Tree {
         Self { gains, ..self }
     }
 
+    pub(crate) fn with_medians(self, medians: Vec<f64>) -> Self {
+        Self { medians, ..self }
+    }
+
+    pub(crate) fn medians(&self) -> &[f64] {
+        &self.medians
+    }
+
     pub(crate) fn gains(&self) -> &[f64] {
         &self.gains
     }
@@ -165,6 +187,15 @@ impl Tree {
 
     pub(crate) fn levels(&self) -> &[u32] {
         &self.levels
+    }
+
+    /// About the memory that it takes.
+    pub(crate) fn n_bytes(&self) -> usize {
+        let floats = self.gains.len() + self.medians.len() + self.n_leaves() / 2;
+        size_of::<Self>()
+            + 16 * (self.nodes.len() + self.entries.len())
+            + 4 * self.levels.len()
+            + 8 * floats
     }
 
     pub(crate) fn n_features(&self) -> usize {

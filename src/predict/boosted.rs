@@ -7,6 +7,7 @@ use super::shallow::{BLOCK, Buffers};
 use super::walk::walk;
 use crate::data::Features;
 use crate::error::ensure;
+use crate::memory::ensure_room;
 use crate::model::{Model, Value};
 use crate::simd::with_simd;
 use crate::{Error, Progress, Result};
@@ -25,6 +26,7 @@ impl Model {
     pub fn finish_raw(&self, raw: ArrayView2<f64>) -> Result<Array2<f64>> {
         let additive = self.additive.as_ref().ok_or_else(not_a_booster)?;
         ensure!(raw.ncols() == self.n_scores(), "expected {} scores a row", self.n_scores());
+        ensure_room([8, raw.nrows(), self.output.width()])?;
         let mut outputs = Array2::zeros((raw.nrows(), self.output.width()));
         outputs.slice_mut(ndarray::s![.., ..raw.ncols()]).assign(&raw);
         outputs

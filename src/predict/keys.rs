@@ -13,18 +13,35 @@ pub(super) struct Keys {
     stride: usize,
     has_gaps: bool,
     has_levels: bool,
+    /// For a sparse matrix: the places whose keys are not zero.
+    stored: Vec<usize>,
 }
 
 impl Keys {
+    /// Every call must be for the same features.
     pub fn read(&mut self, features: &Features, kinds: &[Kind], rows: Range<usize>) {
-        self.stride = kinds.len() + 1;
+        if self.stride == 0 {
+            self.stride = kinds.len() + 1;
+            self.has_levels = kinds.iter().any(|kind| *kind != Kind::Numeric);
+        }
+        self.stored.drain(..).for_each(|place| self.keys[place] = 0);
         assert!(rows.len() * self.stride <= u32::MAX as usize);
         self.keys.resize(rows.len() * self.stride, 0);
         let mut view = ArrayViewMut2::from_shape((rows.len(), self.stride), &mut self.keys)
             .expect("the buffer has this size");
         view.column_mut(0).fill(key::MISSING);
+        if let Some(matrix) = features.sparse {
+            for (start, row) in (1..).step_by(self.stride).zip(rows) {
+                let (columns, values) = matrix.row(row);
+                for (column, &value) in columns.iter().map(|&column| column as usize).zip(values) {
+                    self.keys[start + column] = kinds[column].key(value);
+                    self.stored.push(start + column);
+                }
+            }
+            self.has_gaps = self.stored.iter().any(|&place| self.keys[place] == key::MISSING);
+            return;
+        }
         features.read_keys([rows.start, 0], kinds, view.slice_mut(s![.., 1..]));
-        self.has_levels = kinds.iter().any(|kind| *kind != Kind::Numeric);
         // Only the missing key overflows when one is added. This form vectorises on any CPU.
         let has_gap =
             |row: &[i64]| row[1..].iter().fold(0, |any, k| any | (!k & k.wrapping_add(1))) < 0;

@@ -15,7 +15,8 @@ pub use self::out_of_bag::OutOfBag;
 use self::walk::walk;
 use crate::data::Features;
 use crate::error::ensure;
-use crate::model::{Model, Output, Value};
+use crate::memory::ensure_room;
+use crate::model::{Entry, Model, Output, Value};
 use crate::{Progress, Result};
 
 /// Fewer walks than this take less time than waking another thread.
@@ -111,6 +112,7 @@ impl Model {
     ) -> Result<Array2<T>> {
         let (n_rows, found, expected) = (features.n_rows(), features.n_columns(), self.kinds.len());
         ensure!(found == expected, "X has {found} features, but the model expects {expected}");
+        ensure_room([size_of::<T>(), n_rows, width])?;
         let mut results = vec![T::default(); n_rows * width];
         if self.is_small_batch(n_rows) {
             let (mut buffers, blocks) = (B::default(), results.chunks_mut(most_rows * width));
@@ -135,7 +137,20 @@ impl Model {
     fn most_block_rows(&self) -> usize {
         let tree_bytes = self.trees.first().map_or(0, |tree| 16 * tree.n_nodes());
         let block_bytes = if self.trees.len() > 1 { 4 * tree_bytes } else { 0 };
-        (block_bytes.clamp(1 << 17, 1 << 22) / (8 * (self.kinds.len() + 1))).max(24)
+        let row_bytes = 8 * (self.kinds.len() + 1);
+        (block_bytes.clamp(1 << 17, 1 << 22) / row_bytes).max(((1 << 24) / row_bytes).clamp(1, 24))
+    }
+}
+
+/// What a leaf adds in a hard vote, and where.
+#[inline(always)]
+pub(crate) fn vote(shares: Value) -> Entry {
+    match shares {
+        Value::Scalar(share) => Entry { index: 0, value: (share > 0.5).into() },
+        Value::Vector(entries) => {
+            let first_most = entries.iter().reduce(|a, b| if b.value > a.value { b } else { a });
+            Entry { index: first_most.map_or(0, |entry| entry.index), value: 1.0 }
+        }
     }
 }
 
@@ -152,20 +167,22 @@ impl Tally {
     fn new(model: &Model, voting: Voting) -> Self {
         let output = model.output;
         let scale = 1.0 / model.trees.len().next_power_of_two() as f64;
-        Self { output, is_hard: voting == Voting::Hard && output != Output::Number, scale }
+        Self {
+            output,
+            is_hard: voting == Voting::Hard && matches!(output, Output::Classes(_)),
+            scale,
+        }
     }
 
     /// Of two classes only the second is summed, in the first place.
     #[inline(always)]
     fn add(self, value: Value, sums: &mut [f64]) {
         match value {
-            Value::Scalar(share) if self.is_hard => sums[0] += f64::from(share > 0.5) * self.scale,
-            Value::Scalar(value) => sums[0] += value * self.scale,
-            Value::Vector(entries) if self.is_hard => {
-                let first_most =
-                    entries.iter().reduce(|a, b| if b.value > a.value { b } else { a });
-                first_most.into_iter().for_each(|entry| sums[entry.index as usize] += self.scale);
+            _ if self.is_hard => {
+                let Entry { index, value } = vote(value);
+                sums[index as usize] += value * self.scale;
             }
+            Value::Scalar(value) => sums[0] += value * self.scale,
             Value::Vector(entries) => {
                 entries
                     .iter()

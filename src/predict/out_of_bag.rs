@@ -7,6 +7,7 @@ use super::keys::Keys;
 use super::walk::walk;
 use super::{Tally, Voting};
 use crate::data::Dataset;
+use crate::memory::ensure_room;
 use crate::model::Model;
 use crate::{Progress, Result};
 
@@ -48,6 +49,7 @@ impl Model {
         let tally = Tally::new(self, voting);
         // The blocks must not depend on the threads, because the curve sums over them.
         let len = self.most_block_rows().min(n_rows.div_ceil(8));
+        ensure_room([8 * n_rows * width + 16 * n_rows.div_ceil(len) * self.trees.len()])?;
         let mut predictions = vec![0.0; n_rows * width];
         let score_block = |keys: &mut Keys, (index, sums): (usize, &mut [f64])| {
             let (first, n_rows) = (index * len, sums.len() / width);

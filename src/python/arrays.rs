@@ -1,11 +1,14 @@
-//! Borrowing NumPy matrices of any numeric dtype.
+//! Borrowing NumPy matrices of any numeric dtype, and copying SciPy's sparse rows.
 
 use half::f16;
-use numpy::{Element, PyArray2, PyArrayMethods, PyReadonlyArray2, PyUntypedArrayMethods};
+use numpy::{
+    Element, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods,
+};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
-use crate::{Features, Number, Result};
+use crate::memory::ensure_room;
+use crate::{Features, Number, Result, SparseMatrix};
 
 trait Matrix {
     fn add_to<'a>(&'a self, features: &mut Features<'a>) -> Result<()>;
@@ -15,6 +18,26 @@ impl<T: Number + Element> Matrix for PyReadonlyArray2<'_, T> {
     fn add_to<'a>(&'a self, features: &mut Features<'a>) -> Result<()> {
         features.push(self.as_array())
     }
+}
+
+impl Matrix for SparseMatrix {
+    fn add_to<'a>(&'a self, features: &mut Features<'a>) -> Result<()> {
+        *features = self.into();
+        Ok(())
+    }
+}
+
+fn copy_sparse(matrix: &Bound<PyAny>) -> PyResult<SparseMatrix> {
+    fn part<T: Element + Copy>(matrix: &Bound<PyAny>, name: &str, len: usize) -> PyResult<Vec<T>> {
+        ensure_room([2, len, size_of::<T>()])?;
+        let array =
+            matrix.getattr(name)?.call_method1("astype", (numpy::dtype::<T>(matrix.py()),))?;
+        Ok(array.extract::<PyReadonlyArray1<T>>()?.as_slice()?.iter().take(len).copied().collect())
+    }
+    let (n_rows, n_columns): (usize, usize) = matrix.getattr("shape")?.extract()?;
+    let n_stored = matrix.getattr("nnz")?.extract()?;
+    let (columns, values) = (part(matrix, "indices", n_stored)?, part(matrix, "data", n_stored)?);
+    Ok(SparseMatrix::new(n_columns, part(matrix, "indptr", n_rows + 1)?, columns, values)?)
 }
 
 /// Matrices side by side, held for as long as their [`Features`] are in use.
@@ -37,6 +60,9 @@ fn borrow<'py>(matrix: &Bound<'py, PyAny>) -> PyResult<Box<dyn Matrix + 'py>> {
         )*};
     }
     try_each!(f64, f32, i64, i32, i16, i8, u8, u16, u32, u64, f16);
+    if matrix.hasattr("indptr")? {
+        return Ok(Box::new(copy_sparse(matrix)?));
+    }
     Err(PyTypeError::new_err("expected an aligned, two-dimensional array of numbers"))
 }
 

@@ -1,14 +1,15 @@
 //! The learners, with their data and parameters given as dictionaries.
 
 use ndarray::Array2;
-use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1};
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
 use super::arrays::Blocks;
 use super::model::{PyModel, prune_on, voting};
 use super::run;
+use crate::learn::Bootstrap;
 use crate::{
-    Criterion, Dataset, Error, Features, Fold, ForestParams, Kind, Pick, Sorted, Target,
+    Criterion, Dataset, Error, Features, Fold, ForestParams, Kind, MAX_ROWS, Pick, Sorted, Target,
     Thresholds, TreeParams, Validated,
 };
 
@@ -39,6 +40,7 @@ impl PySorted {
 enum Y<'py> {
     Numbers(PyReadonlyArray1<'py, f64>),
     Classes(PyReadonlyArray1<'py, u32>, usize),
+    Vectors(PyReadonlyArray2<'py, f64>, usize),
 }
 
 impl Data<'_> {
@@ -46,6 +48,10 @@ impl Data<'_> {
         let target = match &self.y {
             Y::Numbers(values) => Target::Numbers(values.as_slice()?),
             Y::Classes(labels, n) => Target::Classes { labels: labels.as_slice()?, n_classes: *n },
+            Y::Vectors(values, n) => {
+                let (width, values) = (values.as_array().ncols(), values.as_array().to_slice());
+                Target::Vectors { values: values.unwrap_or_default(), width, n_targets: *n }
+            }
         };
         let kind =
             |n: &Option<_>| n.map_or(Kind::Numeric, |n_levels| Kind::Categorical { n_levels });
@@ -75,6 +81,7 @@ pub(super) struct TreeOptions {
     min_weight_fraction_leaf: f64,
     min_impurity_decrease: f64,
     max_features: usize,
+    monotonic: Vec<i8>,
     ccp_alpha: f64,
     prune_on_error: bool,
     seed: u64,
@@ -84,6 +91,8 @@ impl TreeOptions {
     fn params(&self) -> PyResult<TreeParams> {
         let criterion = match self.criterion.as_str() {
             "squared_error" => Criterion::SquaredError,
+            "poisson" => Criterion::Poisson,
+            "absolute_error" => Criterion::AbsoluteError,
             "gini" => Criterion::Gini,
             "entropy" | "log_loss" => Criterion::Entropy,
             "misclassification" => Criterion::Misclassification,
@@ -101,6 +110,7 @@ impl TreeOptions {
             min_weight_fraction_leaf: self.min_weight_fraction_leaf,
             min_impurity_decrease: self.min_impurity_decrease,
             max_features: Some(self.max_features),
+            monotonic: self.monotonic.clone(),
             ccp_alpha: self.ccp_alpha,
             prune_on: prune_on(self.prune_on_error),
             seed: self.seed,
@@ -115,6 +125,7 @@ pub(super) struct ForestOptions {
     n_trees: usize,
     bootstrap: bool,
     max_samples: Option<usize>,
+    balance: bool,
     out_of_bag: bool,
     hard_voting: bool,
     start: Option<Py<PyModel>>,
@@ -161,6 +172,28 @@ pub(super) fn fit_pruned_tree<'py>(
     Ok((PyModel(tree.model), tree.chosen, Array2::from(rows.collect::<Vec<_>>()).into_pyarray(py)))
 }
 
+/// A forest's draws, made again.
+#[pyclass(frozen, name = "Bootstrap", module = "forestrs._native")]
+pub(super) struct PyBootstrap(Bootstrap);
+
+#[pymethods]
+impl PyBootstrap {
+    #[new]
+    fn new(weights: PyReadonlyArray1<f64>, n_draws: usize, seed: u64) -> PyResult<Self> {
+        let weights = weights.as_slice()?;
+        if weights.is_empty() || n_draws > MAX_ROWS {
+            return Err(Error::Invalid("no forest has such a bootstrap".into()).into());
+        }
+        Ok(Self(Bootstrap::new(weights.len(), Some(weights), n_draws, seed)))
+    }
+
+    fn copies<'py>(&self, py: Python<'py>, index: usize) -> Bound<'py, PyArray1<u32>> {
+        let mut copies = Vec::new();
+        self.0.draw(index, &mut copies);
+        copies.into_pyarray(py)
+    }
+}
+
 type OutOfBagArrays<'py> = (Bound<'py, PyArray2<f64>>, Bound<'py, PyArray1<f64>>);
 
 #[pyfunction]
@@ -171,10 +204,16 @@ pub(super) fn fit_forest<'py>(
     n_jobs: Option<i64>,
     watch: Py<PyAny>,
 ) -> PyResult<(PyModel, Option<OutOfBagArrays<'py>>)> {
-    let ForestOptions { n_trees, bootstrap, max_samples, .. } = options;
+    let ForestOptions { n_trees, bootstrap, max_samples, balance, .. } = options;
     let out_of_bag = options.out_of_bag.then(|| voting(options.hard_voting));
-    let params =
-        ForestParams { tree: options.tree.params()?, n_trees, bootstrap, max_samples, out_of_bag };
+    let params = ForestParams {
+        tree: options.tree.params()?,
+        n_trees,
+        bootstrap,
+        max_samples,
+        balance,
+        out_of_bag,
+    };
     let (features, start) = (data.blocks.features()?, options.start.as_ref().map(|m| &m.get().0));
     let data = data.dataset(&features)?;
     let forest = run(py, n_jobs, Some(&watch), |progress| params.extend(start, &data, progress))?;

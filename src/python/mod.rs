@@ -4,6 +4,7 @@ mod arrays;
 mod boost;
 mod fit;
 mod model;
+mod records;
 
 use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyOSError, PyValueError};
 use pyo3::prelude::*;
@@ -15,7 +16,7 @@ impl From<Error> for PyErr {
         match error {
             Error::Invalid(_) | Error::Format(_) => PyValueError::new_err(error.to_string()),
             Error::Cancelled => PyKeyboardInterrupt::new_err(()),
-            Error::Memory => PyMemoryError::new_err(error.to_string()),
+            Error::Memory(_) => PyMemoryError::new_err(error.to_string()),
             Error::Threads(_) => PyOSError::new_err(error.to_string()),
         }
     }
@@ -72,11 +73,15 @@ mod _native {
     use super::{
         boost::fit_booster,
         count_threads,
-        fit::{PySorted, fit_forest, fit_pruned_tree, fit_tree},
+        fit::{PyBootstrap, PySorted, fit_forest, fit_pruned_tree, fit_tree},
         force_instruction_set, instruction_sets,
         model::PyModel,
     };
 
+    #[pymodule_export]
+    const MAX_ROWS: usize = crate::MAX_ROWS;
+    #[pymodule_export]
+    const MAX_COLUMNS: usize = crate::MAX_COLUMNS;
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 }

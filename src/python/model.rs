@@ -4,11 +4,15 @@ use ndarray::Array2;
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray2};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict};
+use pyo3::types::{PyBytes, PyDict, PyList, PyTuple};
 
 use super::arrays::Blocks;
-use super::run;
-use crate::{Features, Model, Progress, PruneOn, Result, Rule, Voting};
+use super::{records, run};
+use crate::memory::ensure_room;
+use crate::{Features, Kind, Model, OnnxTrees, Progress, PruneOn, Result, Rule, Voting};
+
+/// A booster's starting scores, and the name of its link.
+type Start = (Vec<f64>, String);
 
 pub(super) fn voting(is_hard: bool) -> Voting {
     if is_hard { Voting::Hard } else { Voting::Soft }
@@ -26,27 +30,66 @@ impl PyModel {
     fn on_rows<T: Send>(
         &self,
         py: Python,
-        blocks: &Blocks,
+        features: &Features,
         n_jobs: Option<i64>,
         job: impl FnOnce(&Features, &Progress) -> Result<T> + Send,
     ) -> PyResult<T> {
-        let features = blocks.features()?;
         if self.0.is_small_batch(features.n_rows()) {
-            return Ok(py.detach(|| job(&features, &Progress::default()))?);
+            return Ok(py.detach(|| job(features, &Progress::default()))?);
         }
-        run(py, n_jobs, None, |progress| job(&features, progress))
+        run(py, n_jobs, None, |progress| job(features, progress))
+    }
+
+    fn outputs<'py>(
+        &self,
+        py: Python<'py>,
+        features: &Features,
+        hard_voting: bool,
+        n_jobs: Option<i64>,
+    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        let job = |rows: &Features, progress: &Progress| {
+            self.0.predict_with(rows, voting(hard_voting), progress)
+        };
+        Ok(self.on_rows(py, features, n_jobs, job)?.into_pyarray(py))
     }
 }
 
 #[pymethods]
 impl PyModel {
-    #[new]
-    fn new(py: Python, saved: &[u8]) -> PyResult<Self> {
-        Ok(Self(py.detach(|| Model::from_bytes(saved))?))
+    /// The model and its description.
+    #[staticmethod]
+    fn from_bytes<'a>(py: Python, saved: &'a [u8]) -> PyResult<(Self, &'a str)> {
+        let (model, description) = run(py, None, None, |_| Model::from_described_bytes(saved))?;
+        // Made now, it is shared by the workers that a server forks.
+        py.detach(|| model.shallow());
+        Ok((Self(model), description))
     }
 
-    fn __getnewargs__<'py>(&self, py: Python<'py>) -> (Bound<'py, PyBytes>,) {
-        (PyBytes::new(py, &py.detach(|| self.0.to_bytes())),)
+    fn to_bytes<'py>(
+        &self,
+        py: Python<'py>,
+        description: &str,
+        n_jobs: Option<i64>,
+    ) -> PyResult<Bound<'py, PyBytes>> {
+        ensure_room([3, self.0.trees.iter().map(|tree| tree.n_bytes()).sum()])?;
+        let bytes = run(py, n_jobs, None, |_| Ok(self.0.to_described_bytes(description)))?;
+        Ok(PyBytes::new(py, &bytes))
+    }
+
+    /// Each feature's number of levels or `None`, the outputs for a row, and whether it is a booster.
+    fn shape(&self) -> (Vec<Option<u32>>, usize, bool) {
+        let n_levels = |kind: &Kind| match *kind {
+            Kind::Numeric => None,
+            Kind::Categorical { n_levels } => Some(n_levels),
+        };
+        let model = &self.0;
+        (model.kinds.iter().map(n_levels).collect(), model.output.width(), model.additive.is_some())
+    }
+
+    fn onnx(&self, py: Python, hard_voting: bool) -> PyResult<(OnnxTrees, Option<Start>)> {
+        let start = self.0.additive.as_ref().map(|a| (a.base.clone(), format!("{:?}", a.link)));
+        ensure_room([32, self.0.trees.iter().map(|tree| tree.n_bytes()).sum()])?;
+        Ok((py.detach(|| self.0.onnx_trees(voting(hard_voting))), start))
     }
 
     fn __len__(&self) -> usize {
@@ -64,10 +107,20 @@ impl PyModel {
         hard_voting: bool,
         n_jobs: Option<i64>,
     ) -> PyResult<Bound<'py, PyArray2<f64>>> {
-        let job = |rows: &Features, progress: &Progress| {
-            self.0.predict_with(rows, voting(hard_voting), progress)
-        };
-        Ok(self.on_rows(py, &blocks, n_jobs, job)?.into_pyarray(py))
+        self.outputs(py, &blocks.features()?, hard_voting, n_jobs)
+    }
+
+    fn predict_records<'py>(
+        &self,
+        records: &Bound<'py, PyList>,
+        keys: &Bound<'py, PyTuple>,
+        fields: &Bound<'py, PyTuple>,
+        convert: &Bound<'py, PyAny>,
+        hard_voting: bool,
+        n_jobs: Option<i64>,
+    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        let (py, rows) = (records.py(), records::read(records, keys, fields, convert)?);
+        self.outputs(py, &Features::from(rows.view()), hard_voting, n_jobs)
     }
 
     fn predict_raw<'py>(
@@ -77,7 +130,7 @@ impl PyModel {
         n_jobs: Option<i64>,
     ) -> PyResult<Bound<'py, PyArray2<f64>>> {
         let job = |rows: &Features, progress: &Progress| self.0.predict_raw(rows, progress);
-        Ok(self.on_rows(py, &blocks, n_jobs, job)?.into_pyarray(py))
+        Ok(self.on_rows(py, &blocks.features()?, n_jobs, job)?.into_pyarray(py))
     }
 
     fn finish_raw<'py>(
@@ -104,7 +157,7 @@ impl PyModel {
         n_jobs: Option<i64>,
     ) -> PyResult<Bound<'py, PyArray2<i64>>> {
         let job = |rows: &Features, progress: &Progress| self.0.apply(rows, progress);
-        Ok(self.on_rows(py, &blocks, n_jobs, job)?.into_pyarray(py))
+        Ok(self.on_rows(py, &blocks.features()?, n_jobs, job)?.into_pyarray(py))
     }
 
     fn importances<'py>(
@@ -116,11 +169,15 @@ impl PyModel {
     }
 
     /// A row of alpha, leaves and training loss for each subtree.
-    fn pruning_path<'py>(&self, py: Python<'py>, on_error: bool) -> Bound<'py, PyArray2<f64>> {
-        let path = py.detach(|| self.0.pruning_path(prune_on(on_error)));
+    fn pruning_path<'py>(
+        &self,
+        py: Python<'py>,
+        on_error: bool,
+    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        let path = py.detach(|| self.0.pruning_path(prune_on(on_error)))?;
         let rows =
             path.iter().map(|subtree| [subtree.alpha, subtree.n_leaves as f64, subtree.loss]);
-        Array2::from(rows.collect::<Vec<_>>()).into_pyarray(py)
+        Ok(Array2::from(rows.collect::<Vec<_>>()).into_pyarray(py))
     }
 
     fn prune(&self, py: Python, alphas: Vec<f64>, on_error: bool) -> PyResult<Vec<Self>> {
@@ -132,7 +189,7 @@ impl PyModel {
         const NO_CHILD: i64 = -1;
         const UNDEFINED: i8 = -2;
         let tree = &self.0.trees()[0];
-        let (stats, nodes) = (self.0.node_stats(tree), 0..tree.n_nodes());
+        let (stats, nodes) = (self.0.node_stats(tree)?, 0..tree.n_nodes());
         let (fields, levels) = (PyDict::new(py), PyDict::new(py));
         for (side, name) in ["children_left", "children_right"].into_iter().enumerate() {
             let child = |node| tree.children(node).map_or(NO_CHILD, |both| both[side] as i64);
@@ -157,8 +214,7 @@ impl PyModel {
         fields.set_item("n_node_samples", PyArray1::from_iter(py, n_rows))?;
         fields.set_item("weighted_n_node_samples", stats.weights.into_pyarray(py))?;
         fields.set_item("impurity", stats.impurities.into_pyarray(py))?;
-        let values = stats.values.into_pyarray(py);
-        fields.set_item("value", values.call_method1("reshape", (tree.n_nodes(), 1, -1))?)?;
+        fields.set_item("value", stats.values.into_pyarray(py))?;
         fields.set_item("max_depth", tree.depth())?;
         Ok(fields)
     }

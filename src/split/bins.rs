@@ -6,8 +6,8 @@ use memmap2::MmapMut;
 use rayon::prelude::*;
 
 use crate::Result;
-use crate::buffer::huge_pages;
 use crate::data::Table;
+use crate::memory::{ensure_room, huge_pages};
 
 /// The bins from one dense feature to the next: constant, so that the kernel needs no table of
 /// starts, and not 256, so that features do not compete for the same cache sets.
@@ -69,13 +69,17 @@ impl Bytes {
     fn new(table: &Table, slots: &[Slot], digits: Vec<Vec<usize>>) -> Result<Self> {
         const ROWS_TOGETHER: usize = 256;
         let n_words = digits.len().div_ceil(WORD);
+        let codes: Vec<_> =
+            slots.iter().map(|slot| table.columns[slot.feature].bytes(table.n_rows)).collect();
         let mut memory = huge_pages(table.n_rows * n_words * WORD)?;
         let words = &mut memory.as_chunks_mut::<WORD>().0[..table.n_rows * n_words];
         words.par_chunks_mut(ROWS_TOGETHER * n_words.max(1)).enumerate().for_each(
             |(index, rows)| {
                 for (place, digits) in digits.iter().enumerate() {
-                    for Slot { feature, bins, .. } in digits.iter().map(|&slot| &slots[slot]) {
-                        let codes = &table.columns[*feature].bytes()[index * ROWS_TOGETHER..];
+                    for (Slot { bins, .. }, codes) in
+                        digits.iter().map(|&slot| (&slots[slot], &codes[slot]))
+                    {
+                        let codes = &codes[index * ROWS_TOGETHER..];
                         let bytes =
                             rows.as_flattened_mut()[place..].iter_mut().step_by(n_words * WORD);
                         bytes.zip(codes).for_each(|(byte, &code)| {
@@ -160,10 +164,13 @@ impl Layout {
         let n_bins = slots.iter().map(|slot| slot.bins.len()).sum();
         let n_dense = slots.partition_point(|slot| slot.skipped.is_none());
 
-        let dense = Bytes::new(table, &slots, (0..n_dense).map(|slot| vec![slot]).collect())?;
+        let dense =
+            Bytes::new(table, &slots[..n_dense], (0..n_dense).map(|slot| vec![slot]).collect())?;
         let joints =
             Some(joints(&slots[..n_dense])).filter(|joints| joints.len() * 8 < n_dense * 7);
-        let joined = joints.map(|joints| Bytes::new(table, &slots, joints)).transpose()?;
+        let joined =
+            joints.map(|joints| Bytes::new(table, &slots[..n_dense], joints)).transpose()?;
+        ensure_room([4 * table.n_sparse_codes() + 8 * n_rows])?;
         let (sparse_starts, sparse_bins) = sparse_by_row(table, &slots[n_dense..]);
         let count_shift = (n_rows as u64).leading_zeros() - 1;
         let runs = runs_of(&slots).collect();
@@ -183,8 +190,11 @@ impl Layout {
 
     /// Room for a histogram.
     pub fn histogram(&self) -> Vec<Bin> {
-        let end = self.slots.last().map_or(0, |slot| slot.bins.end);
-        vec![Bin::default(); end.max(self.n_dense * STRIDE)]
+        vec![Bin::default(); self.histogram_len()]
+    }
+
+    pub fn histogram_len(&self) -> usize {
+        self.slots.last().map_or(0, |slot| slot.bins.end).max(self.n_dense * STRIDE)
     }
 
     /// The bin of one row, from its rounded pull and curvature.

@@ -74,6 +74,8 @@ pub(super) struct Candidates<F: Fixed> {
     /// Where each run of candidates ends, and where it came from.
     runs: Vec<(usize, Source)>,
     best: Option<Best>,
+    /// 1 if the right child's mean must be the higher, −1 if the lower, else 0.
+    pub direction: i8,
     /// Each channel's sum over the gaps, for the feature being added.
     pub gap_sums: Vec<F>,
     /// The codes of categorical features, in the order in which they were cut.
@@ -126,7 +128,16 @@ impl<F: Fixed> Candidates<F> {
         self.scores.make_room(self.stride);
         self.orders.clear();
         self.runs.clear();
-        (self.len, self.best) = (0, None);
+        (self.len, self.best, self.direction) = (0, None, 0);
+    }
+
+    /// Sets the direction of the candidates to come.
+    #[inline(always)]
+    pub fn direct<S: Simd>(&mut self, simd: S, node: &Points<F>, direction: i8) {
+        if direction != self.direction {
+            self.score_early(simd, node);
+            self.direction = direction;
+        }
     }
 
     #[inline(always)]
@@ -143,23 +154,38 @@ impl<F: Fixed> Candidates<F> {
     /// Keeps the first `count` candidates in the room. With gaps, each is tried both ways.
     #[inline(always)]
     pub fn add<S: Simd>(&mut self, simd: S, node: &Points<F>, source: Source, count: usize) {
+        let Meaning::CodesAndGaps { .. } = source.meaning else {
+            return self.add_as_given(simd, node, source, count);
+        };
         self.len += count;
         self.runs.push((self.len, source));
-        if let Meaning::CodesAndGaps { .. } = source.meaning {
-            self.repeat_with_gaps_left(simd, source, count);
-        }
+        self.repeat_with_gaps_left(simd, count);
+        let meaning = Meaning::CodesAndGaps { left: true };
+        self.add_as_given(simd, node, Source { meaning, ..source }, count);
+    }
+
+    #[inline(always)]
+    pub fn add_as_given<S: Simd>(
+        &mut self,
+        simd: S,
+        node: &Points<F>,
+        source: Source,
+        count: usize,
+    ) {
+        self.len += count;
+        self.runs.push((self.len, source));
         if self.len >= SCORE_AT {
             self.score_early(simd, node);
         }
     }
 
     #[simd]
-    pub fn score_early<S: Simd>(&mut self, simd: S, node: &Points<F>) {
+    fn score_early<S: Simd>(&mut self, simd: S, node: &Points<F>) {
         self.score(simd, node);
     }
 
     #[simd]
-    fn repeat_with_gaps_left<S: Simd>(&mut self, simd: S, source: Source, count: usize) {
+    fn repeat_with_gaps_left<S: Simd>(&mut self, simd: S, count: usize) {
         let shifts = std::iter::once(F::default()).chain(self.gap_sums.iter().copied());
         for (row, shift) in shifts.enumerate() {
             let end = row * self.stride + self.len;
@@ -168,16 +194,18 @@ impl<F: Fixed> Candidates<F> {
                 self.table.store(end + start, original + shift);
             }
         }
-        self.len += count;
-        let meaning = Meaning::CodesAndGaps { left: true };
-        self.runs.push((self.len, Source { meaning, ..source }));
     }
 
     /// Scores and forgets the candidates so far, and says whether any has been legal.
     #[inline(always)]
     pub fn score<S: Simd>(&mut self, simd: S, node: &Points<F>) -> bool {
         let (len, stride, table) = (std::mem::take(&mut self.len), self.stride, &self.table);
-        let score = gain::score(simd, node, LeftSums { table, stride, len }, &mut self.scores);
+        let score = gain::score(
+            simd,
+            node,
+            LeftSums { table, stride, len, direction: self.direction },
+            &mut self.scores,
+        );
         let (tie, exact) = (if F::TIE > 0.0 { node.scoring.tie } else { 0.0 }, score.into());
         if exact >= 0.0 && self.best.is_none_or(|best| exact > best.score + tie) {
             let floor = if F::TIE > 0.0 { F::narrow((exact - tie).max(0.0)) } else { score };

@@ -12,13 +12,16 @@ use crate::simd::lane_numbers;
 
 /// The score of a candidate that leaves a child too small.
 pub(super) const ILLEGAL: i8 = -1;
+const LANES: usize = SLACK / 2;
 
-/// The left sums of `len` candidates, with in a table whose rows of `stride` are the cuts and then the channels.
+/// The left sums of `len` candidates, in a table whose rows of `stride` are the cuts and then the channels.
 #[derive(Clone, Copy)]
 pub(super) struct LeftSums<'a, F> {
     pub table: &'a Buffer<F>,
     pub stride: usize,
     pub len: usize,
+    /// 1 if the right child's mean must be the higher, −1 if the lower, else 0.
+    pub direction: i8,
 }
 
 impl<F: Fixed> LeftSums<'_, F> {
@@ -38,10 +41,10 @@ pub(super) fn score<S: Simd, F: Fixed>(
 ) -> F::Float {
     // Copies for the commonest cases, in which the compiler drops the loops over channels.
     match (node.scoring.criterion, &node.channels[..]) {
-        (Criterion::SquaredError, both @ [_, _]) => {
+        (Criterion::SquaredError, both @ [_, _]) if left.direction == 0 => {
             score_as(simd, Criterion::SquaredError, (both, None), &node.scoring, left, scores)
         }
-        (Criterion::SquaredError, [weights, sums, rows]) => {
+        (Criterion::SquaredError, [weights, sums, rows]) if node.counts_rows() => {
             let both = [weights.clone(), sums.clone()];
             score_as(
                 simd,
@@ -52,7 +55,7 @@ pub(super) fn score<S: Simd, F: Fixed>(
                 scores,
             )
         }
-        (Criterion::Gini, both @ [_, _]) => {
+        (Criterion::Gini, both @ [_, _]) if left.direction == 0 => {
             score_as(simd, Criterion::Gini, (both, None), &node.scoring, left, scores)
         }
         _ => score_any(simd, node, left, scores),
@@ -68,8 +71,12 @@ fn score_any<S: Simd, F: Fixed>(
 ) -> F::Float {
     let Scoring { criterion, n_statistics, weight, .. } = node.scoring;
     let (statistics, counts) = node.channels.split_at(n_statistics);
-    if !is_quadratic(criterion) {
-        score_in_floats(criterion, statistics, weight, left, scores);
+    match criterion {
+        Criterion::Entropy | Criterion::Misclassification => {
+            score_in_floats(criterion, statistics, weight, left, scores);
+        }
+        Criterion::Poisson => score_deviance(statistics, node.scoring.needs_positive, left, scores),
+        _ => {}
     }
     score_as(simd, criterion, (statistics, counts.first()), &node.scoring, left, scores)
 }
@@ -84,7 +91,7 @@ fn score_as<S: Simd, F: Fixed>(
     simd: S,
     criterion: Criterion,
     (statistics, counts): (&[Channel<F>], Option<&Channel<F>>),
-    &Scoring { weight, min_weight, min_rows, ridge, direction, .. }: &Scoring<F>,
+    &Scoring { weight, min_weight, min_rows, ridge, .. }: &Scoring<F>,
     left: LeftSums<F>,
     scores: &mut Buffer<F::Float>,
 ) -> F::Float {
@@ -92,7 +99,7 @@ fn score_as<S: Simd, F: Fixed>(
     let (mut best, n_statistics) = (illegal, statistics.len());
     for start in steps(left.len, F::lanes(simd)) {
         let mut left_weight = left.at(simd, 0, start);
-        for class in 1..if criterion == Criterion::SquaredError { 0 } else { n_statistics } {
+        for class in 1..if criterion.is_for_classes() { n_statistics } else { 0 } {
             left_weight += left.at(simd, class, start);
         }
         if counts.is_some() {
@@ -106,31 +113,73 @@ fn score_as<S: Simd, F: Fixed>(
             let left_rows = left.at(simd, n_statistics, start);
             is_illegal |= left_rows.min(F::splat(simd, rows.total) - left_rows).simd_lt(min_rows);
         }
+        let sides = [F::floats::<S>(left_weight), F::floats::<S>(right_weight)];
         let score = if is_quadratic(criterion) {
             // Squared error and Gini are one formula: the squared distance between the children's
             // means. This form subtracts no two large scores, and is the same for a mirror image.
-            let (on_left, on_right) = (F::floats::<S>(left_weight), F::floats::<S>(right_weight));
             let mut distance = F::Floats::<S>::splat(simd, 0u8.into());
-            for index in usize::from(n_statistics == 2)..n_statistics {
-                let left_sum = left.at(simd, index, start);
-                let right_sum = F::splat(simd, statistics[index].total) - left_sum;
+            let first = usize::from(n_statistics == 2 || !criterion.is_for_classes());
+            for index in first..n_statistics {
                 let difference =
-                    F::floats::<S>(left_sum) * on_right - F::floats::<S>(right_sum) * on_left;
+                    fall(simd, left.at(simd, index, start), statistics[index].total, sides);
                 distance += difference * difference;
-                if counts.is_some() && direction != 0 {
-                    is_illegal |=
-                        (difference * F::Float::from(direction)).simd_gt(F::Float::from(0u8));
-                }
             }
-            distance / (on_left * on_right)
+            distance / (sides[0] * sides[1])
+        } else if criterion == Criterion::AbsoluteError {
+            F::floats::<S>(left.at(simd, 1, start))
         } else {
             scores.load(simd, start)
         };
+        if left.direction != 0 && criterion != Criterion::AbsoluteError {
+            let fall = fall(simd, left.at(simd, 1, start), statistics[1].total, sides);
+            is_illegal |= (fall * F::Float::from(left.direction)).simd_gt(F::Float::from(0u8));
+        }
         let score = is_illegal.select(illegal, score);
         scores.store(start, score);
         best = best.max(score);
     }
     best.reduce_max()
+}
+
+/// The left child's mean less the right's, times both their weights.
+#[inline(always)]
+fn fall<S: Simd, F: Fixed>(
+    simd: S,
+    left: F::Ints<S>,
+    total: F,
+    weights: [F::Floats<S>; 2],
+) -> F::Floats<S> {
+    F::floats::<S>(left) * weights[1] - F::floats::<S>(F::splat(simd, total) - left) * weights[0]
+}
+
+/// Each child's sum times the log of how far its mean is from the node's, over all targets.
+#[inline(always)]
+fn score_deviance<F: Fixed>(
+    channels: &[Channel<F>],
+    needs_positive: bool,
+    left: LeftSums<F>,
+    scores: &mut [F::Float],
+) {
+    let real = |amount: F| float(amount.as_());
+    let weight = real(channels[0].total);
+    for start in (0..left.len).step_by(LANES) {
+        let (weights, mut gains) = (left.table.array::<LANES>(left.stride + start), [0.0; LANES]);
+        for (index, channel) in channels.iter().enumerate().skip(1) {
+            let (sums, total) =
+                (left.table.array::<LANES>((index + 1) * left.stride + start), real(channel.total));
+            let per_mean = weight / total.max(1.0);
+            for lane in 0..LANES {
+                let (sum, rest) = (real(sums[lane]), total - real(sums[lane]));
+                let gain = sum * ln(sum * per_mean / real(weights[lane]))
+                    + rest * ln(rest * per_mean / (weight - real(weights[lane])));
+                let is_legal = !needs_positive || sum.min(rest) > 0.0 || total == 0.0;
+                gains[lane] += if is_legal { gain } else { f64::NEG_INFINITY };
+            }
+        }
+        for (score, gain) in scores[start..][..LANES].iter_mut().zip(gains) {
+            *score = if gain.is_finite() { F::narrow(gain.max(0.0)) } else { ILLEGAL.into() };
+        }
+    }
 }
 
 /// Entropy and misclassification need `f64` in either precision. The compiler vectorises them.
@@ -142,7 +191,6 @@ fn score_in_floats<F: Fixed>(
     left: LeftSums<F>,
     scores: &mut [F::Float],
 ) {
-    const LANES: usize = SLACK / 2;
     let real = |amount: F| float(amount.as_());
     let (weight, per_weight) = (real(weight), 1.0 / real(weight));
     let information = |amount: f64| amount * per_weight * ln(amount * per_weight);

@@ -7,7 +7,7 @@ use fearless_simd_macros::simd;
 
 use super::Fixed;
 use super::candidates::Room;
-use super::points::{COUNTS, Points, SUMS, WEIGHTS};
+use super::points::{Points, SUMS, WEIGHTS};
 use super::sums::Grid;
 use crate::buffer::{Buffer, steps};
 use crate::data::{Codes, RowIds};
@@ -50,11 +50,13 @@ impl<F: Fixed> Histogram<F> {
                 *self.0.at_mut(stride + bucket as usize) += sum;
             }
         }
-        if points.counts_rows() {
-            let first = (points.scoring.n_statistics * stride) as i32;
+        for channel in points.first_further()..points.channels.len() {
+            let first = (channel * stride) as i32;
             let places = buckets.iter().zip(&points.channel_of[..len]);
-            for ((&bucket, &class), &count) in places.zip(&points.layers[COUNTS][..len]) {
-                *self.0.at_mut((first + bucket - class * class_stride) as usize) += count;
+            for ((&bucket, &class), &amount) in
+                places.zip(points.amounts(&points.channels[channel]))
+            {
+                *self.0.at_mut((first + bucket - class * class_stride) as usize) += amount;
             }
         }
         self.drain(simd, points, stride, grid, room);
@@ -85,7 +87,7 @@ impl<F: Fixed> Histogram<F> {
         }
         for (index, channel) in points.channels.iter().enumerate().skip(first) {
             let (buckets, amounts) =
-                (&mut self.0[index * stride..][..256], &points.layers[channel.layer]);
+                (&mut self.0[index * stride..][..256], points.layer(channel.layer));
             codes.for_each_byte(rows, channel.points.clone(), [amounts], |code, [amount]| {
                 buckets[usize::from(code)] += amount;
             });

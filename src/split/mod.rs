@@ -12,6 +12,7 @@ mod fixed;
 mod gain;
 mod histogram;
 mod levels;
+mod medians;
 mod moments;
 mod newton;
 mod points;

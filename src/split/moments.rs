@@ -49,9 +49,30 @@ impl Moments {
         step: f64,
         amounts: &mut [F],
     ) -> f64 {
-        // By Cauchy and Schwarz, the weighted deviations add up to at most this.
-        let bound = self.weight.sqrt() * self.squares.sqrt();
-        let scale = power_of_two_below(F::BUDGET * step / bound.max(f64::MIN_POSITIVE)) / step;
+        let scale = self.scale::<F>(step);
+        self.write(rows, targets, scale, amounts);
+        scale
+    }
+
+    /// The same values, with their deviations measured from zero.
+    pub fn about_zero(self) -> Self {
+        let squares = self.squares + self.weight * self.mean() * self.mean();
+        Self { origin: 0.0, mean_distance: 0.0, squares, ..self }
+    }
+
+    /// By Cauchy and Schwarz, the weighted deviations add up to at most this.
+    #[inline(always)]
+    pub fn bound(self) -> f64 {
+        self.weight.sqrt() * self.squares.sqrt()
+    }
+
+    #[inline(always)]
+    pub fn scale<F: Fixed>(self, step: f64) -> f64 {
+        power_of_two_below(F::BUDGET * step / self.bound().max(f64::MIN_POSITIVE)) / step
+    }
+
+    #[inline(always)]
+    pub fn write<F: Fixed>(self, rows: Rows, targets: &[f64], scale: f64, amounts: &mut [F]) {
         let (distance, centre) =
             (|place| targets[rows.id(place)] - self.origin, self.mean_distance);
         for place in steps(rows.len, 1) {
@@ -63,6 +84,5 @@ impl Moments {
                     .wrapping_mul(rows.copies(place).into()),
             });
         }
-        scale
     }
 }

@@ -67,7 +67,7 @@ impl Newton<'_> {
             target_scale: 1.0 / (1u64 << shifts[1]) as f64,
             tie: 0.0,
             ridge,
-            direction: 0,
+            needs_positive: false,
             level_prior: self.level_prior * curvature as f64 / count as f64,
             heavier_by_rows: !self.curvature_is_weight,
         };
@@ -189,11 +189,7 @@ impl Scanner {
             candidates.gap_sums.clear();
             candidates.gap_sums.extend(narrow(last));
         }
-        let direction = newton.directions.get(feature).copied().unwrap_or(0);
-        if direction != totals.scoring.direction {
-            candidates.score_early(simd, totals);
-            totals.scoring.direction = direction;
-        }
+        candidates.direct(simd, totals, newton.directions.get(feature).copied().unwrap_or(0));
         // Only the cuts that can leave enough rows on both sides are worth scoring.
         let count = |bin: Bin| newton.layout.unpack(bin)[COUNTS];
         let n_gaps = if newton.table.columns[feature].has_gaps { count(last) } else { 0 };
@@ -246,24 +242,25 @@ impl Scanner {
         newton.charge_levels(search.choice(newton.table, levels), search)
     }
 
-    /// The best split of a feature without a histogram, from [`Newton::load_rows`].
+    /// The best split of features without a histogram, from [`Newton::load_rows`].
     #[simd]
     pub fn scan_rows<S: Simd>(
         &mut self,
         simd: S,
         newton: &Newton,
         node: (RowIds, &Points<i64>),
-        feature: usize,
+        features: impl Iterator<Item = usize>,
     ) -> Option<Choice> {
-        let ((rows, mut points), Self { search, levels, .. }) = (node, self);
-        if let Some(&direction) = newton.directions.get(feature).filter(|d| **d != 0) {
-            levels.copy_from(points);
-            levels.scoring.direction = direction;
-            points = levels;
-        }
+        let ((rows, points), search, mut best) = (node, &mut self.search, None);
         search.start(points);
-        search.offer(simd, (newton.table, rows, points), feature, &mut Rng::unused());
-        search.has_split(simd, points);
-        newton.charge_levels(search.choice(newton.table, points), search)
+        for feature in features {
+            search.restart(points);
+            search.direct(simd, points, newton.directions.get(feature));
+            search.offer(simd, (newton.table, rows, points), feature, &mut Rng::unused());
+            search.has_split(simd, points);
+            let choice = newton.charge_levels(search.choice(newton.table, points), search);
+            best = Newton::better(best, choice);
+        }
+        best
     }
 }

@@ -22,7 +22,7 @@ pub(crate) struct LeafLimits {
 #[derive(Clone)]
 pub(super) struct Channel<F> {
     pub points: Range<usize>,
-    /// Which of the [`Points::layers`] holds them.
+    /// Which [`Points::layer`] holds them.
     pub layer: usize,
     pub total: F,
 }
@@ -34,7 +34,7 @@ pub(super) const COUNTS: usize = 2;
 /// How a node's channels are scored.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Scoring<F> {
-    /// For squared error the channels are weight and target sum; otherwise one for each class.
+    /// For numbers the channels are weight and a sum for each target; otherwise one for each class.
     pub criterion: Criterion,
     /// How many of those there are. One more may count rows.
     pub n_statistics: usize,
@@ -48,8 +48,8 @@ pub(super) struct Scoring<F> {
     pub tie: f64,
     /// Added to each child's weight, which `weight` and `min_weight` allow for.
     pub ridge: F,
-    /// 1 if the right child's mean must be the higher, −1 if the lower, else 0.
-    pub direction: i8,
+    /// Whether each child needs a positive sum of each target.
+    pub needs_positive: bool,
     /// Added to each level's weight when levels are ordered by mean.
     pub level_prior: f64,
     /// Whether the heavier child is the one with more rows, whatever their weight.
@@ -61,6 +61,8 @@ pub(crate) struct Points<F> {
     pub(super) len: usize,
     /// Weights, weighted targets and row counts, each with an amount for each point.
     pub(super) layers: [Buffer<F>; 3],
+    /// The layers of a second and further targets.
+    more_layers: Vec<Buffer<F>>,
     pub(super) channels: Vec<Channel<F>>,
     pub(super) scoring: Scoring<F>,
     /// With classes: each point's channel, and all ones unless it is the first in that channel.
@@ -73,12 +75,12 @@ impl<F: Fixed> Points<F> {
     pub fn new(criterion: Criterion) -> Self {
         let scoring = Scoring { criterion, ..Scoring::default() };
         let (layers, channels, channel_of, continues) = Default::default();
-        Self { len: 0, layers, channels, scoring, channel_of, continues }
+        Self { len: 0, layers, more_layers: Vec::new(), channels, scoring, channel_of, continues }
     }
 
     #[inline(always)]
     pub(super) fn by_class(&self) -> bool {
-        self.scoring.criterion != Criterion::SquaredError
+        self.scoring.criterion.is_for_classes()
     }
 
     #[inline(always)]
@@ -88,7 +90,25 @@ impl<F: Fixed> Points<F> {
 
     #[inline(always)]
     pub(super) fn amounts(&self, channel: &Channel<F>) -> &[F] {
-        &self.layers[channel.layer][channel.points.clone()]
+        &self.layer(channel.layer)[channel.points.clone()]
+    }
+
+    #[inline(always)]
+    pub(super) fn layer(&self, layer: usize) -> &Buffer<F> {
+        self.layers.get(layer).unwrap_or_else(|| &self.more_layers[layer - self.layers.len()])
+    }
+
+    /// The first channel after those of the classes, or after weight and one target. Each from there
+    /// on covers all points.
+    #[inline(always)]
+    pub(super) fn first_further(&self) -> usize {
+        if self.by_class() { self.scoring.n_statistics } else { 2 }
+    }
+
+    /// Whether only the kernels that gather a code for each row can search it.
+    #[inline(always)]
+    pub(super) fn needs_each_row(&self) -> bool {
+        self.scoring.criterion == Criterion::AbsoluteError
     }
 
     /// Gives a point its amount in each layer.
@@ -98,16 +118,6 @@ impl<F: Fixed> Points<F> {
             .iter_mut()
             .zip(amounts)
             .for_each(|(layer, amount)| *layer.at_mut(point) = amount);
-    }
-
-    /// For a numeric target.
-    pub(super) fn copy_from(&mut self, other: &Self) {
-        self.make_room(other.len);
-        (0..other.len).for_each(|point| {
-            self.set(point, other.layers.each_ref().map(|layer| layer.at(point)))
-        });
-        self.channels.clone_from(&other.channels);
-        (self.len, self.scoring) = (other.len, other.scoring);
     }
 
     /// Takes a numeric target's amounts from the rows' tags, which are at `scale`.
@@ -132,6 +142,44 @@ impl<F: Fixed> Points<F> {
         let moments = Moments::of(rows, targets);
         let scale = moments.quantise(rows, targets, 1.0, &mut self.layers[SUMS]);
         self.add_number_channels(simd, scale, moments.squares);
+    }
+
+    /// For any number of targets, each under 2 in magnitude, and any numeric criterion.
+    #[inline(never)]
+    pub fn load_vectors<S: Simd>(
+        &mut self,
+        simd: S,
+        rows: Rows,
+        (targets, criterion, needs_positive): (&[Vec<f64>], Criterion, bool),
+        limits: LeafLimits,
+    ) {
+        self.load_weights(simd, rows, limits);
+        self.more_layers.resize_with(targets.len() - 1, Buffer::default);
+        self.more_layers.iter_mut().for_each(|layer| layer.make_room(rows.len));
+        let moments: Vec<_> = targets.iter().map(|targets| Moments::of(rows, targets)).collect();
+        // Deviance needs the values themselves, and the other criteria only their deviations.
+        let centred =
+            |m: &Moments| if criterion == Criterion::Poisson { m.about_zero() } else { *m };
+        let scale = moments.iter().map(|m| centred(m).scale::<F>(1.0)).fold(f64::MAX, f64::min);
+        let total =
+            |amounts: &[F]| amounts[..rows.len].iter().fold(F::default(), |sum, &a| sum + a);
+        self.scoring.weight = total(&self.layers[WEIGHTS]);
+        self.channels.push(Channel {
+            points: 0..rows.len,
+            layer: WEIGHTS,
+            total: self.scoring.weight,
+        });
+        let layers = std::iter::once((SUMS, &mut self.layers[SUMS]))
+            .chain((COUNTS + 1..).zip(&mut self.more_layers));
+        for ((layer, amounts), (targets, moments)) in layers.zip(targets.iter().zip(&moments)) {
+            centred(moments).write(rows, targets, scale, amounts);
+            self.channels.push(Channel { points: 0..rows.len, layer, total: total(amounts) });
+        }
+        self.scoring = Scoring { criterion, target_scale: scale, needs_positive, ..self.scoring };
+        let size = |m: &Moments| {
+            if criterion == Criterion::SquaredError { m.squares } else { centred(m).bound() }
+        };
+        self.close(moments.iter().map(size).sum());
     }
 
     #[inline(always)]
@@ -252,6 +300,8 @@ impl<F: Fixed> Points<F> {
             Criterion::Gini => score / weight / weight_scale,
             Criterion::Entropy => score * weight / std::f64::consts::LN_2 / weight_scale,
             Criterion::Misclassification => score / weight_scale,
+            Criterion::Poisson => score / target_scale,
+            Criterion::AbsoluteError => score * (n_statistics - 1) as f64 / target_scale,
         }
     }
 
@@ -280,25 +330,27 @@ impl<F: Fixed> Points<F> {
         codes: &mut Buffer<i32>,
     ) {
         self.make_room(all.len);
+        self.more_layers.resize_with(all.more_layers.len(), Buffer::default);
+        self.more_layers.iter_mut().for_each(|layer| layer.make_room(all.len));
         self.channels.clone_from(&all.channels);
         (self.len, self.scoring) = (0, all.scoring);
         for run in 0..if all.by_class() { all.scoring.n_statistics } else { 1 } {
             let Channel { points, total, .. } = &all.channels[run];
             let n_kept = others.partition_point(|(place, _)| (*place as usize) < points.end);
             let (kept, start) = (others.split_off(..n_kept).unwrap_or_default(), self.len);
-            let totals = [
-                Some(*total),
-                (!all.by_class()).then(|| all.channels[1].total),
-                all.counts_rows().then(|| F::wrap(points.len() as i64)),
-            ];
-            for (layer, total) in totals.into_iter().enumerate() {
-                let Some(mut rest) = total else { continue };
+            let counts = all.counts_rows().then(|| (COUNTS, F::wrap(points.len() as i64)));
+            let sums = &all.channels[1..if all.by_class() { 1 } else { all.scoring.n_statistics }];
+            let totals = sums.iter().map(|channel| (channel.layer, channel.total));
+            for (layer, mut rest) in std::iter::once((WEIGHTS, *total)).chain(totals).chain(counts)
+            {
+                let (source, amounts) = (all.layer(layer), self.layers.get_mut(layer));
+                let amounts = amounts.unwrap_or_else(|| &mut self.more_layers[layer - COUNTS - 1]);
                 for (index, &(place, _)) in kept.iter().enumerate() {
-                    let amount = all.layers[layer].at(place as usize);
-                    *self.layers[layer].at_mut(start + index) = amount;
+                    let amount = source.at(place as usize);
+                    *amounts.at_mut(start + index) = amount;
                     rest -= amount;
                 }
-                *self.layers[layer].at_mut(start + n_kept) = rest;
+                *amounts.at_mut(start + n_kept) = rest;
             }
             (start..).zip(kept).for_each(|(point, &(_, code))| *codes.at_mut(point) = code);
             *codes.at_mut(start + n_kept) = common;

@@ -7,7 +7,7 @@ use super::candidates::{Candidates, Choice, Meaning, Source};
 use super::histogram::Histogram;
 use super::levels::{Levels, MOST_FOR_ALL_SUBSETS};
 use super::sums::{self, Grid};
-use super::{Fixed, Points};
+use super::{Fixed, Points, medians};
 use crate::buffer::{Buffer, steps};
 use crate::data::sort::{Sorter, bit_length};
 use crate::data::{RowIds, Sparse, Table};
@@ -65,8 +65,22 @@ impl<F: Fixed> Search<F> {
     #[inline(always)]
     pub fn start(&mut self, node: &Points<F>) {
         self.codes.make_room(node.len);
-        self.feature.candidates.start(node);
         self.places_are_known = false;
+        self.restart(node);
+    }
+
+    /// Forgets the candidates, but stays in the node.
+    #[inline(always)]
+    pub fn restart(&mut self, node: &Points<F>) {
+        self.feature.candidates.start(node);
+    }
+
+    /// Has the next feature's splits rise if `direction` is 1, and fall if it is −1.
+    #[inline(always)]
+    pub fn direct<S: Simd>(&mut self, simd: S, node: &Points<F>, direction: Option<&i8>) {
+        if let Some(&direction) = direction {
+            self.feature.candidates.direct(simd, node, direction);
+        }
     }
 
     /// Adds a feature's candidates.
@@ -80,7 +94,9 @@ impl<F: Fixed> Search<F> {
     ) {
         let column = &table.columns[feature];
         let source = Source { feature: feature as u32, meaning: Meaning::Codes };
-        let is_plain = column.is_plain && self.feature.thresholds != Thresholds::Random;
+        let is_plain = column.is_plain
+            && self.feature.thresholds != Thresholds::Random
+            && !node.needs_each_row();
         if is_plain && node.len <= TINY {
             table.codes(column, node.len).gather(rows, &mut self.codes);
             sums::by_comparing(simd, node, &self.codes, None, self.feature.candidates.room());
@@ -97,14 +113,14 @@ impl<F: Fixed> Search<F> {
             return;
         }
         let points = match &column.sparse {
-            Some(sparse) if sparse.others.len() < node.len => {
+            Some(sparse) if sparse.others.len() < node.len && !node.needs_each_row() => {
                 if !self.condense(simd, table, rows.as_slice(), node, sparse) {
                     return;
                 }
                 &self.condensed
             }
             _ => {
-                table.codes(column, node.len).gather(rows, &mut self.codes);
+                table.gather(column, rows, &mut self.codes);
                 node
             }
         };
@@ -205,7 +221,8 @@ impl<F: Fixed> FeatureSearch<F> {
             return;
         }
         let random = self.thresholds == Thresholds::Random;
-        let masks = !random && points.scoring.n_statistics > 2 && n_levels <= MOST_FOR_ALL_SUBSETS;
+        let has_no_order = points.scoring.n_statistics > 2 && !points.needs_each_row();
+        let masks = !random && has_no_order && n_levels <= MOST_FOR_ALL_SUBSETS;
         let (start, len) = (self.candidates.orders.len() as u32, n_levels as u32);
         let source = Source { meaning: Meaning::Levels { start, len, masks }, ..source };
         let shuffle = random.then_some(&mut *rng);
@@ -245,6 +262,20 @@ impl<F: Fixed> FeatureSearch<F> {
                 let present = sums::at_cut(points, channel, codes, high);
                 self.candidates.gap_sums.push(channel.total - present);
             }
+        }
+        if points.needs_each_row() {
+            if self.thresholds == Thresholds::Random && low < high {
+                let cut = low + rng.below((high - low) as usize) as i32;
+                let present = codes[..len].iter_mut().filter(|code| **code != gap);
+                present.for_each(|code| *code = if *code <= cut { cut } else { high });
+            }
+            return medians::offer(
+                simd,
+                points,
+                (&codes[..len], gap),
+                source,
+                &mut self.candidates,
+            );
         }
         // With gaps, a cut at `high` is a split too: present against missing.
         let grid = |shift: u32| {

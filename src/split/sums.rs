@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 use super::Fixed;
 use super::candidates::Room;
 use super::levels::MOST_FOR_ALL_SUBSETS;
-use super::points::{COUNTS, Channel, Points, SUMS, WEIGHTS};
+use super::points::{Channel, Points, SUMS, WEIGHTS};
 use crate::buffer::{Buffer, steps};
 use crate::simd::lane_numbers;
 
@@ -62,12 +62,12 @@ pub(super) fn by_comparing<S: Simd, F: Fixed>(
             room.store_sums(0, start, weight);
             room.store_sums(1, start, sum);
         }
-        if points.counts_rows() {
-            let (counts, mut count) = (&points.layers[COUNTS][..len], zero);
+        for channel in points.first_further()..points.channels.len() {
+            let (amounts, mut sum) = (&points.layer(points.channels[channel].layer)[..len], zero);
             for point in steps(len, 1) {
-                count += if_left(simd, codes[point], cuts, counts[point]);
+                sum += if_left(simd, codes[point], cuts, amounts[point]);
             }
-            room.store_sums(points.scoring.n_statistics, start, count);
+            room.store_sums(channel, start, sum);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 /// The least value with at least `share` of the weight at or below it; where exactly that share
 /// is, the middle between it and the next. It reorders `items`, which are values and weights.
-pub(super) fn quantile(items: &mut [(f64, f64)], share: f64) -> f64 {
+pub(crate) fn quantile(items: &mut [(f64, f64)], share: f64) -> f64 {
     let total: f64 = items.iter().map(|item| item.1).sum();
     let (mut wanted, slack) = (share * total, 1e-12 * total);
     let (mut rest, mut next) = (items, None);

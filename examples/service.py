@@ -1,0 +1,42 @@
+"""A prediction service for a saved model. From this folder:
+
+    MODEL=prices.frs gunicorn service:app --preload -w 2 -k uvicorn_worker.UvicornWorker
+
+With --preload the model is read once, and the forked workers share its memory.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import forestrs as fr
+import pandas as pd
+from fastapi import Body, FastAPI, HTTPException
+
+MOST_ROWS = 100_000
+Record = dict[str, float | str | None]
+
+model = fr.load(os.environ["MODEL"])
+app = FastAPI()
+
+
+@contextmanager
+def reporting_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise HTTPException(422, str(error)) from None
+
+
+# It takes microseconds, so it need not leave the event loop.
+@app.post("/predict")
+async def predict(record: Record) -> Any:
+    with reporting_bad_input():
+        return model.predict_one(record)
+
+
+@app.post("/predict_many")
+def predict_many(records: Annotated[list[Record], Body(max_length=MOST_ROWS)]) -> list[Any]:
+    with reporting_bad_input():
+        return model.predict(pd.DataFrame(records)).tolist()

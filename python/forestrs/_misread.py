@@ -1,0 +1,93 @@
+"""Telling categories from what a CSV reader left as text, which would silently give a bad model."""
+
+import re
+from typing import Any
+
+from ._levels import Level
+
+_NUMBER = re.compile(
+    r"[-+−]?[$€£]?(?=[.,]?\d)(\d*|\d{1,3}([,. ]\d{3})+)([.,]\d+)?([eE][-+]?\d+)?\s?[%€]?"
+)
+# Fewer whole numbers than this, beside a word such as "none", pass for a rating or a code.
+_MANY = 20
+_MOST_INSPECTED = 2000
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"(\d{{4}}(?P<a>[-/.])(0?\d|1[012])(?P=a)[0-3]?\d|[0-3]?\d(?P<b>[-/.])[0-3]?\d(?P=b)\d{{4}}"
+    rf"|[0-3]?\d/[0-3]?\d/\d\d|[0-3]\d\.[01]\d\.\d\d"
+    rf"|[0-3]?\d\.?[- ]{_MONTH}[- ,]+\d\d(\d\d)?|{_MONTH} [0-3]?\d(st|nd|rd|th)?,? \d{{4}})"
+    r"([T ,]+\d\d?:\d\d.*)?",
+    re.IGNORECASE,
+)
+_PLACEHOLDERS = frozenset(
+    ["", "?", "-", "--", ".", "–", "—", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", r"\n"]
+)
+_MADE_UP_NAME = re.compile(r"Unnamed: \d+|_duplicated_\d+|")
+_DECLARE = "or, if these are categories as they stand, name it in categorical_features"
+
+
+def is_placeholder(level: Level) -> bool:
+    """Whether it is a way to spell a missing value."""
+    return isinstance(level, str) and level.strip().lower() in _PLACEHOLDERS
+
+
+def clean_levels(levels: list[Level], has_gaps: bool) -> list[Level]:
+    """The levels of undeclared text. A lone placeholder is a gap, which loses nothing."""
+    texts = [str(level) for level in levels]
+    sample = texts[:: len(texts) // _MOST_INSPECTED + 1]
+    _refuse_numbers(texts, sample)
+    with_digits = [text for text in sample if any(map(str.isdigit, text))]
+    dates = [text for text in with_digits if _DATE.fullmatch(text.strip())]
+    if 2 * len(dates) > len(with_digits) and 4 * len(dates) > len(sample):
+        raise ValueError(
+            f"it holds dates as text, such as {dates[0]!r}. Parse them, for example with "
+            f"pandas.to_datetime; {_DECLARE}"
+        )
+    signs = ["-", "--"] if "+" in texts else []
+    placeholders = [text for text in texts if is_placeholder(text) and text not in signs]
+    if len(placeholders) + has_gaps > 1:
+        spellings = " and ".join([*map(repr, placeholders[:3]), *["true gaps"] * has_gaps])
+        raise ValueError(
+            f"it seems to spell a missing value in several ways, as {spellings}. Make them all "
+            f"missing, for example with read_csv's na_values or null_values; {_DECLARE}"
+        )
+    refuse_stray_spaces(texts, f"; {_DECLARE}")
+    return [level for level in levels if level not in placeholders]
+
+
+def refuse_stray_spaces(texts: list[str], advice: str = "") -> None:
+    seen: dict[str, str] = {}
+    for text in texts:
+        if (other := seen.setdefault(text.strip(), text)) != text:
+            raise ValueError(f"{other!r} and {text!r} differ only in spaces. Strip them{advice}")
+
+
+def refuse_misread_frame(names: list[Any], are_categories: list[bool]) -> None:
+    if not names or not all(are_categories):
+        return
+    if 2 * sum(bool(_MADE_UP_NAME.fullmatch(str(name))) for name in names) > len(names):
+        raise ValueError(
+            "X has only text, and most of its columns have no name: the file seems to have a title "
+            "above its header row. Skip it, for example with read_csv's skiprows"
+        )
+    if len(names) == 1 and re.search(r"[;\t|].*[;\t|]", str(names[0])):
+        raise ValueError(
+            f"X has one column, {names[0][:60]!r}: the file seems to have another separator. "
+            "Give it to read_csv"
+        )
+
+
+def _refuse_numbers(texts: list[str], sample: list[str]) -> None:
+    """Raise if text is mostly numbers: with decimals or spaces, or many beside a word."""
+    numbers = [text for text in sample if _NUMBER.fullmatch(text.strip())]
+    placeholders = [text for text in texts if not any(map(str.isdigit, text))]
+    n_others = sum(any(map(str.isdigit, text)) for text in sample) - len(numbers)
+    if len(numbers) <= n_others or 2 * len(numbers) < len(sample):
+        return
+    decimals = [text for text in numbers if "." in text or "," in text or text != text.strip()]
+    if decimals or (placeholders and len(numbers) >= _MANY):
+        beside = f", beside {placeholders[0]!r}" if placeholders else ""
+        raise ValueError(
+            f"it holds numbers as text, such as {(decimals or numbers)[0]!r}{beside}. Convert it, "
+            f"for example with read_csv's decimal and na_values or pandas.to_numeric; {_DECLARE}"
+        )

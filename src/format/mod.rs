@@ -1,0 +1,83 @@
+//! A model as bytes, and in the form that ONNX takes. `docs/format.md` specifies the bytes.
+//!
+//! Nodes name no children, so no bytes can describe a loop, and each costs at least a bit, so
+//! memory follows the input's length.
+
+mod columns;
+mod envelope;
+mod onnx;
+mod packed;
+mod saved;
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use self::columns::{Dictionaries, PackedTree, Unpacker};
+pub use self::onnx::OnnxTrees;
+pub use self::saved::{SavedColumn, SavedModel};
+use crate::data::{Kind, MAX_COLUMNS};
+use crate::memory::ensure_room;
+use crate::model::{Additive, Criterion, Model, Output};
+use crate::{Error, Result};
+
+#[derive(Serialize, Deserialize)]
+struct Body<'a> {
+    description: &'a str,
+    kinds: Vec<Kind>,
+    output: Output,
+    criterion: Criterion,
+    additive: Option<Additive>,
+    dictionaries: Dictionaries,
+    #[serde(borrow)]
+    trees: Vec<PackedTree<'a>>,
+}
+
+fn damaged(what: impl std::fmt::Display) -> Error {
+    Error::Format(format!("it is damaged ({what})"))
+}
+
+impl Model {
+    /// The model in a form that is the same on every platform.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.to_described_bytes("")
+    }
+
+    /// Reads what [`Model::to_bytes`] or Python's `save` wrote. Any other bytes give an error.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Ok(Self::from_described_bytes(bytes)?.0)
+    }
+
+    /// `description` is kept beside the trees, and means nothing to them.
+    pub(crate) fn to_described_bytes(&self, description: &str) -> Vec<u8> {
+        let (dictionaries, trees) = columns::pack(&self.trees);
+        let Self { output, criterion, .. } = *self;
+        let (kinds, additive) = (self.kinds.to_vec(), self.additive.clone());
+        let body = Body { description, kinds, output, criterion, additive, dictionaries, trees };
+        envelope::seal(|bytes| {
+            postcard::to_io(&body, bytes).expect("a vector takes any bytes");
+        })
+    }
+
+    pub(crate) fn from_described_bytes(bytes: &[u8]) -> Result<(Self, &str)> {
+        let (body, rest) = postcard::take_from_bytes(envelope::open(bytes)?).map_err(damaged)?;
+        let Body { description, kinds, output, criterion, additive, dictionaries, trees } = body;
+        let has_whole_rounds =
+            |a: &Additive| a.suits(output) && trees.len().is_multiple_of(a.base.len());
+        let is_possible = (1..=MAX_COLUMNS).contains(&kinds.len())
+            && output.suits(criterion, additive.is_some())
+            && additive.as_ref().is_none_or(has_whole_rounds);
+        if !is_possible || trees.is_empty() || !rest.is_empty() {
+            return Err(damaged("impossible sizes"));
+        }
+        ensure_room([trees.iter().map(columns::n_unpacked_bytes).sum()])?;
+        let empty = Self { trees: Vec::new(), kinds: kinds.into(), output, criterion, additive };
+        let unpack = |unpacker: &mut Unpacker, tree| {
+            let tree = unpacker.unpack(tree, &dictionaries, &empty);
+            tree.map(Arc::new).ok_or_else(|| damaged("a tree does not fit the model"))
+        };
+        let trees = trees.par_iter().map_init(Unpacker::default, unpack).collect::<Result<_>>()?;
+        Ok((empty.with_trees(trees), description))
+    }
+}

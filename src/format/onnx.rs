@@ -1,0 +1,142 @@
+//! The attributes of ONNX's `TreeEnsemble` operator, version 5.
+
+use crate::model::{Entry, Model, Output, Rule, Tree, Value};
+use crate::predict::{Voting, vote};
+
+const BRANCH_LEQ: u8 = 0;
+const BRANCH_MEMBER: u8 = 6;
+const NOTHING: Entry = Entry { index: 0, value: 0.0 };
+
+/// Trees whose sum is a booster's raw scores less their start, or a forest's outputs times its
+/// number of trees. Of two classes, only the second has a target. Fields have ONNX's names.
+#[derive(Clone, Debug, Default)]
+#[allow(missing_docs)]
+#[cfg_attr(feature = "python", derive(pyo3::IntoPyObject))]
+pub struct OnnxTrees {
+    pub n_targets: usize,
+    pub tree_roots: Vec<usize>,
+    pub nodes_featureids: Vec<usize>,
+    pub nodes_modes: Vec<u8>,
+    pub nodes_splits: Vec<f64>,
+    pub nodes_missing_value_tracks_true: Vec<u32>,
+    pub nodes_truenodeids: Vec<usize>,
+    pub nodes_trueleafs: Vec<u32>,
+    pub nodes_falsenodeids: Vec<usize>,
+    pub nodes_falseleafs: Vec<u32>,
+    pub membership_values: Vec<f64>,
+    pub leaf_targetids: Vec<u32>,
+    pub leaf_weights: Vec<f64>,
+}
+
+/// The place of a leaf or of a split.
+#[derive(Clone, Copy)]
+struct Branch {
+    is_leaf: bool,
+    place: usize,
+}
+
+impl Model {
+    /// The trees as ONNX takes them.
+    pub fn onnx_trees(&self, voting: Voting) -> OnnxTrees {
+        let is_hard = voting == Voting::Hard && matches!(self.leaf_output(), Output::Classes(_));
+        let n_targets = if self.output.is_scalar() { 1 } else { self.output.width() };
+        let mut onnx = OnnxTrees { n_targets, ..OnnxTrees::default() };
+        for (index, tree) in self.trees.iter().enumerate() {
+            // An ONNX leaf adds to one target, so each further entry needs a copy of the tree.
+            for pass in 0.. {
+                let entry = |value| match value {
+                    _ if is_hard => (pass == 0).then(|| vote(value)),
+                    Value::Scalar(value) => {
+                        (pass == 0).then_some(Entry { index: (index % n_targets) as u32, value })
+                    }
+                    Value::Vector(entries) => entries.get(pass).copied(),
+                };
+                if !onnx.add(tree, entry) {
+                    break;
+                }
+            }
+        }
+        onnx
+    }
+}
+
+impl OnnxTrees {
+    /// Adds the part of a tree that leads to leaves with an entry. `false` if there are none.
+    fn add<'t>(&mut self, tree: &'t Tree, entry: impl Fn(Value<'t>) -> Option<Entry>) -> bool {
+        let mut branches = vec![None; tree.n_nodes()];
+        for (node, leaf) in tree.leaves() {
+            branches[node] = entry(leaf.value).map(|entry| self.leaf(entry));
+        }
+        let mut is_needed: Vec<_> = branches.iter().map(Option::is_some).collect();
+        let splits = || (0..tree.n_nodes()).filter_map(|node| Some((node, tree.children(node)?)));
+        for (node, [left, right]) in splits().rev() {
+            is_needed[node] = is_needed[left] || is_needed[right];
+        }
+        let needed = || splits().filter(|(node, _)| is_needed[*node]);
+        for (place, (node, _)) in (self.nodes_modes.len()..).zip(needed()) {
+            branches[node] = Some(Branch { is_leaf: false, place });
+        }
+        let Some(root) = branches[0] else { return false };
+        self.tree_roots.push(self.nodes_modes.len());
+        if root.is_leaf {
+            self.split(0, (BRANCH_LEQ, 0.0, false), [root; 2]);
+        }
+        let (end, mut guarded) = (self.nodes_modes.len() + needed().count(), Vec::new());
+        for (node, children) in needed() {
+            let [left, right] =
+                children.map(|child| branches[child].unwrap_or_else(|| self.leaf(NOTHING)));
+            let split = tree.split(node).expect("it has children");
+            match split.rule {
+                Rule::Threshold(threshold) => {
+                    // To us, infinity is the largest finite number.
+                    let threshold = if threshold == f64::MAX { f64::INFINITY } else { threshold };
+                    self.split(
+                        split.feature,
+                        (BRANCH_LEQ, threshold, split.missing_left),
+                        [left, right],
+                    );
+                }
+                Rule::Levels(levels) => {
+                    self.membership_values
+                        .extend(levels.into_iter().map(f64::from).chain([f64::NAN]));
+                    let mut sides = if split.missing_left { [right, left] } else { [left, right] };
+                    // onnxruntime merges a chain of such tests if their leaves have equal weights,
+                    // even for different targets. A test that always passes breaks the chain.
+                    let other = children[usize::from(!split.missing_left)];
+                    if !sides[1].is_leaf && tree.feature(other) == Some(split.feature) {
+                        let guard = Branch { is_leaf: false, place: end + guarded.len() };
+                        guarded.push(std::mem::replace(&mut sides[1], guard));
+                    }
+                    self.split(split.feature, (BRANCH_MEMBER, 0.0, false), sides);
+                }
+            }
+        }
+        for branch in guarded {
+            let never = self.leaf(NOTHING);
+            self.split(0, (BRANCH_LEQ, f64::INFINITY, true), [branch, never]);
+        }
+        true
+    }
+
+    fn leaf(&mut self, Entry { index, value }: Entry) -> Branch {
+        self.leaf_targetids.push(index);
+        self.leaf_weights.push(value);
+        Branch { is_leaf: true, place: self.leaf_weights.len() - 1 }
+    }
+
+    fn split(
+        &mut self,
+        feature: usize,
+        (mode, split, gaps_pass): (u8, f64, bool),
+        [yes, no]: [Branch; 2],
+    ) {
+        self.nodes_featureids.push(feature);
+        self.nodes_modes.push(mode);
+        self.nodes_splits.push(split);
+        self.nodes_missing_value_tracks_true.push(gaps_pass.into());
+        self.nodes_truenodeids.push(yes.place);
+        self.nodes_trueleafs.push(yes.is_leaf.into());
+        self.nodes_falsenodeids.push(no.place);
+        self.nodes_falseleafs.push(no.is_leaf.into());
+    }
+}

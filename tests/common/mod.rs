@@ -1,0 +1,40 @@
+//! What the fuzzer and the tests of damaged files share.
+
+use forestrs::ndarray::Array2;
+use forestrs::serde_json::Value;
+use forestrs::{Features, Model, Progress, PruneOn, SavedModel, Voting};
+
+/// The same body under a header and checksum that fit it.
+pub fn repaired(file: &[u8]) -> Vec<u8> {
+    let body = file.get(24..file.len().saturating_sub(4)).unwrap_or_default();
+    let length = (body.len() as u64 + 28).to_le_bytes();
+    let header = [&b"forestrs"[..], &1u32.to_le_bytes(), &length].concat();
+    let [first, second] = [&header[..], body].map(|part| crc32fast::hash(part).to_le_bytes());
+    [&header[..], &first, body, &second].concat()
+}
+
+/// Whether it loads. It panics if a model that loads is not sound.
+pub fn load_and_use(file: &[u8]) -> bool {
+    if let Ok(saved) = SavedModel::from_bytes(file) {
+        saved.predict_one(&vec![Value::Null; saved.columns.len()].into()).unwrap();
+    }
+    let Ok(model) = Model::from_bytes(file) else { return false };
+    let cell = |(row, column): (usize, usize)| {
+        [0.0, 1.0, f64::NAN, 70.0, -3.5, f64::INFINITY, 2.0][(row * (column + 1) + column) % 7]
+    };
+    let progress = &Progress::default();
+    for n_rows in [1, 20] {
+        let x = Array2::from_shape_fn((n_rows, model.kinds().len()), cell);
+        let features = Features::from(x.view());
+        for voting in [Voting::Soft, Voting::Hard] {
+            model.predict_with(&features, voting, progress).unwrap();
+            model.onnx_trees(voting);
+        }
+        model.apply(&features, progress).unwrap();
+    }
+    model.importances();
+    // Errors may say that memory is short.
+    let _ = (model.pruning_path(PruneOn::Error), model.prune(&[0.01], PruneOn::Impurity));
+    assert_eq!(Model::from_bytes(&model.to_bytes()).unwrap().trees().len(), model.trees().len());
+    true
+}

@@ -1,0 +1,56 @@
+"""A pytest plugin that runs scikit-learn's installed tree and forest tests on our classes.
+
+`differences.toml` gives the reason for each test function that does not pass. The run fails if
+another one fails, or if a listed one passes.
+"""
+
+import tomllib
+from pathlib import Path
+
+import forestrs as fr
+import pytest
+from sklearn import ensemble, tree
+
+GROUPS = tomllib.loads(Path(__file__).with_name("differences.toml").read_text("utf-8"))
+passes = {}
+
+
+class ExtraTreeClassifier(fr.DecisionTreeClassifier):
+    def __init__(self, **params):
+        super().__init__(**{"splitter": "random", "max_features": "sqrt"} | params)
+
+
+class ExtraTreeRegressor(fr.DecisionTreeRegressor):
+    def __init__(self, **params):
+        super().__init__(**{"splitter": "random"} | params)
+
+
+def pytest_configure():
+    for task in ("Classifier", "Regressor"):
+        setattr(tree, f"DecisionTree{task}", getattr(fr, f"DecisionTree{task}"))
+        setattr(tree, f"ExtraTree{task}", globals()[f"ExtraTree{task}"])
+        for family in ("RandomForest", "ExtraTrees"):
+            setattr(ensemble, family + task, getattr(fr, family + task))
+
+
+def pytest_runtest_logreport(report):
+    if not report.skipped and (report.when == "call" or report.failed):
+        path, _, test = report.location
+        parts = Path(path).stem, test.partition("[")[0]
+        name = ".".join(part.removeprefix("test_") for part in parts)
+        passes[name] = passes.get(name, True) and report.passed
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_sessionfinish(session):
+    private, public = (
+        {name for names in GROUPS[group].values() for name in names}
+        for group in ("private", "public")
+    )
+    failed = {name for name, passed in passes.items() if not passed}
+    surprises = sorted(failed - private - public | (public & passes.keys() - failed))
+    counted = passes.keys() - private
+    share = len(counted - failed) / len(counted)
+    print(f"\n{len(counted - failed)} of {len(counted)} public test functions pass: {share:.1%}")
+    print(f"Not as differences.toml says: {surprises or 'none'}")
+    session.exitstatus = int(bool(surprises) or share < 0.9)

@@ -1,0 +1,170 @@
+"""Model files: whole, small, safe to open, and openable for good."""
+
+import copy
+import datetime
+import errno
+import io
+import json
+import os
+import pickle
+import struct
+import zlib
+from decimal import Decimal
+
+import forestrs as fr
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from forestrs import _native
+from numpy.testing import assert_array_equal, assert_equal
+from sklearn.ensemble import RandomForestRegressor
+from support import DATA, ESTIMATORS, mixed_frame, outputs, small, target_for
+
+X, Y = mixed_frame()
+MODELS = DATA / "models"
+
+
+def saved(model):
+    file = io.BytesIO()
+    model.save(file)
+    return file.getvalue()
+
+
+def loaded(content):
+    return fr.load(io.BytesIO(content))
+
+
+def attributes(model):
+    names = [name for name in dir(model) if name.endswith("_") and name[0] != "_"]
+    found = {name: getattr(model, name) for name in names if hasattr(model, name)}
+    trees = np.ravel(found.pop("estimators_", [model]))
+    found["tree_"] = [vars(tree.tree_) for tree in trees]
+    found["schema_"] = {name: column.tolist() for name, column in found["schema_"].items()}
+    return found
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_a_model_comes_back_whole(kind, tmp_path):
+    wanted = {"oob_score": True, "bootstrap": True, "early_stopping": True, "ccp_alpha": 0.001}
+    params = {name: value for name, value in wanted.items() if name in kind().get_params()}
+    model = small(kind, **params | ({"ccp_alpha": "cv"} if "Decision" in kind.__name__ else {}))
+    model.fit(X, target_for(kind, Y)).save(tmp_path / "m")
+    joblib.dump(model, tmp_path / "j")
+    twins = [fr.load(tmp_path / "m"), joblib.load(tmp_path / "j"), copy.deepcopy(model)]
+    for twin in twins:
+        assert (type(twin), twin.get_params()) == (kind, model.get_params())
+        assert_array_equal(outputs(twin, X), outputs(model, X))
+        assert_equal(attributes(twin), attributes(model))
+        assert saved(twin) == saved(model)
+    assert saved(model) in pickle.dumps(model)
+    assert saved(model.set_params(n_jobs=1).fit(X, target_for(kind, Y))) == saved(twins[0])
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array([True, False]),
+        np.array([10, 20], np.uint8),
+        np.array([2**63 - 2, 2**63 - 1]),
+        np.array([1.0, 2.0], np.float32),
+        np.array(['한글 "\\\n', "\ud800"]),
+        np.array([b"a", b"\xff"]),
+        np.array([Decimal(1), Decimal(2)]),
+        np.array([datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)]),
+    ],
+)
+def test_labels_names_and_levels_keep_their_types(labels):
+    frame = pd.DataFrame({("a", 1): pd.Categorical([np.inf, 0.5]), 7: ["<&>", "$"]})
+    twin = loaded(saved(fr.DecisionTreeClassifier().fit(frame, labels)))
+    assert_array_equal(twin.predict(frame.iloc[:, ::-1]), labels, strict=True)
+
+
+def test_what_needs_code_is_pickled_but_never_saved():
+    bands = pd.cut(Y, 3)
+    model = small(fr.RandomForestClassifier).fit(X, bands)
+    assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
+    with pytest.raises(TypeError, match="type Interval cannot be saved"):
+        saved(model)
+    model = small(fr.RandomForestRegressor, oob_score=np.dot, random_state=np.random.RandomState(0))
+    twin = loaded(saved(model.fit(X, Y)))
+    with pytest.raises(ValueError, match=r"oob_score must be .* '<dot, not saved>'"):
+        twin.fit(X, Y)
+    assert_array_equal(twin.set_params(oob_score=False).fit(X, Y).predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_a_file_holds_no_training_rows(kind):
+    tall, y = mixed_frame(20_000)
+    model = small(kind, max_depth=2).fit(tall, target_for(kind, y), y * y)
+    assert len(saved(model)) < 12_000
+
+
+def test_a_forests_file_is_a_tenth_of_scikit_learns_pickle():
+    x = np.random.default_rng(0).normal(size=(2000, 6))
+    forests = fr.RandomForestRegressor(50), RandomForestRegressor(50, max_features=0.5)
+    ours, theirs = (forest.fit(x, x.sum(axis=1)) for forest in forests)
+    assert 10 * len(saved(ours)) < len(pickle.dumps(theirs))
+
+
+@pytest.mark.parametrize("path", sorted(MODELS.glob("*.frs")), ids=lambda path: path.stem)
+def test_a_model_of_any_format_version_opens(path):
+    expected = json.loads((MODELS / f"{path.name.split('-')[0]}.json").read_text())
+    found = outputs(fr.load(path), pd.DataFrame(expected["records"]))
+    found = np.hstack(found) if isinstance(found, list) else found.reshape(len(found), -1)
+    assert_array_equal(found, expected["outputs"][path.name])
+
+
+def test_an_error_says_how_a_file_is_wrong():
+    content = (MODELS / "v1-binary.frs").read_bytes()
+    for place in range(len(content)):
+        with pytest.raises(ValueError, match="cut short"):
+            loaded(content[:place])
+        with pytest.raises(ValueError, match="damaged"):
+            loaded(content[:place] + bytes([content[place] ^ 4]) + content[place + 1 :])
+    header = content[:8] + struct.pack("<I", 99) + content[12:20]
+    with pytest.raises(ValueError, match="version, 99, is newer"):
+        loaded(header + struct.pack("<I", zlib.crc32(header)) + content[24:])
+    with pytest.raises(ValueError, match="not a forestrs model"):
+        loaded(pickle.dumps(fr.DecisionTreeRegressor()))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"estimator": "os.system"},
+        {"estimator": "DecisionTreeRegressor"},
+        {"columns": []},
+        {"classes": [{"items": [1], "dtype": "int64"}]},
+        {"classes": [{"items": ["a", "b"], "dtype": "U999999999"}]},
+        {"classes": [7]},
+        {"n_targets": "1"},
+        {"params": {"on_unknown": "missing", "cache": 1}},
+        {"results": {"seed": {"floats": "", "shape": [10**12]}}},
+    ],
+)
+def test_a_wrong_description_under_a_right_checksum_is_refused(change):
+    model, text = _native.Model.from_bytes((MODELS / "v1-binary.frs").read_bytes())
+    for description in (json.dumps(json.loads(text) | change), "[" * 10**5):
+        with pytest.raises(ValueError, match="cannot load the model"):
+            loaded(model.to_bytes(description, 1))
+
+
+def test_a_failed_save_leaves_the_old_file_whole(tmp_path, monkeypatch):
+    model, path = fr.DecisionTreeRegressor().fit(X, Y), tmp_path / "model"
+    path.write_bytes(b"old")
+    path.chmod(0o600)
+    mode = path.stat().st_mode
+
+    def full_disk(_):
+        # A kill at this point would leave the same.
+        assert path.read_bytes() == b"old"
+        raise OSError(errno.ENOSPC, "full")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full_disk)
+        with pytest.raises(OSError, match="full"):
+            model.save(path)
+    assert (os.listdir(tmp_path), path.read_bytes()) == (["model"], b"old")
+    model.save(path)
+    assert (path.read_bytes(), path.stat().st_mode) == (saved(model), mode)

@@ -1,0 +1,117 @@
+"""Our estimators inside scikit-learn's checks and tools."""
+
+import pickle
+import warnings
+
+import forestrs as fr
+import numpy as np
+import pytest
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import calibration, ensemble, exceptions, inspection, model_selection
+from sklearn.feature_selection import SelectFromModel
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+from support import CLASSIFIERS, ESTIMATORS, REGRESSORS, mixed_frame, outputs, small, target_for
+
+FRAME, Y = mixed_frame()
+X = np.random.default_rng(0).normal(size=(400, 4))
+SIGNAL = 3 * X[:, 1] + X[:, 0] * X[:, 2]
+
+
+@pytest.mark.parametrize("kind", [*ESTIMATORS, fr.LinearBaseline])
+def test_check_estimator(kind):
+    model = kind(40) if "n_estimators" in kind().get_params() else kind()
+    # scikit-learn's own bootstrap models fail these too.
+    names = [f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse")]
+    expected = dict.fromkeys(names, "a draw") if getattr(model, "bootstrap", False) else None
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        results = check_estimator(model, expected_failed_checks=expected, on_fail=None)
+    assert len(results) > 45
+    assert not {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
+
+
+def test_an_unfitted_model_raises_both_libraries_error():
+    with pytest.raises(exceptions.NotFittedError) as caught:
+        fr.DecisionTreeRegressor().predict(X)
+    twin = pickle.loads(pickle.dumps(caught.value))
+    assert isinstance(twin, fr.NotFittedError)
+    assert isinstance(twin, exceptions.NotFittedError)
+
+
+def test_a_grid_search_in_worker_processes_equals_ours():
+    model, grid, folds = small(fr.RandomForestRegressor), {"max_depth": [1, 6]}, fr.KFold(3)
+    theirs = model_selection.GridSearchCV(model, grid, cv=folds, n_jobs=2).fit(FRAME, Y)
+    ours = fr.tune(model, FRAME, Y, grid=grid, cv=folds)
+    assert_allclose(theirs.cv_results_["mean_test_score"], ours.table_["r2"])
+    assert_array_equal(theirs.predict(FRAME), ours.predict(FRAME))
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_selection_importance_and_dependence_find_the_signal(kind):
+    y = target_for(kind, SIGNAL, 2)
+    selector = SelectFromModel(small(kind), max_features=1)
+    assert make_pipeline(StandardScaler(), selector, small(kind)).fit(X, y).score(X, y) > 0.8
+    assert selector.get_support(indices=True) == [1]
+    model = small(kind).fit(X, y)
+    assert (
+        inspection.permutation_importance(model, X, y, n_repeats=2).importances_mean.argmax() == 1
+    )
+    curve = inspection.partial_dependence(model, X, [1], grid_resolution=3)
+    at_first = outputs(model, np.where([0, 1, 0, 0], curve["grid_values"][0][0], X)).mean(axis=0)
+    assert curve["average"][0, 0] == pytest.approx(np.ravel(at_first)[-1])
+
+
+@pytest.mark.parametrize("kind", CLASSIFIERS)
+def test_calibration(kind):
+    x = np.random.default_rng(1).normal(size=(6000, 3))
+    y = np.where(x[:, 0] + x[:, 2] > 1, "yes", "no")
+    model = calibration.CalibratedClassifierCV(small(kind), cv=3).fit(x[:2000, :2], y[:2000])
+    shares = model.predict_proba(x[2000:, :2])[:, 1]
+    for part in (shares > 0.3, shares <= 0.3):
+        assert shares[part].mean() == pytest.approx((y[2000:][part] == "yes").mean(), abs=0.06)
+
+
+def test_stacking():
+    members = [(kind.__name__, small(kind)) for kind in REGRESSORS]
+    stack = ensemble.StackingRegressor(members, Ridge(), cv=3).fit(FRAME[:300], Y[:300])
+    assert stack.score(FRAME[300:], Y[300:]) > 0.3
+    members = [(kind.__name__, small(kind)) for kind in CLASSIFIERS]
+    stack = ensemble.StackingClassifier(members, cv=3).fit(X[:300], SIGNAL[:300] > 0)
+    assert stack.score(X[300:], SIGNAL[300:] > 0) > 0.85
+
+
+def test_metadata_routing():
+    weights, offset = np.arange(400) % 3, X[:, 3]
+    direct = small(fr.GradientBoostingRegressor).fit(X, SIGNAL, weights, offset=offset)
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = small(fr.GradientBoostingRegressor)
+        with pytest.raises(exceptions.UnsetMetadataPassedError):
+            make_pipeline(model).fit(X, SIGNAL, sample_weight=weights)
+        model.set_fit_request(sample_weight="w", offset=True).set_predict_request(offset=True)
+        search = model_selection.GridSearchCV(
+            make_pipeline(model.set_score_request(sample_weight=False)), {}, cv=2
+        )
+        routed = search.fit(X, SIGNAL, w=weights, offset=offset).best_estimator_
+        assert_array_equal(routed.predict(X, offset=offset), direct.predict(X, offset))
+
+
+@pytest.mark.parametrize("weights", [None, np.arange(400) % 3 / 2])
+def test_estimators_samples_are_the_rows_that_each_tree_saw(weights):
+    seed = np.random.RandomState(0)
+    forest = fr.RandomForestRegressor(3, max_samples=90, random_state=seed).fit(X, SIGNAL, weights)
+    twin = pickle.loads(pickle.dumps(forest))
+    for tree, rows in zip(twin.estimators_, twin.estimators_samples_, strict=True):
+        assert len(rows) == 90
+        assert tree.tree_.value[0] == pytest.approx(SIGNAL[rows].mean())
+
+
+@pytest.mark.parametrize("y", [target_for(None, SIGNAL**2) > 1, np.c_[SIGNAL > 2, SIGNAL > -1]])
+def test_balanced_subsample_balances_each_tree(y):
+    forest = small(fr.RandomForestClassifier, class_weight="balanced_subsample").fit(X, y)
+    for tree, rows in zip(forest.estimators_, forest.estimators_samples_, strict=True):
+        weights = sklearn.utils.compute_sample_weight("balanced", y, indices=rows)[rows]
+        assert_allclose(tree.tree_.value[0, :, 1], np.average(y[rows], 0, weights))
