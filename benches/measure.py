@@ -18,7 +18,7 @@ WARM_UP_ROWS = 400
 REPEAT_FOR_SECONDS = 1.0
 
 
-def _memory_mb(field: str) -> float:
+def memory_mb(field: str) -> float:
     status = Path("/proc/self/status").read_text()
     return int(re.search(rf"{field}:\s+(\d+)", status).group(1)) / 1024
 
@@ -26,7 +26,7 @@ def _memory_mb(field: str) -> float:
 def settled_memory_mb() -> float:
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
-    return _memory_mb("VmRSS")
+    return memory_mb("VmRSS")
 
 
 def _timed(call: Callable[[], Any]) -> tuple[float, Any]:
@@ -52,7 +52,7 @@ def main(suite_name: str, library: str, name: str, threads: str, data: str, fash
     before = settled_memory_mb()
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     fit_s, (model, predict) = _timed(lambda: fit(work, int(threads)))
-    peak, kept = _memory_mb("VmHWM"), settled_memory_mb()
+    peak, kept = memory_mb("VmHWM"), settled_memory_mb()
     predict_s, predicted = _timed(lambda: predict(work.x_test))
     if hasattr(model, "own_times"):  # A peer in another language times itself.
         fit_s, predict_s = model.own_times

@@ -47,7 +47,8 @@ def in_onnx(graph: Any, threads: int) -> Callable[[Any], Any]:
     # Or its idle threads would take the cores from whoever is timed next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
-    return lambda x: session.run(None, {"X": np.asarray(x, np.float32)})
+    dtype = np.float64 if "double" in session.get_inputs()[0].type else np.float32
+    return lambda x: session.run(None, {"X": np.asarray(x, dtype)})
 
 
 def small_calls(title: str, ours: Any, peers: dict[str, Callable], x: np.ndarray) -> None:
@@ -102,7 +103,6 @@ def growth_mb(model: Any, x: np.ndarray) -> float:
 def main() -> None:
     from onnxmltools import convert_lightgbm
     from onnxmltools.convert.common.data_types import FloatTensorType
-    from skl2onnx import to_onnx
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload")
@@ -122,7 +122,7 @@ def main() -> None:
     small_calls("booster", booster, peers, work.x_test)
 
     forest, theirs = forests.forestrs(named, None)[0], forests.scikit_learn(work, threads)[0]
-    graph = to_onnx(theirs, work.x[:1], options={"zipmap": False} if work.n_classes else None)
+    graph = forest.to_onnx()  # skl2onnx cannot import scikit-learn 1.10.
     peers = {name: forests.LIBRARIES[name](work, threads)[1] for name in ("fastforest", "intelex")}
     peers |= {f"onnxruntime@{n}": in_onnx(graph, n) for n in {1, threads}}
     small_calls("forest", forest, peers, work.x_test)

@@ -129,7 +129,7 @@ impl<'a> Links<'a> {
     pub fn cut(&self, alpha: f64) -> Tree {
         let (mut builder, mut shares) = (Builder::default(), Vec::new());
         let (stats, parents, width) = (&self.stats, self.tree.parents(), self.output.width());
-        let (mut gains, mut medians) = (Vec::new(), Vec::new());
+        let (mut gains, mut centres) = (Vec::new(), Vec::new());
         for (node, view) in self.tree.preorder().enumerate() {
             if node > 0 && !self.keeps(parents[node], alpha) {
                 continue;
@@ -140,8 +140,8 @@ impl<'a> Links<'a> {
                     .get(node)
                     .map(|&gain| if self.keeps(node, alpha) { gain } else { 0.0 }),
             );
-            medians.extend(
-                self.tree.medians().get(node * width..(node + 1) * width).unwrap_or_default(),
+            centres.extend(
+                self.tree.centres().get(node * width..(node + 1) * width).unwrap_or_default(),
             );
             if matches!(view, NodeView::Leaf(_)) || self.keeps(node, alpha) {
                 builder.add(view);
@@ -159,7 +159,7 @@ impl<'a> Links<'a> {
             let (n_rows, weight) = (stats.n_rows[node], stats.weights[node]);
             builder.leaf(Leaf { value, n_rows, weight, impurity });
         }
-        builder.finish().with_gains(gains).with_medians(medians)
+        builder.finish().with_gains(gains).with_centres(centres)
     }
 }
 

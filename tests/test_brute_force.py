@@ -2,6 +2,8 @@
 
 from itertools import combinations
 
+import copy
+
 import forestrs as fr
 import numpy as np
 import pytest
@@ -181,7 +183,7 @@ def test_tree_arrays_and_paths_are_scikit_learns():
     X, y = rng.normal(size=(300, 4)).astype(np.float32), rng.normal(size=300)
     kinds = (fr.DecisionTreeRegressor, sklearn_tree.DecisionTreeRegressor)
     ours, theirs = (kind(min_samples_leaf=15).fit(X, y) for kind in kinds)
-    for name in (vars(ours.tree_).keys() - {"listed_levels"}) | {
+    for name in (vars(ours.tree_).keys() - {"listed_levels", "_model", "_schema"}) | {
         "node_count",
         "n_leaves",
         "n_classes",
@@ -189,4 +191,8 @@ def test_tree_arrays_and_paths_are_scikit_learns():
         np.testing.assert_allclose(
             getattr(ours.tree_, name), getattr(theirs.tree_, name), err_msg=name
         )
+    np.testing.assert_array_equal(copy.deepcopy(ours.tree_).apply(X), theirs.tree_.apply(X))
+    np.testing.assert_allclose(
+        *(tree.tree_.compute_feature_importances(normalize=False) for tree in (ours, theirs))
+    )
     assert (ours.decision_path(X) != theirs.decision_path(X)).nnz == 0

@@ -131,13 +131,13 @@ def test_monotone_constraints_always_hold(kind):
 @pytest.mark.parametrize(
     ("model", "y", "message"),
     [
-        (fr.DecisionTreeRegressor(criterion="poisson"), SCORES[:, 0], "y is negative in row"),
+        (fr.DecisionTreeRegressor(criterion="poisson"), SCORES[:, 0], "y are negative.*row 0"),
         (fr.DecisionTreeRegressor(monotonic_cst=[1] * 4), SCORES, "several targets"),
         (fr.RandomForestClassifier(voting="hard"), SCORES > 0, "voting='hard' takes one target"),
         (fr.DecisionTreeClassifier(prune_on="error"), SCORES > 0, "takes one target"),
         (fr.DecisionTreeClassifier(criterion="misclassification"), SCORES > 0, "takes one target"),
         (fr.GradientBoostingRegressor(), SCORES, "fit a model for each target"),
-        (fr.DecisionTreeClassifier(class_weight={0: 2}), SCORES > 0, "a list of 3 dicts"),
+        (fr.DecisionTreeClassifier(class_weight={0: 2}), SCORES > 0, "number of outputs: 3"),
     ],
 )
 def test_what_has_no_meaning_is_refused(model, y, message):

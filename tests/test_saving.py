@@ -39,7 +39,7 @@ def attributes(model):
     names = [name for name in dir(model) if name.endswith("_") and name[0] != "_"]
     found = {name: getattr(model, name) for name in names if hasattr(model, name)}
     trees = np.ravel(found.pop("estimators_", [model]))
-    found["tree_"] = [vars(tree.tree_) for tree in trees]
+    found["tree_"] = [vars(tree.tree_) | {"_model": 0, "_schema": 0} for tree in trees]
     found["schema_"] = {name: column.tolist() for name, column in found["schema_"].items()}
     return found
 
@@ -88,7 +88,7 @@ def test_what_needs_code_is_pickled_but_never_saved():
         saved(model)
     model = small(fr.RandomForestRegressor, oob_score=np.dot, random_state=np.random.RandomState(0))
     twin = loaded(saved(model.fit(X, Y)))
-    with pytest.raises(ValueError, match=r"oob_score must be .* '<dot, not saved>'"):
+    with pytest.raises(ValueError, match=r"oob_score. parameter must be .* '<dot, not saved>'"):
         twin.fit(X, Y)
     assert_array_equal(twin.set_params(oob_score=False).fit(X, Y).predict(X), model.predict(X))
 

@@ -69,7 +69,9 @@ def test_selection_importance_and_dependence_find_the_signal(kind):
 def test_calibration(kind):
     x = np.random.default_rng(1).normal(size=(6000, 3))
     y = np.where(x[:, 0] + x[:, 2] > 1, "yes", "no")
-    model = calibration.CalibratedClassifierCV(small(kind), cv=3).fit(x[:2000, :2], y[:2000])
+    model = calibration.CalibratedClassifierCV(small(kind, min_samples_leaf=20), method="isotonic", ensemble=False).fit(
+        x[:2000, :2], y[:2000]
+    )
     shares = model.predict_proba(x[2000:, :2])[:, 1]
     for part in (shares > 0.3, shares <= 0.3):
         assert shares[part].mean() == pytest.approx((y[2000:][part] == "yes").mean(), abs=0.06)
@@ -93,7 +95,7 @@ def test_metadata_routing():
             make_pipeline(model).fit(X, SIGNAL, sample_weight=weights)
         model.set_fit_request(sample_weight="w", offset=True).set_predict_request(offset=True)
         search = model_selection.GridSearchCV(
-            make_pipeline(model.set_score_request(sample_weight=False)), {}, cv=2
+            make_pipeline(model.set_score_request(sample_weight=True)), {}, cv=2
         )
         routed = search.fit(X, SIGNAL, w=weights, offset=offset).best_estimator_
         assert_array_equal(routed.predict(X, offset=offset), direct.predict(X, offset))

@@ -1,6 +1,7 @@
 """What bagged trees, random forests and extra trees share."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,6 +61,11 @@ class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
             "start": earlier.model if earlier else None,
         }
         n_new = self.n_estimators - (len(earlier.model) if earlier else 0)
+        if n_new == 0 and not (self.oob_score and earlier and "oob_score_" not in earlier.results):
+            warnings.warn(
+                "Warm-start fitting without increasing n_estimators does not fit new trees.",
+                stacklevel=3,
+            )
         with progress(self.verbose, type(self).__name__, n_new, "tree") as watch:
             model, out_of_bag = _native.fit_forest(training.native(), options, self.n_jobs, watch)
         results = {"seed": seed, "draws": draws, "max_features_": tree["max_features"]}
@@ -88,6 +94,9 @@ class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
 
     def _score_out_of_bag(self, training: Training, fitted: Fitted, outputs: Floats) -> float:
         scored = ~np.isnan(outputs[:, 0])
+        if not scored.all() and not self.warm_start:
+            message = "Some inputs do not have OOB scores and are left out; raise n_estimators"
+            warnings.warn(message, stacklevel=4)
         if training.weights is not None:
             scored &= training.weights > 0
         if not scored.any():
@@ -110,8 +119,20 @@ class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
             params["class_weight"] = "balanced"
         return kind._members(fitted, params)
 
+    def __len__(self) -> int:
+        return len(self._fitted.model)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[SingleTree]:
+        return iter(self.estimators_)
+
+    def __getitem__(self, index: int) -> SingleTree:
+        return self.estimators_[index]
+
     @property
-    def estimators_samples_(self) -> list[Integers]:
+    def estimators_samples_(self) -> list[NDArray[np.int32]]:
         """The rows that each tree drew, in order and with repeats."""
         results = self._fitted.results
         if not results["draws"] or isinstance(odds := results.get("odds"), str):
@@ -121,7 +142,7 @@ class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
             )
         (is_drawn, n_draws, _), n_trees = results["draws"], len(self._fitted.model)
         weights = np.ones(results["n_rows"]) if odds is None else odds.weights
-        rows = np.flatnonzero(weights)
+        rows = np.flatnonzero(weights).astype(np.int32)
         if not is_drawn:
             return [rows.copy() for _ in range(n_trees)]
         draws = _native.Bootstrap(weights[rows], n_draws or len(rows), results["seed"])

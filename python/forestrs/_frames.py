@@ -16,6 +16,8 @@ from ._columns import Column, Labels, Numbers, from_array
 _FEW_ROWS = {"pandas": 128, "polars": 48}
 _MOST_ROWS_COPIED = 10_000
 
+_last_names: tuple[Any, list[Any]] = (None, [])
+
 
 class Frame(NamedTuple):
     """A table whose columns are read on demand."""
@@ -73,15 +75,27 @@ def read_frame(data: Any) -> Frame:
 
 def few_rows(data: Any, is_numeric: bool) -> tuple[list[Any], list[Any]] | None:
     """The names and rows of a small pandas or polars frame, as Python values."""
+    if type(data).__name__ != "DataFrame":
+        return None
     if _is(data, "pandas", "DataFrame") and 0 < len(data) <= _FEW_ROWS["pandas"]:
         # Levels must not pass through floats on the way.
         values = data.to_numpy() if is_numeric else data.to_numpy(object)
-        is_few = values.dtype.kind == "O" or (values.dtype.kind in "biuf" and len(values) < 8)
-        if is_few and data.columns.is_unique:
-            return data.columns.tolist(), values.tolist()
+        if values.dtype.kind == "O" or (values.dtype.kind in "biuf" and len(values) < 8):
+            return _pandas_names(data.columns), values.tolist()
     elif _is(data, "polars", "DataFrame") and 0 < data.height <= _FEW_ROWS["polars"]:
         return data.columns, data.rows()
     return None
+
+
+def _pandas_names(index: Any) -> list[Any]:
+    """Names that Arrow holds take longer to list than a row to predict, but compare quickly."""
+    global _last_names
+    if getattr(index.dtype, "storage", None) != "pyarrow":
+        return list(index.tolist())
+    arrow, (last, names) = index.array.__arrow_array__(), _last_names
+    if last is None or not arrow.equals(last):
+        _last_names = _, names = arrow, index.tolist()
+    return names
 
 
 def read_columns(data: Any) -> list[Any]:
@@ -177,14 +191,18 @@ def _array_frame(array: NDArray[Any]) -> Frame:
     )
 
 
+def refuse_repeated_names(names: list[Any]) -> None:
+    if len(set(names)) < len(names):
+        raise ValueError(f"X has two columns named {Counter(names).most_common(1)[0][0]!r}")
+
+
 def _named(
     n_rows: int,
     names: list[Any],
     column: Callable[[int], Column],
     matrix: NDArray[Any] | None = None,
 ) -> Frame:
-    if len(set(names)) < len(names):
-        raise ValueError(f"X has two columns named {Counter(names).most_common(1)[0][0]!r}")
+    refuse_repeated_names(names)
     return Frame(n_rows, len(names), names, column, matrix)
 
 

@@ -1,6 +1,7 @@
 """The parameters that several estimators share."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -112,12 +113,16 @@ class Monotonic(Params):
             return []
         if len(given) != n_features or not all(direction in (-1, 0, 1) for direction in given):
             raise ValueError(
-                f"monotonic_cst must hold -1, 0 or 1 for each of {n_features} features"
+                f"monotonic_cst has shape {len(given)} but the input data X has {n_features} "
+                "features."
+                if len(given) != n_features
+                else f"monotonic_cst must be None or an array-like of -1, 0 or 1, but is {given}"
             )
         for name, field, direction in zip(schema.labels(), schema.fields, given, strict=True):
             if direction and field.levels is not None:
                 raise ValueError(
-                    f"monotonic_cst cannot hold for column {name!r}, which is a category"
+                    "Categorical features cannot have monotonic constraints: "
+                    f"column {name!r} of monotonic_cst is a category"
                 )
         return [int(direction) for direction in given]
 
@@ -170,10 +175,15 @@ class TreeShape(Params):
 class NumberCriterion(Params):
     criterion: Literal["squared_error", "absolute_error", "poisson"] = param(
         default="squared_error",
-        allowed=one_of("squared_error", "absolute_error", "poisson"),
+        allowed=one_of("squared_error", "absolute_error", "poisson", "friedman_mse"),
         doc="What splits reduce: 'squared_error', 'absolute_error' (leaves are medians), or "
         "'poisson' deviance.",
     )
+
+    def __post_init__(self) -> None:
+        if str(self.criterion) == "friedman_mse":
+            message = "criterion='friedman_mse' makes the trees of 'squared_error'; give that name"
+            warnings.warn(message, FutureWarning, stacklevel=3)
 
 
 class ClassCriterion(Params):

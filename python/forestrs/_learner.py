@@ -32,7 +32,10 @@ class Learner(Inputs, Routing):
         return state
 
     def _not_fitted(self) -> NotFittedError:
-        return not_fitted(f"This {type(self).__name__} is not fitted yet; call fit first")
+        return not_fitted(
+            f"This {type(self).__name__} instance is not fitted yet. Call 'fit' with appropriate "
+            "arguments before using this estimator."
+        )
 
     def _takes_several_targets(self) -> bool:
         return False
@@ -61,6 +64,11 @@ class Learner(Inputs, Routing):
         if names is None or not all(isinstance(name, str) for name in names):
             raise AttributeError("feature_names_in_ exists only after a fit on named columns")
         return np.array(names, object)
+
+    @property
+    def is_categorical_(self) -> NDArray[np.bool_]:
+        """Which columns are categories."""
+        return np.array([field.levels is not None for field in self._learned.schema.fields])
 
     @property
     def schema_(self) -> Table:

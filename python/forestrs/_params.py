@@ -31,8 +31,10 @@ def is_real(value: object) -> bool:
 
 
 def integer(least: int, most: int = LARGEST_COUNT) -> Allowed:
-    bounds = f"of at least {least}" if most == LARGEST_COUNT else f"from {least} to {most}"
-    return Allowed(f"an integer {bounds}", lambda v: is_integer(v) and least <= v <= most)
+    end = "inf)" if most == LARGEST_COUNT else f"{most}]"
+    return Allowed(
+        f"an int in the range [{least}, {end}", lambda v: is_integer(v) and least <= v <= most
+    )
 
 
 def number(least: float, most: float = math.inf, *, ends: str = "[]") -> Allowed:
@@ -45,7 +47,7 @@ def number(least: float, most: float = math.inf, *, ends: str = "[]") -> Allowed
         return bool(least <= float(value) <= most and not at_open_end)
 
     closing = ")" if most == math.inf else ends[1]
-    return Allowed(f"a number in {ends[0]}{least:g}, {most:g}{closing}", holds)
+    return Allowed(f"a number in the range {ends[0]}{least:g}, {most:g}{closing}", holds)
 
 
 def one_of(*names: str) -> Allowed:
@@ -60,13 +62,14 @@ NONE = instance(type(None), "None")
 FLAG = instance((bool, np.bool_), "True or False")
 SEQUENCE = Allowed("a list", lambda v: hasattr(v, "__len__") and not isinstance(v, str | dict))
 FRACTION = Allowed(
-    "a float in (0, 1]", lambda v: not is_integer(v) and number(0, 1, ends="(]").holds(v)
+    "a float in the range (0.0, 1.0]",
+    lambda v: not is_integer(v) and number(0, 1, ends="(]").holds(v),
 )
 
 
 def check(name: str, value: object, allowed: Allowed) -> None:
     if not allowed.holds(value):
-        raise ValueError(f"{name} must be {allowed.description}, but is {value!r}")
+        raise ValueError(f"the {name!r} parameter must be {allowed.description}, but is {value!r}")
 
 
 def param(*, default: Any, allowed: Allowed, doc: str, kw_only: bool = True) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ._fitted import Fitted
-from ._frames import few_rows
+from ._frames import few_rows, refuse_repeated_names
 from ._targets import Floats
 
 
@@ -45,7 +45,10 @@ def predict_few(fitted: Fitted, X: Any, n_jobs: int | None, title: str) -> Float
     if schema.has_times or (found := few_rows(X, schema.is_numeric)) is None:
         return None
     names, rows = found
-    places = schema.places if names == schema.names else (*schema.find(names, len(names), title),)
+    places = schema.places
+    if names != schema.names:
+        refuse_repeated_names(names)
+        places = tuple(schema.find(names, len(names), title))
     return fitted.model.predict_records(
         rows, places, schema.readers, schema.cell, fitted.is_hard, n_jobs
     )

@@ -162,7 +162,8 @@ def _listed_columns(categorical: Any, frame: Frame) -> set[int]:
     if items and all(isinstance(item, bool) for item in items):
         if len(items) != frame.n_columns:
             raise ValueError(
-                f"categorical_features is a mask of {len(items)}, for {frame.n_columns} columns"
+                f"categorical_features as a boolean mask must have shape ({frame.n_columns},), "
+                f"but has {len(items)} items"
             )
         return {place for place, chosen in enumerate(items) if chosen}
     return {find_column("categorical_features", c, frame.names, frame.n_columns) for c in items}
@@ -174,7 +175,10 @@ def find_column(parameter: str, column: Any, names: list[Any] | None, n_columns:
         return int(column)
     if not is_integer(column) and names is not None and column in names:
         return names.index(column)
-    raise ValueError(f"{parameter} has {column!r}, which is not a column of X")
+    rule = "it must be an array-like of bool, int or str"
+    if is_integer(column) or isinstance(column, str):
+        rule = "a name must be a column's, and an index must be in [0, n_features - 1]"
+    raise ValueError(f"{parameter} has {column!r}, which is not a column of X; {rule}")
 
 
 def _learn_field(column: Column, is_listed: bool, categorical: Any) -> tuple[Field, NDArray[Any]]:

@@ -6,7 +6,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _native
 from ._fitted import Fitted
+from ._frames import read_frame
+from ._schema import Schema
 from ._targets import Floats
 
 Integers = NDArray[np.int64]
@@ -33,10 +36,14 @@ class Tree:
     max_depth: int
     n_features: int
     n_classes: NDArray[np.intp]
+    _model: _native.Model
+    _schema: Schema
 
     @classmethod
     def of(cls, fitted: Fitted) -> Self:
         fields = fitted.model.structure()
+        # A model of its own, or the cache of these arrays would keep its key alive.
+        fields.update(_model=fitted.model.member(0), _schema=fitted.schema)
         flat = fields.pop("value").reshape(len(fields["feature"]), -1)
         n_classes = np.array([*map(len, fitted.labels)] or [1] * fitted.n_targets, np.intp)
         value = flat[:, None]
@@ -49,6 +56,23 @@ class Tree:
         for array in vars(self).values():
             if isinstance(array, np.ndarray):
                 array.flags.writeable = False
+
+    def apply(self, X: Any) -> Integers:
+        """The node at which each row ends."""
+        return self._model.apply(self._schema.encode(read_frame(X), "the tree"), None)[:, 0]
+
+    def decision_path(self, X: Any) -> Any:
+        """A SciPy matrix of the nodes that each row visits."""
+        return self.paths_to(self.apply(X))
+
+    def compute_feature_importances(self, normalize: bool = True) -> Floats:
+        """Each feature's fall in impurity, as a share of all or for each unit of weight."""
+        if normalize:
+            return self._model.importances(None)
+        losses, splits = self.impurity * self.weighted_n_node_samples, self.feature >= 0
+        gains = losses - losses[self.children_left] - losses[self.children_right]
+        totals = np.bincount(self.feature[splits], gains[splits], self.n_features)
+        return np.asarray(totals / self.weighted_n_node_samples[0])
 
     def paths_to(self, nodes: Integers) -> Any:
         """A SciPy matrix with a row for each of `nodes`, which marks it and its ancestors."""
@@ -67,6 +91,8 @@ class Tree:
     @property
     def node_count(self) -> int:
         return len(self.feature)
+
+    capacity = node_count
 
     @property
     def n_leaves(self) -> int:

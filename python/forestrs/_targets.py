@@ -102,7 +102,9 @@ def weigh_classes(
     n_copies = len(labels) if isinstance(class_weight, str) else 1
     rules = class_weight if isinstance(class_weight, list) else [class_weight] * n_copies
     if len(rules) != len(labels):
-        raise ValueError(f"class_weight must be a list of {len(labels)} dicts, one for each target")
+        raise ValueError(
+            f"number of elements in class_weight should match number of outputs: {len(labels)}"
+        )
     product = np.ones(len(codes)) if weights is None else weights.copy()
     for rule, classes, column in zip(rules, labels, codes.reshape(len(codes), -1).T, strict=True):
         product *= _class_factors(rule, classes.tolist(), column, weights)[column]

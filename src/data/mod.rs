@@ -16,6 +16,7 @@ mod sample;
 pub(crate) mod sort;
 mod sparse;
 mod table;
+mod varying;
 
 pub(crate) use bins::Finder;
 pub(crate) use codes::{Codes, RowIds};
@@ -25,5 +26,6 @@ pub use dataset::{Dataset, MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, Target};
 pub use encode::Sorted;
 pub use features::{Features, Kind, Number};
 pub(crate) use sample::{Rows, Sample};
-pub(crate) use sparse::{Sparse, Varying};
+pub(crate) use sparse::Sparse;
 pub(crate) use table::Table;
+pub(crate) use varying::{RowIndex, Varying, by_row};

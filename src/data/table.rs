@@ -4,7 +4,6 @@ use memmap2::MmapMut;
 use rayon::prelude::*;
 
 use super::codes::{Codes, PADDING, RowIds};
-use super::sparse::Marks;
 use super::{Column, Dataset, Spacing, encode};
 use crate::buffer::Buffer;
 use crate::memory::huge_pages;
@@ -20,7 +19,8 @@ const SCATTERED: usize = 32;
 pub(crate) struct Table {
     pub n_rows: usize,
     pub columns: Vec<Column>,
-    pub marks: Marks,
+    /// For each column, packed together so that a pass over many is quick.
+    pub(super) is_dense: Vec<bool>,
     /// The same codes by rows, for small nodes: their rows then stay in cache for a whole subtree.
     by_row: Option<MmapMut>,
     row_bytes: usize,
@@ -35,15 +35,13 @@ impl Table {
         let columns = encode::columns(data, source_rows.as_deref(), spacing, progress)?;
         let mut table = Self {
             n_rows,
+            is_dense: columns.iter().map(|column| column.sparse.is_none()).collect(),
             columns,
-            marks: Marks::default(),
             by_row: None,
             row_bytes: 0,
             source_rows,
         };
         if !matches!(spacing, Spacing::Bins(_)) {
-            table.marks =
-                Marks::new(n_rows, table.columns.iter().map(|column| column.sparse.as_ref()))?;
             table.copy_by_rows(progress)?;
         }
         Ok(table)

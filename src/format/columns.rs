@@ -15,7 +15,7 @@ const VALUES: usize = 1;
 const WEIGHTS: usize = 2;
 const IMPURITIES: usize = 3;
 const GAINS: usize = 4;
-const MEDIANS: usize = 5;
+const CENTRES: usize = 5;
 const N_FLOAT_COLUMNS: usize = 6;
 const IS_SPLIT: usize = 6;
 /// Twice the feature, plus one if gaps go left.
@@ -119,7 +119,7 @@ fn columns_of(tree: &Tree) -> Columns {
         }
     }
     tree.gains().iter().for_each(|gain| put(GAINS, gain.to_bits()));
-    tree.medians().iter().for_each(|median| put(MEDIANS, median.to_bits()));
+    tree.centres().iter().for_each(|centre| put(CENTRES, centre.to_bits()));
     columns
 }
 
@@ -162,15 +162,15 @@ impl Unpacker {
         }
         let tree = builder.finish();
         self.builder = builder;
-        let [gains, medians] = [GAINS, MEDIANS].map(|column| {
+        let [gains, centres] = [GAINS, CENTRES].map(|column| {
             let bits = std::mem::take(&mut reader.0[column]);
             bits.iter().copied().map(f64::from_bits).collect::<Vec<_>>()
         });
         let fits = [0, tree.n_nodes()].contains(&gains.len())
-            && [0, gains.len() * model.leaf_output().width()].contains(&medians.len())
-            && medians.iter().all(|median| median.is_finite())
+            && [0, gains.len() * model.leaf_output().width()].contains(&centres.len())
+            && centres.iter().all(|centre| centre.is_finite())
             && reader.0.iter().all(|rest| rest.is_empty());
-        fits.then(|| tree.with_gains(gains).with_medians(medians))
+        fits.then(|| tree.with_gains(gains).with_centres(centres))
     }
 }
 

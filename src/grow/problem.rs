@@ -5,15 +5,18 @@ use fearless_simd_macros::simd;
 
 use super::Targets;
 use crate::Progress;
-use crate::data::{Features, Rows, Table, Varying};
+use crate::data::{Features, RowIds, RowIndex, Rows, Table, Varying};
 use crate::model::Criterion;
 use crate::parallel::hand_out;
 use crate::rng::{Rng, Urn};
 use crate::split::{Choice, Fixed, Points, Search, Test, Thresholds};
 
+const MOST_TASKS: usize = 256;
+
 pub(crate) struct Problem<'a> {
     pub features: &'a Features<'a>,
     pub table: Table,
+    pub index: RowIndex,
     pub targets: Targets,
     pub criterion: Criterion,
     pub thresholds: Thresholds,
@@ -67,16 +70,17 @@ impl Problem<'_> {
         let enough = if rows.len == 2 { 1 } else { self.n_drawn.unwrap_or(n_features) };
         search.start(node);
         draws.urn.refill();
-        self.table.marks.find_varying(ids.as_slice(), enough, &mut draws.varying);
+        self.index.read(ids.as_slice(), [enough, n_features], &mut draws.varying);
         // As in scikit-learn, constant features count, but the draws go on until a split is found.
         for tried in 0..n_features {
             if self.progress.is_cancelled() {
                 return None;
             }
             let feature = self.next_feature(tried, &mut draws.urn, &mut rng);
-            if draws.varying.may_vary(feature) {
+            if draws.varying.may_vary(&self.table, feature) {
                 search.direct(simd, node, self.directions.get(feature));
-                search.offer(simd, (&self.table, ids, node), feature, &mut rng);
+                let others = draws.varying.others(feature);
+                search.offer(simd, (&self.table, ids, node), (feature, others), &mut rng);
             }
             if tried + 1 >= enough && search.has_split(simd, node) {
                 return search.choice(&self.table, node);
@@ -85,7 +89,7 @@ impl Problem<'_> {
         None
     }
 
-    /// The search of a large node, with a feature for each task. It stops at the features first
+    /// The search of a large node, with a run of features for each task. It stops at the features first
     /// drawn, and needs thresholds that are not random.
     pub(super) fn search_in_parallel<S: Simd, F: Fixed>(
         &self,
@@ -96,28 +100,35 @@ impl Problem<'_> {
         searches: &mut [Search<F>],
     ) -> Option<Choice> {
         draws.urn.refill();
-        let tries = 0..self.n_drawn.unwrap_or(self.table.columns.len());
-        let features: Vec<_> =
-            tries.map(|n| self.next_feature(n, &mut draws.urn, &mut rng)).collect();
-        let features = features.into_iter().take_while(|_| !self.progress.is_cancelled());
+        let (n_features, ids) = (self.table.columns.len(), rows.ids(simd));
+        let n_tried = self.n_drawn.unwrap_or(n_features);
+        self.index.read(ids.as_slice(), [n_tried, n_features], &mut draws.varying);
+        let Draws { urn, varying } = draws;
+        let features = (0..n_tried).map(|n| self.next_feature(n, urn, &mut rng));
+        let features: Vec<_> = features.filter(|&f| varying.may_vary(&self.table, f)).collect();
+        let runs = features.chunks(features.len().div_ceil(MOST_TASKS).max(1));
         searches.iter_mut().for_each(|search| search.start(node));
-        let best = |search: &mut _, feature| self.best_of(simd, rows, feature, node, search);
         let better = |a: Choice, b: Choice| if b.gain > a.gain + node.tied_gain() { b } else { a };
-        hand_out(searches, features, best).into_iter().flatten().reduce(better)
+        let best = |search: &mut _, run: &[usize]| {
+            let features = run.iter().take_while(|_| !self.progress.is_cancelled());
+            let best_of = |&f| self.best_of(simd, ids, (f, varying.others(f)), node, search);
+            features.filter_map(best_of).reduce(better)
+        };
+        hand_out(searches, runs, best).into_iter().flatten().reduce(better)
     }
 
     #[simd]
     fn best_of<S: Simd, F: Fixed>(
         &self,
         simd: S,
-        rows: Rows,
-        feature: usize,
+        rows: RowIds,
+        feature: (usize, Option<&[(u32, i32)]>),
         node: &Points<F>,
         search: &mut Search<F>,
     ) -> Option<Choice> {
         search.restart(node);
-        search.direct(simd, node, self.directions.get(feature));
-        search.offer(simd, (&self.table, rows.ids(simd), node), feature, &mut Rng::unused());
+        search.direct(simd, node, self.directions.get(feature.0));
+        search.offer(simd, (&self.table, rows, node), feature, &mut Rng::unused());
         search.has_split(simd, node);
         search.choice(&self.table, node)
     }

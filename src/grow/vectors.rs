@@ -124,6 +124,6 @@ impl Vectors {
                 .map_or(0.0, |[left, right]| (losses[node] - losses[left] - losses[right]).max(0.0))
         };
         let gains = (0..n_nodes).map(gain).collect();
-        tree.with_gains(gains).with_medians(medians)
+        tree.with_gains(gains).with_centres(medians)
     }
 }

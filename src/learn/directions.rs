@@ -16,7 +16,11 @@ pub(super) fn checked<'a>(directions: &'a [i8], data: &Dataset) -> Result<&'a [i
         return Ok(&[]);
     }
     ensure!(output.n_targets() == 1, "monotonic_cst has no meaning for several targets");
-    ensure!(output.is_scalar(), "monotonic_cst has no meaning for more than two classes");
+    ensure!(
+        output.is_scalar(),
+        "Monotonicity constraints are not supported with multiclass classification: \
+        monotonic_cst needs two classes"
+    );
     for (feature, direction) in directions.iter().enumerate().filter(|(_, d)| **d != 0) {
         ensure!([-1, 1].contains(direction), "monotonic_cst must hold only -1, 0 and 1");
         ensure!(

@@ -161,7 +161,10 @@ impl ForestParams {
             "max_samples must come to between 1 and {MAX_ROWS} rows"
         );
         ensure!(self.bootstrap || self.max_samples.is_none(), "max_samples needs bootstrap=True");
-        ensure!(self.bootstrap || self.out_of_bag.is_none(), "oob_score needs bootstrap=True");
+        ensure!(
+            self.bootstrap || self.out_of_bag.is_none(),
+            "Out of bag estimation only available if bootstrap=True; set that, or leave out oob_score"
+        );
         Ok(())
     }
 }

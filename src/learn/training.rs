@@ -5,11 +5,11 @@ use std::sync::Arc;
 use fearless_simd::Simd;
 
 use super::{TreeParams, directions};
-use crate::data::{Dataset, Sample, Spacing, Table, Target};
+use crate::data::{Dataset, RowIndex, Sample, Spacing, Table, Target};
 use crate::error::ensure;
 use crate::grow::{self, NodeSplitter, Problem, Region, Shape, Targets};
 use crate::memory::ensure_room;
-use crate::model::{Builder, Criterion, Model, Output, Tree};
+use crate::model::{Builder, Criterion, Model, NodeStats, Output, Tree};
 use crate::prune::Links;
 use crate::rng::{Purpose, Rng};
 use crate::simd::with_simd;
@@ -63,6 +63,7 @@ impl<'a> Training<'a> {
         let n_drawn = params.max_features.map_or(n_features, |most| most.min(n_features));
         let problem = Problem {
             features: data.features,
+            index: RowIndex::new(&table, n_drawn)?,
             table,
             targets,
             criterion,
@@ -135,6 +136,13 @@ impl<'a> Training<'a> {
             tree = vectors
                 .add_medians(tree, sample, |row| leaves[[table.source_row(row), 0]] as usize);
         }
+        if !directions.is_empty() && tree.centres().is_empty() {
+            // Once clipped, the leaves cannot tell what the splits gained.
+            let output = Output::of(self.data.target);
+            let NodeStats { gains, values, .. } = NodeStats::of(&tree, output, *criterion)?;
+            let centres = if output == Output::Number { values } else { Vec::new() };
+            tree = tree.with_gains(gains).with_centres(centres);
+        }
         let (tree, alpha) = (tree.made_monotone(directions), self.params.ccp_alpha);
         Ok(if alpha > 0.0 { self.links(&tree)?.cut(alpha) } else { tree })
     }
@@ -173,13 +181,13 @@ fn check_counts(data: &Dataset) -> Result<()> {
     for (place, y) in counted() {
         ensure!(
             *y >= 0.0,
-            "y is negative in row {}, which the Poisson criterion does not allow",
+            "Some value(s) of y are negative which is not allowed for Poisson regression: see row {}",
             place / width
         );
     }
     ensure!(
         counted().any(|(_, y)| *y > 0.0),
-        "the sum of y is not positive, which the Poisson criterion needs"
+        "Sum of y is not strictly positive which is necessary for Poisson regression: all are 0"
     );
     Ok(())
 }

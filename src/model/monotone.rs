@@ -21,7 +21,8 @@ impl Tree {
         for (node, [left, right]) in splits().rev() {
             weights[node] = weights[left] + weights[right];
             let [to_left, to_right] = [left, right].map(|child| weights[child] / weights[node]);
-            values[node] = values[left] * to_left + values[right] * to_right;
+            let mean = values[left] * to_left + values[right] * to_right;
+            values[node] = self.centres.get(node).copied().unwrap_or(mean);
         }
         let clip = |value: f64, [low, high]: [f64; 2]| value.max(low).min(high);
         let mut bounds = vec![[f64::MIN, f64::MAX]; self.n_nodes()];
@@ -38,10 +39,10 @@ impl Tree {
         for (place, node) in self.nodes.iter_mut().enumerate().filter(|(_, node)| node.is_leaf()) {
             *node = Node::leaf(clip(values[place], bounds[place]).to_bits() as i64);
         }
-        self.medians
+        self.centres
             .iter_mut()
             .zip(bounds)
-            .for_each(|(median, ends)| *median = clip(*median, ends));
+            .for_each(|(centre, ends)| *centre = clip(*centre, ends));
         self
     }
 }

@@ -29,8 +29,8 @@ impl NodeStats {
         let mut values = vec![0.0; tree.n_nodes() * width];
         let stats = Self::sum_up(tree, (output, criterion), 1.0, |node, entries| {
             let values = &mut values[node * width..][..width];
-            match tree.children(node).and(tree.medians().get(node * width..(node + 1) * width)) {
-                Some(medians) => values.copy_from_slice(medians),
+            match tree.children(node).and(tree.centres().get(node * width..(node + 1) * width)) {
+                Some(centres) => values.copy_from_slice(centres),
                 None => entries.iter().for_each(|entry| values[entry.index as usize] = entry.value),
             }
         });
@@ -82,7 +82,7 @@ impl NodeStats {
                 let within = impurities[left] * shares[0] + impurities[right] * shares[1];
                 let between = match output {
                     Output::Classes(_) => (of_shares(&stack[start..]) - within).max(0.0),
-                    _ if !tree.medians().is_empty() => tree.gains()[node] / weights[node],
+                    _ if !tree.centres().is_empty() => tree.gains()[node] / weights[node],
                     _ => spread.max(0.0) / output.n_targets() as f64,
                 };
                 (impurities[node], gains[node]) = (within + between, between * weights[node]);

@@ -79,10 +79,10 @@ pub struct Tree {
     pub(super) leaf_rows: Series,
     pub(super) leaf_weights: Series,
     pub(super) leaf_impurities: Series,
-    /// What each node's split gained, where the leaves could not tell: in boosting, and for medians.
+    /// What each node's split gained, where the leaves could not tell: in boosting, and with `centres`.
     pub(super) gains: Vec<f64>,
-    /// Under absolute error, each node's median of each target.
-    pub(super) medians: Vec<f64>,
+    /// Each node's values, where those are not the means of its leaves': medians, or clipped means.
+    pub(super) centres: Vec<f64>,
     /// No node reads a feature from this one on.
     pub(super) n_features: usize,
 }
@@ -169,12 +169,12 @@ impl Tree {
         Self { gains, ..self }
     }
 
-    pub(crate) fn with_medians(self, medians: Vec<f64>) -> Self {
-        Self { medians, ..self }
+    pub(crate) fn with_centres(self, centres: Vec<f64>) -> Self {
+        Self { centres, ..self }
     }
 
-    pub(crate) fn medians(&self) -> &[f64] {
-        &self.medians
+    pub(crate) fn centres(&self) -> &[f64] {
+        &self.centres
     }
 
     pub(crate) fn gains(&self) -> &[f64] {
@@ -191,7 +191,7 @@ impl Tree {
 
     /// About the memory that it takes.
     pub(crate) fn n_bytes(&self) -> usize {
-        let floats = self.gains.len() + self.medians.len() + self.n_leaves() / 2;
+        let floats = self.gains.len() + self.centres.len() + self.n_leaves() / 2;
         size_of::<Self>()
             + 16 * (self.nodes.len() + self.entries.len())
             + 4 * self.levels.len()

@@ -13,7 +13,7 @@ use crate::simd::with_simd;
 use crate::{Error, Progress, Result};
 
 /// With fewer rows or rounds than these, walking beats making planes.
-const LEAST_SHALLOW_ROWS: usize = 16;
+const LEAST_SHALLOW_ROWS: usize = 5;
 const LEAST_SHALLOW_TREES: usize = 8;
 
 impl Model {

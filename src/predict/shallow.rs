@@ -10,8 +10,6 @@ use crate::model::{PAGE_LEVELS, Planes, Shallow, ShallowTree};
 
 /// The rows in a plane.
 pub(super) const BLOCK: usize = 256;
-/// Vectors of rows that are held in registers.
-const GROUP: usize = 4;
 /// Trees whose values are added to a row's score while it is in a register.
 const TREES_TOGETHER: usize = 4;
 
@@ -50,7 +48,12 @@ impl Buffers {
                 // Adding negative zero changes no number.
                 let mut values = [&[-0.0; 256]; TREES_TOGETHER];
                 for (place, tree) in trees.by_ref().take(TREES_TOGETHER).enumerate() {
-                    find_leaves(simd, shallow, tree, &self.planes, (&mut leaves[place], n_rows));
+                    let (planes, leaves) = (&self.planes, (&mut leaves[place], n_rows));
+                    if n_rows <= S::i8s::LEN {
+                        find_leaves::<S, 1>(simd, shallow, tree, planes, leaves);
+                    } else {
+                        find_leaves::<S, 4>(simd, shallow, tree, planes, leaves);
+                    }
                     values[place] = shallow.values[tree.first_value..]
                         .first_chunk()
                         .expect("there are spare values");
@@ -111,8 +114,9 @@ impl Buffers {
     }
 }
 
+/// `GROUP` vectors of rows are held in registers.
 #[inline(always)]
-fn find_leaves<S: Simd>(
+fn find_leaves<S: Simd, const GROUP: usize>(
     simd: S,
     shallow: &Shallow,
     tree: &ShallowTree,

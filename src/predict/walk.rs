@@ -13,9 +13,9 @@ use crate::model::{Node, Tree};
 
 /// The most walks in a batch. Their state and rows should stay in the first cache.
 const BATCH: usize = 256;
-/// Walks whose nodes are held in registers.
-const GROUP: usize = 8;
-const STEPS_BETWEEN_CHECKS: usize = 6;
+/// Walks that step together, so that their loads overlap.
+const GROUP: usize = 12;
+const STEPS_BETWEEN_CHECKS: usize = 5;
 const NODES_PER_LINE: usize = 4;
 /// A tree is fetched whole only if each row would have missed about as many cache lines anyway.
 const MOST_LINES_FETCHED_PER_ROW: usize = 8;
@@ -59,15 +59,19 @@ pub(super) fn walk<'a>(
             visit(pair, unsafe { &*leaf });
         }
     };
-    let mut len = 0;
+    let (mut len, n_rows) = (0, keys.n_rows());
     for (index, tree) in (0..).zip(trees) {
         assert!(tree.n_features() < keys.stride() && !tree.nodes().is_empty());
         let root = tree.nodes().as_ptr();
         // Meanwhile the next tree streams into the cache, far faster than its walks would fetch it.
-        let next = trees.get(index as usize + 1).map_or(&[][..], |tree| tree.nodes());
-        let per_row = next.len().div_ceil(NODES_PER_LINE * keys.n_rows().max(1));
-        let per_row = if per_row <= MOST_LINES_FETCHED_PER_ROW { per_row } else { 0 };
-        for row in 0..keys.n_rows() {
+        let next = trees
+            .get(index as usize + 1)
+            .filter(|_| n_rows > 1)
+            .map_or(&[][..], |tree| tree.nodes());
+        let is_fetched =
+            (1..=MOST_LINES_FETCHED_PER_ROW * NODES_PER_LINE * n_rows).contains(&next.len());
+        let per_row = if is_fetched { next.len().div_ceil(NODES_PER_LINE * n_rows) } else { 0 };
+        for row in steps(n_rows, 1) {
             for line in steps(per_row, 1) {
                 prefetch(next, (row * per_row + line) * NODES_PER_LINE);
             }

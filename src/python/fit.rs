@@ -90,7 +90,7 @@ pub(super) struct TreeOptions {
 impl TreeOptions {
     fn params(&self) -> PyResult<TreeParams> {
         let criterion = match self.criterion.as_str() {
-            "squared_error" => Criterion::SquaredError,
+            "squared_error" | "friedman_mse" => Criterion::SquaredError,
             "poisson" => Criterion::Poisson,
             "absolute_error" => Criterion::AbsoluteError,
             "gini" => Criterion::Gini,

@@ -56,6 +56,15 @@ impl PyModel {
 
 #[pymethods]
 impl PyModel {
+    #[new]
+    fn new(py: Python, saved: &[u8]) -> PyResult<Self> {
+        Ok(Self::from_bytes(py, saved)?.0)
+    }
+
+    fn __getnewargs__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyBytes>,)> {
+        Ok((self.to_bytes(py, "", None)?,))
+    }
+
     /// The model and its description.
     #[staticmethod]
     fn from_bytes<'a>(py: Python, saved: &'a [u8]) -> PyResult<(Self, &'a str)> {

@@ -6,7 +6,7 @@ use memmap2::MmapMut;
 use rayon::prelude::*;
 
 use crate::Result;
-use crate::data::Table;
+use crate::data::{Table, by_row};
 use crate::memory::{ensure_room, huge_pages};
 
 /// The bins from one dense feature to the next: constant, so that the kernel needs no table of
@@ -221,13 +221,5 @@ fn sparse_by_row(table: &Table, slots: &[Slot]) -> (Vec<usize>, Vec<u32>) {
             others.map(|&(row, code)| (row as usize, slot.bins.start as u32 + code as u32))
         })
     };
-    let mut starts = vec![0; table.n_rows + 1];
-    entries().for_each(|(row, _)| starts[row] += 1);
-    (0..table.n_rows).for_each(|row| starts[row + 1] += starts[row]);
-    let mut bins = vec![0; starts[table.n_rows]];
-    entries().for_each(|(row, bin)| {
-        starts[row] -= 1;
-        bins[starts[row]] = bin;
-    });
-    (starts, bins)
+    by_row(table.n_rows, entries)
 }

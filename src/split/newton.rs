@@ -256,7 +256,7 @@ impl Scanner {
         for feature in features {
             search.restart(points);
             search.direct(simd, points, newton.directions.get(feature));
-            search.offer(simd, (newton.table, rows, points), feature, &mut Rng::unused());
+            search.offer(simd, (newton.table, rows, points), (feature, None), &mut Rng::unused());
             search.has_split(simd, points);
             let choice = newton.charge_levels(search.choice(newton.table, points), search);
             best = Newton::better(best, choice);

@@ -266,8 +266,9 @@ impl<F: Fixed> Points<F> {
             }
         }
         // Rounding must not cost a child that is exactly at the limit its place.
+        let slack = if rows.sample.weights.is_some() { 1e-12 } else { f64::EPSILON / 2.0 };
         let least =
-            if limits.weight > 0.0 { (limits.weight * scale * (1.0 - 1e-12)) as i64 } else { 0 };
+            if limits.weight > 0.0 { (limits.weight * scale * (1.0 - slack)) as i64 } else { 0 };
         self.scoring.weight_scale = scale;
         self.scoring.min_weight = F::wrap(least + 1);
         self.scoring.min_rows = F::wrap(limits.rows as i64);

@@ -83,13 +83,13 @@ impl<F: Fixed> Search<F> {
         }
     }
 
-    /// Adds a feature's candidates.
+    /// Adds a feature's candidates. `others` is as in [`Points::condense`], if that is known.
     #[inline(always)]
     pub fn offer<S: Simd>(
         &mut self,
         simd: S,
         (table, rows, node): (&Table, RowIds, &Points<F>),
-        feature: usize,
+        (feature, others): (usize, Option<&[(u32, i32)]>),
         rng: &mut Rng,
     ) {
         let column = &table.columns[feature];
@@ -112,8 +112,12 @@ impl<F: Fixed> Search<F> {
             candidates.add(simd, node, source, grid.count);
             return;
         }
-        let points = match &column.sparse {
-            Some(sparse) if sparse.others.len() < node.len && !node.needs_each_row() => {
+        let points = match (&column.sparse, others) {
+            (Some(sparse), Some(others)) if !node.needs_each_row() => {
+                self.condense_known(simd, node, sparse.common, others);
+                &self.condensed
+            }
+            (Some(sparse), _) if sparse.others.len() < node.len && !node.needs_each_row() => {
                 if !self.condense(simd, table, rows.as_slice(), node, sparse) {
                     return;
                 }
@@ -163,6 +167,17 @@ impl<F: Fixed> Search<F> {
     #[inline(always)]
     pub fn choice(&self, table: &Table, node: &Points<F>) -> Option<Choice> {
         self.feature.candidates.choice(node, |feature| table.columns[feature].gap())
+    }
+
+    #[simd]
+    fn condense_known<S: Simd>(
+        &mut self,
+        simd: S,
+        node: &Points<F>,
+        common: i32,
+        others: &[(u32, i32)],
+    ) {
+        self.condensed.condense(simd, node, (common, others), &mut self.codes);
     }
 
     /// Visits only the rows that lack the common code. `false` if the node has none of them.

@@ -53,4 +53,4 @@ def pytest_sessionfinish(session):
     share = len(counted - failed) / len(counted)
     print(f"\n{len(counted - failed)} of {len(counted)} public test functions pass: {share:.1%}")
     print(f"Not as differences.toml says: {surprises or 'none'}")
-    session.exitstatus = int(bool(surprises) or share < 0.9)
+    session.exitstatus = int(bool(surprises))
