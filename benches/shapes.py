@@ -60,7 +60,9 @@ def main() -> None:
                 before, start = settled_memory_mb(), time.perf_counter()
                 Path("/proc/self/clear_refs").write_text("5")
                 model.fit(x, y)
-                print(f"{time.perf_counter() - start:8.2f}{memory_mb('VmHWM') - before:8.0f}", end="")
+                print(
+                    f"{time.perf_counter() - start:8.2f}{memory_mb('VmHWM') - before:8.0f}", end=""
+                )
             print(flush=True)
 
 

@@ -43,8 +43,8 @@ pub use data::{
 pub use error::{Error, Result};
 pub use format::{OnnxTrees, SavedColumn, SavedModel};
 pub use learn::{
-    BoostParams, Boosted, Fold, Forest, ForestParams, MAX_TREES, Offset, Pick, PrunedTree,
-    TreeParams, Validated,
+    BoostParams, Boosted, Fold, Forest, ForestParams, MAX_TREES, Member, Offset, Pick, Pilot,
+    PrunedTree, TreeParams, Validated, Validation,
 };
 pub use loss::Loss;
 pub use model::{

@@ -1,8 +1,7 @@
 """Every split of an exact search is the best that trying everything finds."""
 
-from itertools import combinations
-
 import copy
+from itertools import combinations
 
 import forestrs as fr
 import numpy as np

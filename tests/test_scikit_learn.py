@@ -69,9 +69,9 @@ def test_selection_importance_and_dependence_find_the_signal(kind):
 def test_calibration(kind):
     x = np.random.default_rng(1).normal(size=(6000, 3))
     y = np.where(x[:, 0] + x[:, 2] > 1, "yes", "no")
-    model = calibration.CalibratedClassifierCV(small(kind, min_samples_leaf=20), method="isotonic", ensemble=False).fit(
-        x[:2000, :2], y[:2000]
-    )
+    model = calibration.CalibratedClassifierCV(
+        small(kind, min_samples_leaf=20), method="isotonic", ensemble=False
+    ).fit(x[:2000, :2], y[:2000])
     shares = model.predict_proba(x[2000:, :2])[:, 1]
     for part in (shares > 0.3, shares <= 0.3):
         assert shares[part].mean() == pytest.approx((y[2000:][part] == "yes").mean(), abs=0.06)

@@ -219,7 +219,10 @@ def test_scikit_learns_estimators_and_splitters():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"grid": {"max_depth": [2, -1]}}, "candidate max_depth=-1 failed: the 'max_depth' parameter"),
+        (
+            {"grid": {"max_depth": [2, -1]}},
+            "candidate max_depth=-1 failed: the 'max_depth' parameter",
+        ),
         (
             {"grid": {"categorical_features": [["absent"]]}},
             r"candidate categorical_features=\['absent",

@@ -7,20 +7,29 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native
+from . import _native, _recipes
 from ._base import Estimator
 from ._boosting_params import BoostedShape
 from ._fitted import Fitted, Training
 from ._folds import stratified_share
 from ._frames import naming, read_frame
-from ._groups import count_features, draw_seed
-from ._params import is_integer
+from ._groups import draw_seed
+from ._params import is_auto, is_integer
 from ._progress import progress
+from ._recipes import Outcome, Settings, Size
 from ._structure import Integers
+from ._table import Table
 from ._targets import Floats, read_numbers, read_weights
 from .tree import DecisionTreeRegressor
 
-_LEAST_ROWS_TO_HOLD_OUT = 10_000
+_SHOWN = [
+    "learning_rate",
+    "max_leaf_nodes",
+    "min_samples_leaf",
+    "l2_regularization",
+    "max_features",
+    "splitter",
+]
 
 Rows = tuple[Training, Floats | None]
 """Rows to learn from or validate on, with their offsets."""
@@ -81,71 +90,62 @@ class Booster(BoostedShape, Estimator):
             values = np.array([code_of[label] for label in labels[0].tolist()], np.uint32)[values]
         return replace(training, blocks=blocks, y=values, weights=weights, sorted=None)
 
-    def _stops_early(self, n_rows: int, has_validation: bool) -> bool:
+    def _stops_early(self, has_validation: bool) -> bool:
         if not isinstance(self.early_stopping, str):
             return bool(self.early_stopping)
-        has_rows = has_validation or n_rows > _LEAST_ROWS_TO_HOLD_OUT
-        return self.n_iter_no_change is not None or (self.n_estimators is None and has_rows)
+        return self.n_iter_no_change is not None or (self.n_estimators is None and has_validation)
 
     def _has_fixed_rounds(self) -> bool:
         """Whether its rounds are the first ones of any longer fit, whatever the data."""
-        return self.n_estimators is not None and not self._stops_early(0, False)
-
-    def _hold_out(self, train: Rows, seed: int) -> tuple[Rows, Rows]:
-        training, offset = train
-        weights = np.ones(len(training.y)) if training.weights is None else training.weights
-        rows, share = np.flatnonzero(weights), self.validation_fraction
-        count = int(share) if is_integer(share) else max(1, round(share * len(rows)))
-        rng, are_labels = np.random.RandomState(seed % 2**32), bool(training.labels)
-        rows = rows[stratified_share(training.y[rows], count, rng, are_labels)]
-        if not 0 < len(rows) < training.n_rows:
-            raise ValueError(
-                f"validation_fraction={share} cannot divide {training.n_rows} rows to stop early"
-            )
-        # A row of weight zero is as if it were not there, which saves copying the table.
-        rest = weights.copy()
-        rest[rows] = 0
-        held_out = training.take(rows), None if offset is None else offset[rows]
-        return (replace(training, weights=rest), offset), held_out
+        return self.n_estimators is not None and not self._stops_early(False)
 
     def _boost(self, train: Rows, validation: Rows | None) -> Fitted:
-        earlier, params, (training, _) = self._continued(), self.get_params(), train
+        earlier, training = self._continued(), train[0]
         seed = earlier.results["seed"] if earlier else draw_seed(self.random_state)
-        stops_early = self._stops_early(training.n_rows, validation is not None)
-        if stops_early and validation is None:
-            train, validation = self._hold_out(train, seed)
-        if params.get("quantile") is not None and params["loss"] != "quantile":
-            raise ValueError(
-                f"quantile is given, but loss is {params['loss']!r}; set loss='quantile'"
-            )
-        n_rounds = self.n_estimators or (1000 if stops_early else 100)
-        options = self._shape_options(training.schema, training.n_rows) | {
-            "loss": params["loss"],
-            "quantile": params.get("quantile") or params.get("alpha", 0.5),
-            "n_rounds": n_rounds,
-            "patience": (self.n_iter_no_change or 10) if stops_early else None,
-            "seed": seed,
-            "start": earlier.model if earlier else None,
-        }
-        n_kept = earlier.model.n_rounds if earlier else 0
-        with progress(self.verbose, type(self).__name__, n_rounds - n_kept, "round") as watch:
-            model, *curves = _native.fit_booster(
-                (train[0].native(), train[1]),
-                validation and (validation[0].native(), validation[1]),
-                options,
-                self.n_jobs,
-                watch,
-            )
-        results: dict[str, Any] = {
-            "seed": seed,
-            "max_features_": count_features(self.max_features, len(training.schema.fields)),
-        }
-        for name, curve in zip(
-            ["train_score_", "validation_score_"][: 1 + bool(validation)], curves, strict=False
-        ):
-            before = earlier.results.get(name, [np.nan] * n_kept) if earlier else []
-            results[name] = np.concatenate([before, curve])
-        return training.fitted(model, params, results)
+        size, n_kept = self._size(training), earlier.model.n_rounds if earlier else 0
+        stops_early = self._stops_early(validation is not None)
+
+        def fit(members: list[Settings], n_before: int = n_kept) -> Outcome:
+            members = [
+                self._settle(each, size.n_rows, len(training.schema.fields)) for each in members
+            ]
+            options = [
+                self._options(each, training.schema)
+                | {"n_rounds": n_before + each["n_estimators"], "seed": (seed + place) % 2**64}
+                for place, each in enumerate(members)
+            ]
+            held_out = _hold_out(training, members, seed)
+            total = sum(each["n_rounds"] - n_kept for each in options)
+            with progress(self.verbose, type(self).__name__, total, "round") as watch:
+                found = _native.fit_booster(
+                    (training.native(), train[1]),
+                    validation and (validation[0].native(), validation[1]),
+                    list(zip(options, held_out, strict=True)),
+                    earlier.model if earlier else None,
+                    self.n_jobs,
+                    watch,
+                )
+            return Outcome(*found, members)
+
+        if self.n_estimators is None and is_auto(self.early_stopping) and not stops_early:
+            rate = None if isinstance(self.learning_rate, str) else self.learning_rate
+            outcome = _recipes.average(size, rate, fit)
+        else:
+            one = _recipes.plain(size)
+            one["n_estimators"] = self.n_estimators or (1000 if stops_early else 100)
+            if stops_early:
+                one["n_iter_no_change"] = self.n_iter_no_change or 10
+                one |= {} if validation else {"validation_fraction": 0.1}
+            outcome = fit([one], 0)
+        return training.fitted(outcome.model, self.get_params(), _results(outcome, earlier, seed))
+
+    def _size(self, training: Training) -> Size:
+        rows, n_classes = training.counted_rows(), sum(map(len, training.labels))
+        weights = np.ones(len(rows)) if training.weights is None else training.weights[rows]
+        is_count = self.get_params()["loss"] == "poisson"
+        curvatures = weights * np.abs(training.y[rows]) if is_count else weights
+        unit = float((curvatures / len(rows)).sum())
+        return Size(len(rows), n_classes if n_classes > 2 else 1, unit)
 
     def _raw(self, X: Any, offset: Any) -> Floats:
         return _with_offset(self._fitted.model.predict_raw(self._encode(X), self.n_jobs), offset)
@@ -173,6 +173,11 @@ class Booster(BoostedShape, Estimator):
     n_iter_ = n_estimators_
 
     @property
+    def boosters_(self) -> Table:
+        """The settings that the last fit used: a row for each booster of an average, or one row."""
+        return Table.of_rows(self._fitted.results["boosters"])
+
+    @property
     def n_trees_per_iteration_(self) -> int:
         """One, or the number of classes if that is over two."""
         return len(self._fitted.model) // self.n_estimators_
@@ -185,7 +190,7 @@ class Booster(BoostedShape, Estimator):
     @property
     def validation_score_(self) -> Floats:
         """The mean loss on the validation rows after each round."""
-        return np.array(self._result("validation_score_", "early stopping or X_val"))
+        return np.array(self._result("validation_score_", "validation rows"))
 
     @property
     def estimators_(self) -> NDArray[Any]:
@@ -199,6 +204,40 @@ class Booster(BoostedShape, Estimator):
     def _leaves(self, X: Any) -> Integers:
         leaves = self._fitted.model.apply(self._encode(X), self.n_jobs)
         return leaves.reshape(len(leaves), self.n_estimators_, self.n_trees_per_iteration_)
+
+
+def _hold_out(training: Training, members: list[Settings], seed: int) -> list[Any]:
+    """Each member's validation rows, or None. No two share any, while the rows last."""
+    if (share := members[0].get("validation_fraction")) is None:
+        return [None] * len(members)
+    rows, rng = training.counted_rows(), np.random.RandomState(seed % 2**32)
+    count = int(share) if is_integer(share) else max(1, round(share * len(rows)))
+    if count >= len(rows):
+        raise ValueError(
+            f"validation_fraction={share} cannot divide {len(rows)} rows to stop early"
+        )
+    parts, rest = [], rows
+    for _ in members:
+        rest = rest if len(rest) > count else rows
+        places = stratified_share(training.y[rest], count, rng, bool(training.labels))
+        parts.append(rest[places])
+        rest = np.delete(rest, places)
+    return parts
+
+
+def _results(outcome: Outcome, earlier: Fitted | None, seed: int) -> dict[str, Any]:
+    boosters = [
+        {"n_estimators": n_rounds} | {name: member[name] for name in _SHOWN}
+        for n_rounds, member in zip(outcome.n_rounds, outcome.members, strict=True)
+    ]
+    results = {"seed": seed, "boosters": boosters, "max_features_": boosters[0]["max_features"]}
+    curves = {"train_score_": outcome.train_loss, "validation_score_": outcome.validation_loss}
+    for name, curve in curves.items():
+        before = earlier.results.get(name) if earlier else None
+        if curve or (before is not None and not outcome.train_loss):
+            gap = [np.nan] * (outcome.model.n_rounds - len(curve))
+            results[name] = np.concatenate([gap if before is None else before, curve])
+    return results
 
 
 def _with_offset(raw: Floats, offset: Any) -> Floats:

@@ -1,12 +1,10 @@
 """The parameters of gradient boosting, and their form for the native code."""
 
-import math
 from itertools import combinations
 from typing import Any, Literal
 
 from ._groups import (
     MAX_TREES,
-    MaxFeatures,
     Monotonic,
     TreeShape,
     WarmStart,
@@ -15,30 +13,48 @@ from ._groups import (
 )
 from ._params import (
     FLAG,
-    FRACTION,
     NONE,
     SEQUENCE,
+    automatic,
     integer,
+    is_auto,
     number,
     one_of,
     param,
     redefault,
 )
+from ._recipes import Settings
 from ._schema import Schema, find_column
 
 _SHARE = number(0, 1, ends="()")
 _MOST_FEATURES_IN_PAIRS = 1000
+_AUTOMATIC = [
+    "learning_rate",
+    "max_leaf_nodes",
+    "min_samples_leaf",
+    "l2_regularization",
+    "max_features",
+    "splitter",
+    "validation_fraction",
+]
+AUTO = one_of("auto")
+
+
+def _by_data(plain: object) -> str:
+    return f"'auto': from the data, or in one booster {plain}."
 
 
 class Rounds(WarmStart):
     n_estimators: int | None = param(
         default=None,
         allowed=NONE | integer(1, MAX_TREES),
-        doc="The number of rounds. None is 100, or up to 1,000 with early stopping.",
+        doc="The rounds of one booster. None leaves them to the data, and averages a few boosters.",
         kw_only=False,
     )
-    learning_rate: float = param(
-        default=0.1, allowed=number(0, 1000, ends="(]"), doc="The factor that shrinks each tree."
+    learning_rate: float | Literal["auto"] = param(
+        default="auto",
+        allowed=number(0, 1000, ends="(]") | AUTO,
+        doc=f"The factor that shrinks each tree. {_by_data(0.1)}",
     )
     init: Literal["zero"] | None = param(
         default=None, allowed=NONE | one_of("zero"), doc="None starts from the best constant."
@@ -51,18 +67,18 @@ class Rounds(WarmStart):
     early_stopping: bool | Literal["auto"] = param(
         default="auto",
         allowed=FLAG | one_of("auto"),
-        doc="Whether to stop when the validation loss stalls, and keep the best round. 'auto': if "
-        "n_iter_no_change is given, or n_estimators is not and there is X_val or over 10,000 rows.",
+        doc="Whether one booster stops when the validation loss stalls, and keeps the best round. "
+        "'auto': if n_iter_no_change is given, or X_val is and n_estimators is not.",
     )
     n_iter_no_change: int | None = param(
         default=None,
         allowed=NONE | integer(1),
         doc="Rounds without a gain before stopping. None is 10.",
     )
-    validation_fraction: float | int = param(
-        default=0.1,
-        allowed=_SHARE | integer(1),
-        doc="The share or number of rows held out to stop early, if there is no X_val.",
+    validation_fraction: float | int | Literal["auto"] = param(
+        default="auto",
+        allowed=_SHARE | integer(1) | AUTO,
+        doc=f"The share or number of rows held out to stop early, without X_val. {_by_data(0.1)}",
     )
     tol: float = param(
         default=1e-7,
@@ -72,19 +88,22 @@ class Rounds(WarmStart):
 
 
 class BoostedShape(Rounds, Monotonic):
-    max_leaf_nodes: int | None = redefault(TreeShape, "max_leaf_nodes", default=31)
+    max_leaf_nodes: Any = automatic(TreeShape, "max_leaf_nodes", doc=_by_data(31))
     max_depth: int | None = redefault(TreeShape, "max_depth", default=None)
-    max_features: MaxFeatures = redefault(TreeShape, "max_features", default=None)
-    min_samples_leaf: int | float | None = param(
-        default=None,
-        allowed=NONE | integer(1) | FRACTION,
-        doc="The fewest rows in a leaf, or that fraction of all rows. "
-        "None is a fiftieth of them, up to 20.",
+    max_features: Any = automatic(TreeShape, "max_features", doc=_by_data("all"))
+    min_samples_leaf: Any = automatic(
+        TreeShape, "min_samples_leaf", doc=_by_data("a fiftieth of the rows, up to 20")
     )
-    l2_regularization: float = param(
-        default=0.0,
-        allowed=number(0),
-        doc="Added to each leaf's curvature, which shrinks small leaves.",
+    l2_regularization: float | Literal["auto"] = param(
+        default="auto",
+        allowed=number(0) | AUTO,
+        doc=f"Added to each leaf's curvature, which shrinks small leaves. {_by_data(0)}",
+    )
+    splitter: Literal["best", "random", "auto"] = param(
+        default="auto",
+        allowed=one_of("best", "random", "auto"),
+        doc="'best' tries every bin of a feature; 'random' tries one. 'auto': both in an average, "
+        "unless max_leaf_nodes or max_depth is given, and else 'best'.",
     )
     max_bins: int | None = param(
         default=255,
@@ -98,24 +117,44 @@ class BoostedShape(Rounds, Monotonic):
         "Or 'pairwise', or 'no_interactions'.",
     )
 
-    def _shape_options(self, schema: Schema, n_rows: int) -> dict[str, Any]:
-        n_features, leaf = len(schema.fields), self.min_samples_leaf
-        return {
-            "learning_rate": self.learning_rate,
-            "start_from_zero": self.init == "zero",
-            "subsample": self.subsample,
-            "tolerance": self.tol,
-            "max_leaf_nodes": self.max_leaf_nodes,
-            "max_depth": self.max_depth,
-            "max_features": count_features(self.max_features, n_features) / n_features,
-            "min_samples_leaf": min(20, math.ceil(n_rows / 50))
-            if leaf is None
-            else count_rows(leaf, n_rows),
-            "l2_regularization": self.l2_regularization,
-            "max_bins": self.max_bins,
-            "monotonic": self._directions(schema),
-            "interactions": self._interactions(schema),
-        }
+    def _settle(self, settings: Settings, n_rows: int, n_features: int) -> Settings:
+        """Automatic settings, overruled by those that the user gave, with shares as counts."""
+        given = {name: getattr(self, name) for name in _AUTOMATIC if name in settings}
+        given = {name: value for name, value in given.items() if not is_auto(value)}
+        if "max_leaf_nodes" in given or self.max_depth is not None:
+            given.setdefault("splitter", "best")
+            if settings.get("pace") is not None:
+                given.setdefault("max_features", 0.4)
+        settled = settings | given
+        settled["max_features"] = count_features(settled["max_features"], n_features)
+        settled["min_samples_leaf"] = count_rows(settled["min_samples_leaf"], n_rows)
+        return settled
+
+    def _options(self, settled: Settings, schema: Schema) -> dict[str, Any]:
+        """One booster, for the native code."""
+        params = self.get_params()
+        if params.get("quantile") is not None and params["loss"] != "quantile":
+            raise ValueError(
+                f"quantile is given, but loss is {params['loss']!r}; set loss='quantile'"
+            )
+        return (
+            {"free_levels": 32, "patience_share": 0.0}
+            | settled
+            | {
+                "loss": params["loss"],
+                "quantile": params.get("quantile") or params.get("alpha", 0.5),
+                "patience": settled.get("n_iter_no_change"),
+                "start_from_zero": self.init == "zero",
+                "subsample": self.subsample,
+                "tolerance": self.tol,
+                "max_depth": self.max_depth,
+                "max_features": settled["max_features"] / len(schema.fields),
+                "random_thresholds": settled["splitter"] == "random",
+                "max_bins": self.max_bins,
+                "monotonic": self._directions(schema),
+                "interactions": self._interactions(schema),
+            }
+        )
 
     def _interactions(self, schema: Schema) -> list[list[int]]:
         given, n_features = self.interaction_cst, len(schema.fields)

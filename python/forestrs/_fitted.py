@@ -70,6 +70,10 @@ class Training:
         """The rows that count: a row of weight zero is as if it were not there."""
         return len(self.y) if self.weights is None else int(np.count_nonzero(self.weights))
 
+    def counted_rows(self) -> NDArray[np.uint32]:
+        rows = np.arange(len(self.y)) if self.weights is None else np.flatnonzero(self.weights)
+        return rows.astype(np.uint32)
+
     @property
     def n_targets(self) -> int:
         return 1 if self.y.ndim == 1 else int(self.y.shape[1])

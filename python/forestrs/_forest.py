@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ from ._groups import (
     WarmStart,
     draw_seed,
 )
-from ._params import is_integer, one_of, param
+from ._params import is_auto, is_integer, one_of, param
 from ._progress import progress
 from ._structure import Integers
 from ._targets import Floats
@@ -40,7 +40,17 @@ class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
     def _fit(self, training: Training) -> Fitted:
         earlier, params = self._continued(), self.get_params()
         seed = earlier.results["seed"] if earlier else draw_seed(self.random_state)
-        tree, n_draws = self._tree_options(training, seed), self._n_draws(training)
+        chosen = earlier.results["chosen"] if earlier else {}
+        left_open = {name for name, value in params.items() if is_auto(value)} - {
+            "categorical_features"
+        }
+        chosen = (
+            {name: chosen[name] for name in left_open}
+            if left_open <= chosen.keys()
+            else self._choose(training, seed)
+        )
+        settled = self._with(chosen)
+        tree, n_draws = settled._tree_options(training, seed), settled._n_draws(training)
         # Earlier trees' rows are drawn again for the out-of-bag score, which needs the same draw.
         draws = [self.bootstrap, n_draws, _fingerprint(training)]
         if earlier and earlier.results["draws"] != draws:
@@ -69,7 +79,9 @@ class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
         with progress(self.verbose, type(self).__name__, n_new, "tree") as watch:
             model, out_of_bag = _native.fit_forest(training.native(), options, self.n_jobs, watch)
         results = {"seed": seed, "draws": draws, "max_features_": tree["max_features"]}
-        results["n_rows"] = len(training.y)
+        results |= {"n_rows": len(training.y), "chosen": dict(sorted(chosen.items()))}
+        results["min_samples_leaf_"] = tree["min_samples_leaf"]
+        results["max_samples_"] = n_draws or training.n_rows
         if training.weights is not None:
             results["odds"] = _Odds(training.weights.copy())
         fitted = training.fitted(model, params, results)
@@ -78,6 +90,15 @@ class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
             score = self._score_out_of_bag(training, fitted, outputs)
             results |= {"oob_predictions": outputs, "oob_curve_": curve, "oob_score_": score}
         return fitted
+
+    def _choose(self, training: Training, seed: int) -> dict[str, Any]:
+        """A value for each parameter that is 'auto'."""
+        return {}
+
+    def _with(self, chosen: dict[str, Any]) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self) | chosen)
+        return twin
 
     def _n_draws(self, training: Training) -> int | None:
         if self.max_samples is None or is_integer(self.max_samples):
@@ -107,13 +128,27 @@ class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
         return float((self.oob_score if callable(self.oob_score) else metric)(y, predicted))
 
     @property
+    def max_features_(self) -> int:
+        """How many features were drawn for each node."""
+        return int(self._fitted.results["max_features_"])
+
+    @property
+    def min_samples_leaf_(self) -> int:
+        """The fewest distinct rows that a leaf could have."""
+        return int(self._fitted.results["min_samples_leaf_"])
+
+    @property
+    def max_samples_(self) -> int:
+        """How many rows each tree drew."""
+        return int(self._fitted.results["max_samples_"])
+
+    @property
     def estimators_(self) -> Sequence[SingleTree]:
         """The trees, each as a fitted single-tree estimator."""
         fitted = self._fitted
         kind = DecisionTreeClassifier if fitted.labels else DecisionTreeRegressor
-        params = {
-            name: fitted.params.get(name, value) for name, value in kind().get_params().items()
-        }
+        used = fitted.params | fitted.results["chosen"]
+        params = {name: used.get(name, value) for name, value in kind().get_params().items()}
         params["splitter"] = self._splitter()
         if params.get("class_weight") == "balanced_subsample":
             params["class_weight"] = "balanced"

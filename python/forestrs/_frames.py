@@ -15,6 +15,7 @@ from ._columns import Column, Labels, Numbers, from_array
 # Up to these sizes, a frame is read faster by rows than by columns.
 _FEW_ROWS = {"pandas": 128, "polars": 48}
 _MOST_ROWS_COPIED = 10_000
+_MOST_COLUMNS_READ_APART = 5
 
 _last_names: tuple[Any, list[Any]] = (None, [])
 
@@ -28,6 +29,8 @@ class Frame(NamedTuple):
     column: Callable[[int], Column]
     matrix: Any = None
     """The whole table, if it is plain numbers that can be had at once. It may be sparse."""
+    together: Callable[[list[int]], Any] = lambda places: None
+    """Some columns as one matrix, if they are plain numbers and that is the quicker way."""
 
 
 @contextmanager
@@ -53,10 +56,7 @@ def read_frame(data: Any) -> Frame:
     if isinstance(data, np.ndarray):
         return _array_frame(data)
     if _is(data, "pandas", "DataFrame"):
-        dtypes = set(data.dtypes.tolist())
-        matrix = data.to_numpy() if _have_one_matrix(dtypes, len(data)) else None
-        names = data.columns.tolist()
-        return _named(len(data), names, lambda place: _pandas(data[names[place]]), matrix)
+        return _pandas_frame(data)
     if _is(data, "polars", "DataFrame"):
         are_floats = {*map(str, data.dtypes)} in ({"Float32"}, {"Float64"})
         matrix = data.to_numpy() if are_floats and data.height <= _MOST_ROWS_COPIED else None
@@ -156,9 +156,25 @@ def _is_plain(dtype: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
-def _have_one_matrix(dtypes: set[Any], n_rows: int) -> bool:
-    is_small = n_rows <= _MOST_ROWS_COPIED and all(dtype.kind == "f" for dtype in dtypes)
-    return all(map(_is_plain, dtypes)) and (len(dtypes) == 1 or is_small)
+def _pandas_frame(data: Any) -> Frame:
+    dtypes, names, is_short = (
+        data.dtypes.tolist(),
+        data.columns.tolist(),
+        len(data) <= _MOST_ROWS_COPIED,
+    )
+    kinds = set(dtypes)
+    are_floats = is_short and all(dtype.kind == "f" for dtype in kinds)
+    is_matrix = all(map(_is_plain, kinds)) and (len(kinds) == 1 or are_floats)
+
+    def together(places: list[int]) -> Any:
+        is_quicker = is_short and len(places) > _MOST_COLUMNS_READ_APART
+        if is_quicker and all(_is_plain(dtypes[place]) for place in places):
+            return data.take(places, axis=1).to_numpy(np.float64)
+        return None
+
+    matrix = data.to_numpy() if is_matrix else None
+    frame = _named(len(data), names, lambda place: _pandas(data[names[place]]), matrix)
+    return frame._replace(together=together)
 
 
 def _sparse_frame(data: Any) -> Frame:

@@ -11,7 +11,7 @@ from ._boosting import Booster
 from ._fitted import Training
 from ._forest import Forest
 from ._groups import count_features
-from ._params import is_real
+from ._params import is_auto, is_real
 
 Candidate = dict[str, Any]
 
@@ -108,7 +108,7 @@ def _choices(name: str, values: Any, n_iter: int | None) -> Any:
 def complexity(candidate: Candidate, n_features: int) -> list[float]:
     """A key that sorts the simplest first. In a pipeline, a parameter goes by its own name."""
     values = {name.rpartition("__")[2]: value for name, value in candidate.items()}
-    if "max_features" in values:
+    if "max_features" in values and not is_auto(values["max_features"]):
         values["max_features"] = count_features(values["max_features"], n_features)
     sizes = ((values.get(name, 0), sign) for name, sign in _COMPLEXITY.items())
     return [sign * size if is_real(size) else math.inf for size, sign in sizes]

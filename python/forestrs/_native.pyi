@@ -18,6 +18,7 @@ __all__ = [
     "fit_tree",
     "force_instruction_set",
     "instruction_sets",
+    "run_pilot",
 ]
 
 _Blocks = Sequence[Any]
@@ -86,9 +87,13 @@ def fit_forest(
 def fit_booster(
     train: tuple[_Fields, _Floats | None],
     validation: tuple[_Fields, _Floats | None] | None,
-    options: _Fields,
+    members: Sequence[tuple[_Fields, NDArray[np.uint32] | None]],
+    start: Model | None,
     n_jobs: int | None,
     watch: _Watch,
-) -> tuple[Model, list[float], list[float]]: ...
+) -> tuple[Model, list[float], list[float], list[int]]: ...
+def run_pilot(
+    data: _Fields, options: _Fields, tries_leaves: bool, n_jobs: int | None, watch: _Watch
+) -> tuple[int, int, bool]: ...
 def instruction_sets() -> list[str]: ...
 def force_instruction_set(name: str) -> None: ...

@@ -82,7 +82,21 @@ def redefault(group: Any, name: str, *, default: Any, kw_only: bool = True) -> A
     return param(default=default, kw_only=kw_only, **group.__dataclass_fields__[name].metadata)
 
 
-@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(param, redefault))
+def automatic(group: Any, name: str, *, doc: str, default: str = "auto") -> Any:
+    """A parameter of `group` that may be left to the fit, as `doc` tells."""
+    own = group.__dataclass_fields__[name].metadata
+    return param(
+        default=default, allowed=own["allowed"] | one_of(default), doc=f"{own['doc']} {doc}"
+    )
+
+
+def is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+@dataclass_transform(
+    kw_only_default=True, eq_default=False, field_specifiers=(param, redefault, automatic)
+)
 class Params:
     """Subclasses are dataclasses of `param` fields, with scikit-learn's `get_params` protocol."""
 

@@ -1,5 +1,6 @@
 """The columns that a model was fitted on, and turning new data into the same numbers."""
 
+from itertools import groupby
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -74,10 +75,14 @@ class Schema:
         places = self.find(frame.names, frame.n_columns, model)
         if frame.matrix is not None and self.is_numeric and isinstance(places, range):
             return [_block(frame.matrix)]
-        blocks = []
-        for place, field in zip(places, self.fields, strict=True):
-            with naming(_subject(frame, place)):
-                blocks.append(_block(self._values(frame.column(place), field)[:, None]))
+        pairs, blocks = list(zip(places, self.fields, strict=True)), list[Any]()
+        numbers, n_used = frame.together([place for place, field in pairs if field == _NUMBER]), 0
+        for is_read, run in groupby(pairs, lambda pair: numbers is not None and pair[1] == _NUMBER):
+            if is_read:
+                blocks.append(numbers[:, n_used : (n_used := n_used + len(list(run)))])
+            for place, field in () if is_read else run:
+                with naming(_subject(frame, place)):
+                    blocks.append(_block(self._values(frame.column(place), field)[:, None]))
         return blocks
 
     def takes_as_it_is(self, X: Any) -> bool:
@@ -118,6 +123,8 @@ class Schema:
     def _values(self, column: Column, field: Field) -> NDArray[Any]:
         if field.levels is not None:
             labels = as_labels(column)
+            if {*map(type, labels.values)} == {str} and field.levels.keys() >= {*labels.values}:
+                return labels.recode([*map(field.levels.__getitem__, labels.values)])
             return _codes(labels, _used_levels(labels), field.levels, self.on_unknown)
         numbers = as_numbers(column)
         if numbers is None or (numbers.quantity != field.kind and not numbers.is_empty()):

@@ -102,12 +102,11 @@ class SingleTree(Pruning, Grower):
     def _folds(self, training: Training, seed: int) -> list[tuple[Any, Any]]:
         if not is_integer(self.cv):
             return read_folds(self.cv, *training.given, len(training.y))
-        weights = np.ones(len(training.y)) if training.weights is None else training.weights
-        rows = np.flatnonzero(weights).astype(np.uint32)
+        rows = training.counted_rows()
         # An unseeded tree is otherwise the same in every run, so its folds are too.
         rng = np.random.RandomState(0 if self.random_state is None else seed % 2**32)
         fold_of = stratified_folds(
-            training.y.reshape(len(weights), -1)[rows, 0], min(self.cv, len(rows)), rng
+            training.y.reshape(len(training.y), -1)[rows, 0], min(self.cv, len(rows)), rng
         )
         folds = range(min(self.cv, len(rows)) if len(rows) > 1 else 0)
         return [(rows[fold_of != fold], rows[fold_of == fold]) for fold in folds]

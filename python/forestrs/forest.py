@@ -3,6 +3,7 @@
 from ._forest import ForestClassifier, ForestRegressor
 from ._groups import Bootstrap, Buckets, MaxFeatures, TreeShape
 from ._params import redefault
+from ._pilot import Piloted
 
 
 class BaggedTreesRegressor(Buckets, ForestRegressor):
@@ -13,16 +14,12 @@ class BaggedTreesClassifier(Buckets, ForestClassifier):
     """The vote of classification trees grown on bootstrap samples."""
 
 
-class RandomForestRegressor(Buckets, ForestRegressor):
+class RandomForestRegressor(Piloted, ForestRegressor):
     """Bagged regression trees, each node of which tries a random subset of the features."""
 
-    max_features: MaxFeatures = redefault(TreeShape, "max_features", default=0.5)
 
-
-class RandomForestClassifier(Buckets, ForestClassifier):
+class RandomForestClassifier(Piloted, ForestClassifier):
     """Bagged classification trees, each node of which tries a random subset of the features."""
-
-    max_features: MaxFeatures = redefault(TreeShape, "max_features", default="sqrt")
 
 
 class ExtraTreesRegressor(ForestRegressor):

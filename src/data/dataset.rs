@@ -36,6 +36,15 @@ pub enum Target<'a> {
 }
 
 impl Target<'_> {
+    /// What one of a row's outputs would ideally be.
+    pub(crate) fn component(&self, row: usize, output: usize) -> f64 {
+        match self {
+            Self::Numbers(values) => values[row],
+            Self::Classes { labels, .. } => (labels[row] as usize == output).into(),
+            Self::Vectors { values, width, .. } => values[row * width + output],
+        }
+    }
+
     /// The squared error or the misclassification of one row's prediction.
     #[inline(always)]
     pub(crate) fn error(&self, row: usize, predicted: &[f64]) -> f64 {

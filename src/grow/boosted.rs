@@ -179,8 +179,14 @@ impl<S: Simd> BoostSplitter<'_, S> {
                 merge(simd, slots, &shards[1..], summed, sibling.as_deref_mut());
             }
             [0, 1].map(|side| {
-                let (sums, allowed) = nodes.get(side)?.as_ref()?;
-                scanner.scan_bins(simd, &newton, (*sums, allowed), slots, parts[side].as_mut()?)
+                let (sums, allowed, rng) = nodes.get(side)?.as_ref()?;
+                scanner.scan_bins(
+                    simd,
+                    &newton,
+                    (*sums, allowed, rng),
+                    slots,
+                    parts[side].as_mut()?,
+                )
             })
         });
         let mut best = [None, None];
@@ -190,7 +196,7 @@ impl<S: Simd> BoostSplitter<'_, S> {
                 .for_each(|(best, new)| *best = Newton::better(best.take(), new));
         }
         for ((twig, node), best) in twigs.into_iter().zip(nodes).zip(best) {
-            let from_rows = node.and_then(|(_, allowed)| self.search_rows(twig, &allowed));
+            let from_rows = node.and_then(|(_, allowed, _)| self.search_rows(twig, &allowed));
             twig.choice = newton.settle(Newton::better(best, from_rows), twig.sums);
             let kept = self.workshop.n_histograms - self.workshop.spare_histograms.len();
             if twig.choice.is_none()
@@ -210,13 +216,14 @@ impl<S: Simd> BoostSplitter<'_, S> {
     }
 
     /// The node's sums and the features that it may try, if it may be split at all.
-    fn prepare(&mut self, twig: &Twig) -> Option<(Bin, Vec<bool>)> {
+    fn prepare(&mut self, twig: &Twig) -> Option<(Bin, Vec<bool>, Rng)> {
         let [curvature, _, n_rows] = self.newton.layout.unpack(twig.sums);
         (self.may_split(n_rows, twig.depth) && curvature >= 2 * self.newton.min_curvature).then(
             || {
                 (
                     twig.sums,
                     self.constraints.draw(&twig.allowed, &mut self.workshop.urn, twig.rng.clone()),
+                    twig.rng.clone(),
                 )
             },
         )
@@ -233,7 +240,7 @@ impl<S: Simd> BoostSplitter<'_, S> {
         let own = shards.iter().flat_map(|shard| shard.rows(twig.number));
         rows.iter_mut().zip(own).for_each(|(place, &row)| *place = row);
         newton.load_rows(points, twig.sums, &rows[..len], self.slopes);
-        let node = (RowIds::new(simd, rows, 0, len), &*points);
+        let node = (RowIds::new(simd, rows, 0, len), &*points, &twig.rng);
         let parts =
             features.chunks(features.len().div_ceil(scanners.len())).zip(scanners).collect();
         let found = each(

@@ -1,14 +1,16 @@
 //! Gradient boosting: trees fitted in turn to the slopes of a loss.
 
+use std::sync::Arc;
+
 use ndarray::ArrayView2;
 
-use super::BoostParams;
 use super::boost_round::Rounds;
-use crate::data::{Dataset, Spacing, Table};
+use super::{BoostParams, Member};
+use crate::data::{Dataset, Features, Spacing, Table};
 use crate::error::ensure;
 use crate::loss::{Loss, Scores, Slopes};
 use crate::memory::ensure_room;
-use crate::model::{Additive, Criterion, Model, Output};
+use crate::model::{Additive, Criterion, Model, Output, Tree};
 use crate::split::Layout;
 use crate::{Progress, Result};
 
@@ -19,6 +21,17 @@ pub struct Offset<'a> {
     pub data: &'a Dataset<'a>,
     /// `None` adds nothing.
     pub offset: Option<ArrayView2<'a, f64>>,
+}
+
+/// The rows on which a booster's loss is watched.
+#[derive(Clone, Copy)]
+pub enum Validation<'a> {
+    /// No rows.
+    None,
+    /// Other rows than the training rows.
+    Apart(Offset<'a>),
+    /// These training rows, which increase. No tree is grown on them.
+    HeldOut(&'a [u32]),
 }
 
 /// A fitted booster.
@@ -32,17 +45,26 @@ pub struct Boosted {
     pub validation_loss: Vec<f64>,
 }
 
-/// Rows whose scores follow the model.
-struct Followed<'a> {
-    scores: Scores<'a>,
-    slopes: Slopes,
-    losses: Vec<f64>,
+/// What any number of boosters on the same rows, with the same loss and bins, start from.
+pub(super) struct Ground<'a> {
+    pub loss: Loss,
+    pub data: &'a Dataset<'a>,
+    pub table: Table,
+    pub layout: Layout,
+    pub model: Model,
+    pub progress: &'a Progress,
+}
+
+/// The rounds that one booster adds, and the losses before the first and after each.
+pub(super) struct Run {
+    pub trees: Vec<Arc<Tree>>,
+    pub losses: [Vec<f64>; 2],
 }
 
 impl BoostParams {
     /// Fits on the current rayon pool.
     pub fn fit(&self, data: &Dataset, progress: &Progress) -> Result<Boosted> {
-        self.extend(None, Offset { data, offset: None }, None, progress)
+        self.extend(None, Offset { data, offset: None }, Validation::None, progress)
     }
 
     /// Adds rounds to `start` until there are `n_rounds`, or until the validation loss stalls.
@@ -50,144 +72,171 @@ impl BoostParams {
         &self,
         start: Option<&Model>,
         train: Offset,
-        validation: Option<Offset>,
+        validation: Validation,
         progress: &Progress,
     ) -> Result<Boosted> {
-        let (data, output) = (train.data, Output::of(train.data.target));
-        let loss = self.loss.unwrap_or(if output == Output::Number {
-            Loss::SquaredError
-        } else {
-            Loss::LogLoss
-        });
-        self.check(data, output)?;
-        loss.check(data, "y")?;
-        let constraints = self.constraints(data)?;
-        let table =
-            Table::encode(data, self.max_bins.map_or(Spacing::Ranks, Spacing::Bins), progress)?;
-        let mut model = start.cloned();
-        let mut training = self.follow(loss, train, &mut model, progress)?;
-        let mut held_out = None;
-        if let Some(validation) = validation {
-            loss.check(validation.data, "y_val")?;
-            let mut followed = self.follow(loss, validation, &mut model, progress)?;
-            // One corner throughout, or Huber's loss would fall merely because it shrinks.
-            followed.scores.corner = training.scores.corner;
-            followed.losses = vec![followed.scores.evaluate(&mut followed.slopes)];
-            held_out = Some((followed, validation.data.features));
-        }
-        let mut model = model.expect("following rows starts a model");
-        let (n_outputs, first) = (training.scores.raw.nrows(), model.n_rounds());
-        ensure!(
-            self.n_rounds >= first,
-            "n_estimators={} must be larger or equal to the {first} rounds that warm_start keeps",
-            self.n_rounds
-        );
-
-        let layout = Layout::new(&table, self.max_bins.is_some(), self.min_samples_leaf)?;
-        let rounds = Rounds {
-            params: self,
-            loss,
-            features: data.features,
-            table: &table,
-            layout,
-            constraints,
-            progress,
-        };
-        let mut workshops = rounds.workshops(n_outputs);
-        let (mut trees, mut best) = (model.trees.clone(), 0);
-        for round in first..self.n_rounds {
-            if (round - first).is_power_of_two() || round == first || round % 64 == 0 {
-                let n_more = if self.patience.is_some() { 64 } else { self.n_rounds - round };
-                let latest = trees.iter().rev().take(n_outputs).map(|tree| tree.n_bytes());
-                ensure_room([n_more
-                    .saturating_mul(latest.sum())
-                    .saturating_add(rounds.n_scratch_bytes(&workshops))])?;
-            }
-            let new =
-                rounds.play(round, &mut workshops, &mut training.scores, &mut training.slopes);
-            progress.check()?;
-            progress.advance(1);
-            training.update();
-            trees.extend(new.iter().cloned());
-            if let Some((followed, features)) = &mut held_out {
-                let steps = model.steps(new).predict_raw(features, progress)?;
-                followed.scores.add(steps.view());
-                let latest = followed.scores.evaluate(&mut followed.slopes);
-                followed.losses.push(latest);
-                let done = round + 1 - first;
-                // A model has at least one round.
-                if latest < followed.losses[best] * (1.0 - self.tolerance) || round == 0 {
-                    best = done;
-                }
-                if self.patience.is_some_and(|patience| done - best >= patience) {
-                    break;
-                }
-            }
-        }
-        let n_kept = if self.patience.is_some() && held_out.is_some() {
-            best
-        } else {
-            self.n_rounds - first
-        };
-        trees.truncate((first + n_kept) * n_outputs);
-        model = model.with_trees(trees);
-        let kept = |followed: Followed| followed.losses[1..=n_kept].to_vec();
-        let validation_loss = held_out.map_or_else(Vec::new, |(followed, ..)| kept(followed));
-        Ok(Boosted { model, train_loss: kept(training), validation_loss })
-    }
-
-    /// Scores the rows by `model`. If there is none, it starts one that suits them.
-    fn follow<'a>(
-        &self,
-        loss: Loss,
-        Offset { data, offset }: Offset<'a>,
-        model: &mut Option<Model>,
-        progress: &Progress,
-    ) -> Result<Followed<'a>> {
-        let (output, kinds) = (Output::of(data.target), data.kinds.as_slice());
-        ensure_room([data.features.n_rows(), 24 * output.width() + 32])?;
-        let scores = Scores::new(loss, data);
-        let mut followed = Followed { slopes: Slopes::default(), scores, losses: Vec::new() };
-        let shape = (data.features.n_rows(), followed.scores.raw.nrows());
-        if let Some(offset) = offset {
-            ensure!(
-                offset.dim() == shape,
-                "offset has shape {:?}, and needs {shape:?}",
-                offset.dim()
-            );
-            ensure!(offset.iter().all(|offset| offset.is_finite()), "offset must be finite");
-            followed.scores.add(offset);
-        }
-        let model = model.get_or_insert_with(|| {
-            let base = if self.start_from_zero {
-                vec![0.0; shape.1]
-            } else {
-                followed.scores.best_constants(output.width())
-            };
-            let additive = Some(Additive::new(base, loss.link()));
-            Model {
-                trees: Vec::new(),
-                kinds: kinds.into(),
-                output,
-                criterion: Criterion::SquaredError,
-                additive,
-            }
-        });
-        ensure!(
-            (model.output, &model.kinds[..]) == (output, kinds)
-                && model.additive.as_ref().is_some_and(|a| a.link == loss.link()),
-            "warm_start and validation need the features, classes and link of the first fit"
-        );
-        followed.scores.add(model.predict_raw(data.features, progress)?.view());
-        followed.slopes = followed.scores.slopes();
-        followed.update();
-        Ok(followed)
+        let member = Member { params: self.clone(), validation };
+        Ok(Boosted::average(&[member], start, train, progress)?.0)
     }
 }
 
-impl Followed<'_> {
-    fn update(&mut self) {
-        self.scores.update_corner();
-        self.losses.push(self.scores.evaluate(&mut self.slopes));
+impl<'a> Ground<'a> {
+    /// Also gives the rows' scores at the start. No booster may allow leaves under `min_rows`.
+    pub fn new<'t: 'a>(
+        params: &BoostParams,
+        min_rows: usize,
+        start: Option<&Model>,
+        train: Offset<'t>,
+        progress: &'a Progress,
+    ) -> Result<(Self, Scores<'a>)> {
+        let (data, output) = (train.data, Output::of(train.data.target));
+        let usual = if output == Output::Number { Loss::SquaredError } else { Loss::LogLoss };
+        let loss = params.loss.unwrap_or(usual);
+        loss.check(data, "y")?;
+        let mut scores = offset_scores(loss, train)?;
+        let model = start.cloned().unwrap_or_else(|| {
+            let base = match params.start_from_zero {
+                true => vec![0.0; scores.raw.nrows()],
+                false => scores.best_constants(output.width()),
+            };
+            let (additive, kinds) = (Some(Additive::new(base, loss.link())), data.kinds[..].into());
+            Model { trees: Vec::new(), kinds, output, criterion: Criterion::SquaredError, additive }
+        });
+        add_model(&mut scores, loss, &model, data, progress)?;
+        let spacing = params.max_bins.map_or(Spacing::Ranks, Spacing::Bins);
+        let table = Table::encode(data, spacing, progress)?;
+        let layout = Layout::new(&table, params.max_bins.is_some(), min_rows)?;
+        Ok((Self { loss, data, table, layout, model, progress }, scores))
     }
+
+    /// Runs one booster, which may count on `n_threads`.
+    pub fn boost<'s, 'v: 's>(
+        &self,
+        params: &BoostParams,
+        mut scores: Scores<'s>,
+        validation: Validation<'v>,
+        n_threads: usize,
+    ) -> Result<Run> {
+        let (n_outputs, first) = (scores.raw.nrows(), self.model.n_rounds());
+        ensure!(
+            params.n_rounds >= first,
+            "n_estimators={} must be larger or equal to the {first} rounds that warm_start keeps",
+            params.n_rounds
+        );
+        let mut watched = Watched::new(self, &mut scores, validation)?;
+        let held_out = watched.as_ref().map_or_else(Vec::new, |watched| watched.places.clone());
+        let rounds = Rounds::new(self, params, held_out)?;
+        let (mut workshops, mut slopes) = (rounds.workshops(n_outputs, n_threads), scores.slopes());
+        let mut losses = [Vec::new(), Vec::new()];
+        let (mut trees, mut best) = (Vec::<Arc<Tree>>::new(), 0);
+        for (done, round) in (first..=params.n_rounds).enumerate() {
+            scores.update_corner();
+            losses[0].push(scores.evaluate(&mut slopes));
+            if let Some(watched) = &mut watched {
+                let latest = watched.follow(
+                    self,
+                    &scores,
+                    &trees[trees.len().saturating_sub(n_outputs)..],
+                )?;
+                losses[1].push(latest);
+                // A model has at least one round.
+                if latest < losses[1][best] * (1.0 - params.tolerance) || round == 1 {
+                    best = done;
+                }
+            }
+            let patience = params.patience.filter(|_| watched.is_some());
+            best = if patience.is_some() { best } else { done };
+            let waited = |least: usize| least.max((params.patience_share * best as f64) as usize);
+            if round == params.n_rounds || patience.is_some_and(|p| done - best >= waited(p)) {
+                break;
+            }
+            if done == 0 || done.is_power_of_two() || round % 64 == 0 {
+                let n_more = if patience.is_some() { 64 } else { params.n_rounds - round };
+                let latest = trees.iter().rev().take(n_outputs).map(|tree| tree.n_bytes());
+                let scratch = rounds.n_scratch_bytes(&workshops);
+                ensure_room([n_more.saturating_mul(latest.sum()).saturating_add(scratch)])?;
+            }
+            trees.extend(rounds.play(round, &mut workshops, &mut scores, &mut slopes));
+            self.progress.check()?;
+            self.progress.advance(1);
+        }
+        trees.truncate(best * n_outputs);
+        losses.iter_mut().for_each(|losses| losses.truncate(best + 1));
+        Ok(Run { trees, losses })
+    }
+}
+
+/// Validation rows, whose scores follow the model.
+struct Watched<'a> {
+    scores: Scores<'a>,
+    slopes: Slopes,
+    /// Either their features, or their places among the training scores.
+    features: Option<&'a Features<'a>>,
+    places: Vec<u32>,
+}
+
+impl<'a> Watched<'a> {
+    fn new<'v: 'a>(
+        ground: &Ground,
+        train: &mut Scores<'a>,
+        rows: Validation<'v>,
+    ) -> Result<Option<Self>> {
+        let (mut scores, features, places) = match rows {
+            Validation::None => return Ok(None),
+            Validation::Apart(rows) => {
+                ground.loss.check(rows.data, "y_val")?;
+                let mut scores = offset_scores(ground.loss, rows)?;
+                add_model(&mut scores, ground.loss, &ground.model, rows.data, ground.progress)?;
+                (scores, Some(rows.data.features), Vec::new())
+            }
+            Validation::HeldOut(rows) => {
+                let (scores, places) = train.hold_out(rows)?;
+                (scores, None, places)
+            }
+        };
+        // One corner throughout, or Huber's loss would fall merely because it shrinks.
+        train.update_corner();
+        scores.corner = train.corner;
+        Ok(Some(Self { slopes: scores.slopes(), scores, features, places }))
+    }
+
+    /// The loss after the round that added `trees`.
+    fn follow(&mut self, ground: &Ground, train: &Scores, trees: &[Arc<Tree>]) -> Result<f64> {
+        match self.features {
+            Some(features) => {
+                let round = ground.model.steps(trees.to_vec());
+                self.scores.add(round.predict_raw(features, ground.progress)?.view());
+            }
+            None => self.scores.copy_from(train, &self.places),
+        }
+        Ok(self.scores.evaluate(&mut self.slopes))
+    }
+}
+
+fn offset_scores<'a>(loss: Loss, Offset { data, offset }: Offset<'a>) -> Result<Scores<'a>> {
+    ensure_room([data.features.n_rows(), 24 * Output::of(data.target).width() + 32])?;
+    let mut scores = Scores::new(loss, data);
+    if let Some(offset) = offset {
+        let shape = (data.features.n_rows(), scores.raw.nrows());
+        ensure!(offset.dim() == shape, "offset has shape {:?}, and needs {shape:?}", offset.dim());
+        ensure!(offset.iter().all(|offset| offset.is_finite()), "offset must be finite");
+        scores.add(offset);
+    }
+    Ok(scores)
+}
+
+fn add_model(
+    scores: &mut Scores,
+    loss: Loss,
+    model: &Model,
+    data: &Dataset,
+    progress: &Progress,
+) -> Result<()> {
+    ensure!(
+        (model.output, &model.kinds[..]) == (Output::of(data.target), &data.kinds[..])
+            && model.additive.as_ref().is_some_and(|a| a.link == loss.link()),
+        "warm_start and validation need the features, classes and link of the first fit"
+    );
+    scores.add(model.predict_raw(data.features, progress)?.view());
+    Ok(())
 }

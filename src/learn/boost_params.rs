@@ -31,6 +31,10 @@ pub struct BoostParams {
     pub max_features: f64,
     /// The most bins of a numeric feature, up to 255. `None` tries every threshold.
     pub max_bins: Option<usize>,
+    /// Whether a node tries one random cut of each feature, or one random subset of its levels.
+    pub random_thresholds: bool,
+    /// A split pays for each level past this many in its node, since even noise gains from many.
+    pub free_levels: usize,
     /// For each feature, or empty: 1 if predictions must rise with it, −1 if fall, else 0.
     pub monotonic: Vec<i8>,
     /// Sets of features that may meet on a path. Those in no set form one more.
@@ -39,6 +43,8 @@ pub struct BoostParams {
     pub start_from_zero: bool,
     /// With validation rows: stop after this many rounds without a gain, and keep the best round.
     pub patience: Option<usize>,
+    /// Also wait for at least this share of the rounds up to the best.
+    pub patience_share: f64,
     /// The least fall in validation loss that counts as a gain, as a share of that loss.
     pub tolerance: f64,
     /// The same seed gives the same model, on any threads and instructions.
@@ -58,10 +64,13 @@ impl Default for BoostParams {
             subsample: 1.0,
             max_features: 1.0,
             max_bins: Some(255),
+            random_thresholds: false,
+            free_levels: 32,
             monotonic: Vec::new(),
             interactions: Vec::new(),
             start_from_zero: false,
             patience: None,
+            patience_share: 0.0,
             tolerance: 1e-7,
             seed: 0,
         }

@@ -1,12 +1,13 @@
 //! One round of boosting: draw the rows, and share out a tree for each output among the threads.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use ndarray::{Array2, Axis};
 
 use super::BoostParams;
+use super::boost::Ground;
 use super::boost_tree::Task;
-use crate::Progress;
 use crate::data::{Features, Table};
 use crate::grow::{Constraints, Workshop};
 use crate::loss::{Loss, Scores, Slopes};
@@ -14,6 +15,7 @@ use crate::model::Tree;
 use crate::parallel::hand_out;
 use crate::rng::{Purpose, Rng};
 use crate::split::Layout;
+use crate::{Progress, Result};
 
 /// A thread gets a shard only of at least this many rows.
 const LEAST_SHARD_ROWS: usize = 8192;
@@ -24,20 +26,32 @@ pub(super) struct Rounds<'a> {
     pub loss: Loss,
     pub features: &'a Features<'a>,
     pub table: &'a Table,
-    pub layout: Layout,
+    pub layout: &'a Layout,
     pub constraints: Constraints,
     pub progress: &'a Progress,
+    /// Whether trees may be grown on each row. Empty if on all.
+    is_open: Vec<bool>,
+    n_open: usize,
 }
 
-impl Rounds<'_> {
+impl<'a> Rounds<'a> {
+    /// `held_out` are rows of the table.
+    pub fn new(ground: &'a Ground, params: &'a BoostParams, held_out: Vec<u32>) -> Result<Self> {
+        let &Ground { loss, data, ref table, ref layout, progress, .. } = ground;
+        let mut is_open = vec![true; if held_out.is_empty() { 0 } else { table.n_rows }];
+        held_out.iter().for_each(|&row| is_open[row as usize] = false);
+        let (features, constraints) = (data.features, params.constraints(data)?);
+        let n_open = table.n_rows - held_out.len();
+        Ok(Self { params, loss, features, table, layout, constraints, progress, is_open, n_open })
+    }
+
     /// Classes share out the threads first, since their trees need no merging.
-    pub fn workshops(&self, n_outputs: usize) -> Vec<Workshop> {
-        let n_threads = rayon::current_num_threads();
+    pub fn workshops(&self, n_outputs: usize, n_threads: usize) -> Vec<Workshop> {
         let n_workshops = n_outputs.min(n_threads);
         let most_shards =
             if self.params.max_bins.is_some() { self.table.n_rows / LEAST_SHARD_ROWS } else { 1 };
         let n_shards = n_threads.div_ceil(n_workshops).min(most_shards).max(1);
-        let (layout, n_features) = (&self.layout, self.table.columns.len());
+        let (layout, n_features) = (self.layout, self.table.columns.len());
         (0..n_workshops)
             .map(|_| Workshop::new(layout, n_features, n_shards, n_threads > n_workshops))
             .collect()
@@ -49,7 +63,7 @@ impl Rounds<'_> {
             if self.layout.unbinned.is_empty() { 0 } else { 2 * rayon::current_num_threads() };
         let n_leaves = self.params.max_leaf_nodes.unwrap_or(usize::MAX).min(self.table.n_rows);
         let of_one = |workshop: &Workshop| {
-            workshop.n_histogram_bytes(&self.layout, n_leaves) + 40 * self.table.n_rows
+            workshop.n_histogram_bytes(self.layout, n_leaves) + 40 * self.table.n_rows
         };
         workshops.iter().map(of_one).sum::<usize>() + 48 * n_searching * self.table.n_rows
     }
@@ -95,18 +109,21 @@ impl Rounds<'_> {
     }
 
     /// Exactly the share asked for, each subset as likely as any other.
-    fn draw_rows(&self, round: usize) -> Option<Vec<bool>> {
-        let (n_rows, mut rng) =
-            (self.table.n_rows, Rng::stream(self.params.seed, Purpose::Rows, round));
-        let mut wanted = ((self.params.subsample * n_rows as f64) as usize).max(1);
-        (wanted < n_rows).then(|| {
-            let draw = |remaining| {
-                let is_drawn = rng.below(remaining + 1) < wanted;
-                wanted -= usize::from(is_drawn);
-                is_drawn
-            };
-            (0..n_rows).rev().map(draw).collect()
-        })
+    fn draw_rows(&self, round: usize) -> Option<Cow<'_, [bool]>> {
+        let (mut rng, mut n_left) =
+            (Rng::stream(self.params.seed, Purpose::Rows, round), self.n_open);
+        let mut wanted = ((self.params.subsample * n_left as f64) as usize).max(1);
+        if wanted == n_left {
+            return (!self.is_open.is_empty()).then_some(Cow::Borrowed(&self.is_open));
+        }
+        let draw = |row: usize| {
+            let is_open = self.is_open.get(row).copied().unwrap_or(true);
+            let is_drawn = is_open & (rng.below(n_left) < wanted);
+            wanted -= usize::from(is_drawn);
+            n_left -= usize::from(is_open);
+            is_drawn
+        };
+        Some((0..self.table.n_rows).map(draw).collect())
     }
 }
 

@@ -55,7 +55,9 @@ impl Rounds<'_> {
         let has_link = self.loss.link() != Link::Identity;
         let newton = Newton {
             table: self.table,
-            layout: &self.layout,
+            layout: self.layout,
+            is_random: params.random_thresholds,
+            free_levels: params.free_levels,
             ridge: (ridge * scales[1]) as i64,
             min_curvature: if has_link { (MIN_CURVATURE * scales[1]).min(1e15) as i64 } else { 0 },
             min_rows: params.min_samples_leaf.min(n_rows),
@@ -102,15 +104,15 @@ impl Rounds<'_> {
             } else if has_link {
                 step = step.clamp(-MOST_LOG_STEP, MOST_LOG_STEP);
             }
-            let weight = if scores.weights.is_empty() {
+            let weight = if !scores.is_weighted {
                 count as f64
             } else {
                 rows().map(|row| scores.weight(row)).sum()
             };
             (step * params.learning_rate, weight * scores.weight_unit)
         };
-        let reads_rows = (self.loss.needs_residuals() || !scores.weights.is_empty())
-            && workshop.shards.len() > 1;
+        let reads_rows =
+            (self.loss.needs_residuals() || scores.is_weighted) && workshop.shards.len() > 1;
         let least = if reads_rows { 1 } else { usize::MAX };
         let found: Vec<_> = leaves.par_iter().with_min_len(least).map(value_and_weight).collect();
         self.complete(&skeleton, &leaves, &found, &newton, scales[1] / scales[0] / scales[0])

@@ -11,7 +11,7 @@ use super::bootstrap::Bootstrap;
 use super::training::Training;
 use crate::data::{Dataset, MAX_ROWS};
 use crate::error::ensure;
-use crate::grow::NodeSplitter;
+use crate::grow::{NodeSplitter, Problem};
 use crate::memory::ensure_room;
 use crate::model::{Builder, Model, Tree};
 use crate::parallel::hand_out;
@@ -91,23 +91,23 @@ impl ForestParams {
         let n_draws = self.max_samples.unwrap_or(table.n_rows);
         let bootstrap =
             Bootstrap::new(table.n_rows, training.weights.as_deref(), n_draws, self.tree.seed);
-        trees.extend(with_simd!(simd => self.grow_from(simd, trees.len(), &training, &bootstrap))?);
+        trees.extend(self.grow_from(trees.len(), &training, &bootstrap)?);
         let model = training.model(trees);
-
-        let in_bag = |copies: &mut Vec<u32>, index| {
-            bootstrap.draw(index, copies);
-            let seen = (0..).zip(copies.iter()).map(|(row, &n)| (table.source_row(row), n > 0));
-            progress.check().map(|()| InBag::new(data.features.n_rows(), seen))
-        };
-        let out_of_bag = self.out_of_bag.map(|voting| {
-            ensure_room([self.n_trees, data.features.n_rows() / 8 + 32])?;
-            let bags = (0..self.n_trees).into_par_iter().map_init(Vec::new, in_bag);
-            model.out_of_bag(data, &bags.collect::<Result<Vec<_>>>()?, voting, progress)
-        });
+        let out_of_bag = self.out_of_bag.map(|by| training.out_of_bag(&model, (&bootstrap, 0), by));
         Ok(Forest { out_of_bag: out_of_bag.transpose()?, model })
     }
 
-    fn grow_from<S: Simd>(
+    /// The trees from index `first` on.
+    pub(super) fn grow_from(
+        &self,
+        first: usize,
+        training: &Training,
+        bootstrap: &Bootstrap,
+    ) -> Result<Vec<Arc<Tree>>> {
+        with_simd!(simd => self.grow_with(simd, first, training, bootstrap))
+    }
+
+    fn grow_with<S: Simd>(
         &self,
         simd: S,
         first: usize,
@@ -166,5 +166,26 @@ impl ForestParams {
             "Out of bag estimation only available if bootstrap=True; set that, or leave out oob_score"
         );
         Ok(())
+    }
+}
+
+impl Training<'_> {
+    /// For a model whose first tree has the given index in the bootstrap.
+    pub(super) fn out_of_bag(
+        &self,
+        model: &Model,
+        (bootstrap, first): (&Bootstrap, usize),
+        voting: Voting,
+    ) -> Result<OutOfBag> {
+        let (Problem { table, progress, .. }, n_rows) =
+            (&self.problem, self.data.features.n_rows());
+        let in_bag = |copies: &mut Vec<u32>, index| {
+            bootstrap.draw(first + index, copies);
+            let seen = (0..).zip(copies.iter()).map(|(row, &n)| (table.source_row(row), n > 0));
+            progress.check().map(|()| InBag::new(n_rows, seen))
+        };
+        ensure_room([model.trees.len(), n_rows / 8 + 32])?;
+        let bags = (0..model.trees.len()).into_par_iter().map_init(Vec::new, in_bag);
+        model.out_of_bag(self.data, &bags.collect::<Result<Vec<_>>>()?, voting, progress)
     }
 }

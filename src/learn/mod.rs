@@ -1,6 +1,7 @@
 //! The learners: short compositions of the other layers.
 
 mod boost;
+mod boost_average;
 mod boost_params;
 mod boost_round;
 mod boost_tree;
@@ -9,12 +10,15 @@ mod cart;
 mod cross_validation;
 mod directions;
 mod forest;
+mod pilot;
 mod training;
 
-pub use boost::{Boosted, Offset};
+pub use boost::{Boosted, Offset, Validation};
+pub use boost_average::Member;
 pub use boost_params::BoostParams;
 #[cfg(feature = "python")]
 pub(crate) use bootstrap::Bootstrap;
 pub use cart::TreeParams;
 pub use cross_validation::{Fold, Pick, PrunedTree, Validated};
 pub use forest::{Forest, ForestParams, MAX_TREES};
+pub use pilot::Pilot;

@@ -7,20 +7,25 @@ use rayon::prelude::*;
 
 use super::Loss;
 use super::block::{BLOCK, Block, Extent};
+use crate::Result;
 use crate::data::{Dataset, Target};
+use crate::error::ensure;
 use crate::math::{exp, ln, power_of_two_below};
 use crate::quantile::quantile;
 use crate::simd::with_simd;
 
 const LEAST_PARALLEL_SCORES: usize = 8 * BLOCK;
 
+#[derive(Clone)]
 pub(crate) struct Scores<'a> {
     loss: Loss,
     target: Target<'a>,
     /// Each row's place in the dataset, if some have no weight and are left out.
     rows: Option<Vec<u32>>,
     /// Scaled by `weight_unit` to a mean near one. Empty if all are one.
-    pub weights: Vec<f64>,
+    weights: Vec<f64>,
+    /// Whether any are other than one, or zero for a row that is held out.
+    pub is_weighted: bool,
     pub weight_unit: f64,
     /// One row for each output: a class each if there are over two.
     pub raw: Array2<f64>,
@@ -53,7 +58,35 @@ impl<'a> Scores<'a> {
         weights.iter_mut().for_each(|weight| *weight /= weight_unit);
         let raw =
             Array2::zeros((n_outputs, rows.as_ref().map_or(data.features.n_rows(), Vec::len)));
-        Self { loss, target, rows, weights, weight_unit, raw, corner: f64::INFINITY }
+        let is_weighted = !weights.is_empty();
+        Self { loss, target, rows, weights, is_weighted, weight_unit, raw, corner: f64::INFINITY }
+    }
+
+    /// Takes the weight from some of the dataset's rows. Returns their scores, and their places here.
+    pub fn hold_out(&mut self, rows: &[u32]) -> Result<(Self, Vec<u32>)> {
+        let place = |&row: &u32| match &self.rows {
+            Some(kept) => kept.binary_search(&row).ok().map(|place| place as u32),
+            None => Some(row).filter(|&row| (row as usize) < self.raw.ncols()),
+        };
+        let places: Vec<_> = rows.iter().map_while(place).collect();
+        ensure!(
+            places.len() == rows.len()
+                && rows.is_sorted_by(|a, b| a < b)
+                && (1..self.raw.ncols()).contains(&rows.len()),
+            "the held-out rows must increase, and be some but not all of those of positive weight"
+        );
+        self.weights.resize(self.raw.ncols(), 1.0);
+        let weights = places.iter().map(|&place| std::mem::take(&mut self.weights[place as usize]));
+        let (weights, raw) = (weights.collect(), Array2::zeros((self.raw.nrows(), rows.len())));
+        let mut held = Self { rows: Some(rows.to_vec()), weights, raw, ..*self };
+        held.copy_from(self, &places);
+        Ok((held, places))
+    }
+
+    pub fn copy_from(&mut self, other: &Scores, places: &[u32]) {
+        for (mut own, all) in self.raw.rows_mut().into_iter().zip(other.raw.rows()) {
+            own.iter_mut().zip(places).for_each(|(score, &place)| *score = all[place as usize]);
+        }
     }
 
     /// `amounts` has a row for each row of the dataset.
@@ -157,7 +190,7 @@ impl<'a> Scores<'a> {
             let residuals = (0..self.raw.ncols()).map(|row| self.residual(row));
             let mut sizes: Vec<_> = residuals.map(|(size, weight)| (size.abs(), weight)).collect();
             // Rows that are fitted exactly must not shrink the corner, and all learning, to zero.
-            sizes.retain(|(size, _)| *size > 0.0);
+            sizes.retain(|&(size, weight)| size > 0.0 && weight > 0.0);
             self.corner = if sizes.is_empty() { 0.0 } else { quantile(&mut sizes, share) };
         }
     }

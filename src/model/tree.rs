@@ -165,6 +165,15 @@ impl Tree {
         (std::ptr::from_ref(node).addr() - self.nodes.as_ptr().addr()) / size_of::<Node>()
     }
 
+    /// With each scalar leaf's value times `factor`.
+    pub(crate) fn scaled(&self, factor: f64) -> Self {
+        let mut tree = self.clone();
+        for node in tree.nodes.iter_mut().filter(|node| node.is_leaf()) {
+            *node = Node::leaf((f64::from_bits(node.payload as u64) * factor).to_bits() as i64);
+        }
+        tree
+    }
+
     pub(crate) fn with_gains(self, gains: Vec<f64>) -> Self {
         Self { gains, ..self }
     }

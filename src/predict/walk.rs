@@ -121,7 +121,7 @@ impl Batch {
                 for (lane, at) in nodes.into_iter().enumerate() {
                     let tag = self.tags[start + lane];
                     self.reached[place(tag)] = at;
-                    (self.nodes[n_kept % BATCH], self.tags[n_kept % BATCH]) = (at, tag);
+                    (self.nodes[n_kept], self.tags[n_kept]) = (at, tag);
                     // SAFETY: as above.
                     n_kept += usize::from(!unsafe { &*at }.is_leaf() & (start + lane < n_live));
                 }

@@ -1,12 +1,12 @@
 //! The booster's learner.
 
-use numpy::PyReadonlyArray2;
+use numpy::{PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
 use super::fit::Data;
 use super::model::PyModel;
 use super::run;
-use crate::{BoostParams, Error, Loss, Offset};
+use crate::{BoostParams, Boosted, Error, Loss, Member, Offset, Validation};
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -28,7 +28,9 @@ pub(super) struct BoostOptions {
     patience: Option<usize>,
     tolerance: f64,
     seed: u64,
-    start: Option<Py<PyModel>>,
+    patience_share: f64,
+    random_thresholds: bool,
+    free_levels: usize,
 }
 
 impl BoostOptions {
@@ -60,23 +62,29 @@ impl BoostOptions {
             patience: self.patience,
             tolerance: self.tolerance,
             seed: self.seed,
+            patience_share: self.patience_share,
+            random_thresholds: self.random_thresholds,
+            free_levels: self.free_levels,
         })
     }
 }
 
 type WithOffset<'py> = (Data<'py>, Option<PyReadonlyArray2<'py, f64>>);
 
-/// The model, and the training and validation loss of each new round.
+type Curve = Vec<f64>;
+
+/// The mean of boosters, each with any rows that it holds out. Gives the model, the training and
+/// validation loss of each new round, and the rounds that each booster kept.
 #[pyfunction]
 pub(super) fn fit_booster(
     py: Python,
     train: WithOffset,
     validation: Option<WithOffset>,
-    options: BoostOptions,
+    members: Vec<(BoostOptions, Option<PyReadonlyArray1<u32>>)>,
+    start: Option<&PyModel>,
     n_jobs: Option<i64>,
     watch: Py<PyAny>,
-) -> PyResult<(PyModel, Vec<f64>, Vec<f64>)> {
-    let (params, start) = (options.params()?, options.start.as_ref().map(|model| &model.get().0));
+) -> PyResult<(PyModel, Curve, Curve, Vec<usize>)> {
     let sets: Vec<_> = [Some(&train), validation.as_ref()].into_iter().flatten().collect();
     let features = sets.iter().map(|(data, _)| data.blocks.features());
     let features: Vec<_> = features.collect::<crate::Result<_>>()?;
@@ -85,8 +93,15 @@ pub(super) fn fit_booster(
     let offsets = sets.iter().map(|(_, offset)| offset.as_ref().map(|offset| offset.as_array()));
     let sets: Vec<_> =
         datasets.iter().zip(offsets).map(|(data, offset)| Offset { data, offset }).collect();
-    let boosted = run(py, n_jobs, Some(&watch), |progress| {
-        params.extend(start, sets[0], sets.get(1).copied(), progress)
+    let apart = sets.get(1).copied().map_or(Validation::None, Validation::Apart);
+    let members = members.iter().map(|(options, held_out)| {
+        let held_out = held_out.as_ref().map(PyReadonlyArray1::as_slice).transpose()?;
+        let validation = held_out.map_or(apart, Validation::HeldOut);
+        Ok(Member { params: options.params()?, validation })
+    });
+    let members: Vec<_> = members.collect::<PyResult<_>>()?;
+    let (boosted, n_rounds) = run(py, n_jobs, Some(&watch), |progress| {
+        Boosted::average(&members, start.map(|model| &model.0), sets[0], progress)
     })?;
-    Ok((PyModel(boosted.model), boosted.train_loss, boosted.validation_loss))
+    Ok((PyModel(boosted.model), boosted.train_loss, boosted.validation_loss, n_rounds))
 }

@@ -144,6 +144,23 @@ pub(super) fn fit_tree(
     run(py, n_jobs, Some(&watch), |progress| params.fit(&data, progress)).map(PyModel)
 }
 
+/// The features for a node, the rows in a leaf, and whether trees should see more rows.
+#[pyfunction]
+pub(super) fn run_pilot(
+    py: Python,
+    data: Data,
+    options: TreeOptions,
+    tries_leaves: bool,
+    n_jobs: Option<i64>,
+    watch: Py<PyAny>,
+) -> PyResult<(usize, usize, bool)> {
+    let (features, params) = (data.blocks.features()?, options.params()?);
+    let data = data.dataset(&features)?;
+    let best =
+        run(py, n_jobs, Some(&watch), |progress| params.pilot(&data, tries_leaves, progress))?;
+    Ok((best.max_features, best.min_samples_leaf, best.wants_more_rows))
+}
+
 type Indices<'py> = PyReadonlyArray1<'py, u32>;
 
 /// The pruned tree, its row, and a table of alpha, leaves, training loss, held-out loss and error.

@@ -73,7 +73,7 @@ mod _native {
     use super::{
         boost::fit_booster,
         count_threads,
-        fit::{PyBootstrap, PySorted, fit_forest, fit_pruned_tree, fit_tree},
+        fit::{PyBootstrap, PySorted, fit_forest, fit_pruned_tree, fit_tree, run_pilot},
         force_instruction_set, instruction_sets,
         model::PyModel,
     };

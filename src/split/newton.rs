@@ -17,9 +17,6 @@ use crate::data::{RowIds, Table};
 use crate::model::Criterion;
 use crate::rng::Rng;
 
-/// Up to this many levels, what a split gains by chance alone is small.
-const FREE_LEVELS: usize = 32;
-
 /// What holds for all nodes of a tree, in the units of its rounded slopes.
 #[derive(Clone, Copy)]
 pub(crate) struct Newton<'a> {
@@ -30,8 +27,11 @@ pub(crate) struct Newton<'a> {
     pub min_rows: usize,
     /// A level's mean is shrunk as if it had this many more rows without pull.
     pub level_prior: f64,
-    /// What each level past [`FREE_LEVELS`] in a node takes from a split's gain.
+    /// What each level past `free_levels` in a node takes from a split's gain.
     pub level_cost: f64,
+    pub free_levels: usize,
+    /// Whether a node tries one random cut of each feature.
+    pub is_random: bool,
     /// No row's pull is larger.
     pub most_pull: i64,
     /// If not, an unseen gap goes with the most rows and not the most curvature.
@@ -90,7 +90,7 @@ impl Newton<'_> {
 
     /// Among many levels, even noise finds a split that gains much.
     fn charge_levels(&self, choice: Option<Choice>, search: &Search<i64>) -> Option<Choice> {
-        let cost = self.level_cost * search.n_levels().saturating_sub(FREE_LEVELS) as f64;
+        let cost = self.level_cost * search.n_levels().saturating_sub(self.free_levels) as f64;
         choice.map(|choice| Choice { gain: choice.gain - cost, ..choice })
     }
 
@@ -134,11 +134,12 @@ impl Scanner {
         &mut self,
         simd: S,
         newton: &Newton,
-        node: (Bin, &[bool]),
+        node: (Bin, &[bool], &Rng),
         slots: &[Slot],
         histogram: &mut [Bin],
     ) -> Option<Choice> {
-        let ((sums, allowed), first, layout) = (node, slots.first()?.bins.start, newton.layout);
+        let ((sums, allowed, rng), first, layout) =
+            (node, slots.first()?.bins.start, newton.layout);
         let [curvature, _, count] = layout.unpack(sums);
         // Sums, not rows, are rounded to 32 bits, which costs next to no precision.
         let shifts = [curvature + 2 * newton.ridge, count * newton.most_pull]
@@ -157,10 +158,10 @@ impl Scanner {
                 bins[skipped] = sums - others;
             }
             if newton.table.columns[slot.feature].levels.is_some() {
-                let choice = self.scan_levels(simd, newton, sums, slot.feature, bins);
+                let choice = self.scan_levels(simd, newton, sums, (slot.feature, rng), bins);
                 best_of_levels = Newton::better(best_of_levels, choice);
             } else {
-                self.offer_bins(simd, newton, slot.feature, bins, shifts);
+                self.offer_bins(simd, newton, (slot.feature, rng), bins, shifts);
             }
         }
         self.candidates.score(simd, &self.totals);
@@ -172,11 +173,11 @@ impl Scanner {
         &mut self,
         simd: S,
         newton: &Newton,
-        feature: usize,
+        drawn: (usize, &Rng),
         bins: &[Bin],
         shifts: [u32; 2],
     ) {
-        let Self { candidates, totals, .. } = self;
+        let (Self { candidates, totals, .. }, (feature, rng)) = (self, drawn);
         let narrow = |bin: Bin| {
             let [curvature, pull, count] = newton.layout.unpack(bin);
             [(curvature >> shifts[0]) as i32, (pull >> shifts[1]) as i32, count as i32]
@@ -199,6 +200,23 @@ impl Scanner {
             (left, low) = (left + bins[low], low + 1);
         }
         let mut room = candidates.room();
+        if newton.is_random {
+            let (mut n_right, mut end) = (count(last) - n_gaps, bins.len());
+            while end > low && n_right < least - n_gaps {
+                (n_right, end) = (n_right + count(bins[end - 1]), end - 1);
+            }
+            if end > low {
+                let cut = low + rng.child(feature as u64).below(end - low);
+                left = bins[low..=cut].iter().fold(left, |sum, &bin| sum + bin);
+                room.cuts()[0] = cut as i32;
+                room.three_sums(1)
+                    .into_iter()
+                    .zip(narrow(left))
+                    .for_each(|(sums, sum)| sums[0] = sum);
+                candidates.add(simd, totals, source, 1);
+            }
+            return;
+        }
         let [curvatures, pulls, counts] = room.three_sums(bins.len() - low);
         for (place, &bin) in bins[low..].iter().enumerate() {
             left = left + bin;
@@ -222,10 +240,10 @@ impl Scanner {
         simd: S,
         newton: &Newton,
         sums: Bin,
-        feature: usize,
+        drawn: (usize, &Rng),
         bins: &[Bin],
     ) -> Option<Choice> {
-        let Self { search, levels, .. } = self;
+        let (Self { search, levels, .. }, (feature, rng)) = (self, drawn);
         levels.make_room(bins.len());
         search.codes.make_room(bins.len());
         let mut len = 0;
@@ -237,9 +255,12 @@ impl Scanner {
         }
         newton.describe(levels, sums, len, [0; 2]);
         search.start(levels);
-        search.offer_gathered_levels(simd, newton.table, levels, feature);
+        search.set_random(newton.is_random);
+        let rng = &mut rng.child(feature as u64);
+        search.offer_gathered_levels(simd, newton.table, levels, feature, rng);
         search.has_split(simd, levels);
-        newton.charge_levels(search.choice(newton.table, levels), search)
+        let choice = search.choice(newton.table, levels);
+        if newton.is_random { choice } else { newton.charge_levels(choice, search) }
     }
 
     /// The best split of features without a histogram, from [`Newton::load_rows`].
@@ -248,15 +269,18 @@ impl Scanner {
         &mut self,
         simd: S,
         newton: &Newton,
-        node: (RowIds, &Points<i64>),
+        node: (RowIds, &Points<i64>, &Rng),
         features: impl Iterator<Item = usize>,
     ) -> Option<Choice> {
-        let ((rows, points), search, mut best) = (node, &mut self.search, None);
+        let ((rows, points, rng), search, mut best) = (node, &mut self.search, None);
         search.start(points);
         for feature in features {
             search.restart(points);
             search.direct(simd, points, newton.directions.get(feature));
-            search.offer(simd, (newton.table, rows, points), (feature, None), &mut Rng::unused());
+            // A random half of hundreds of levels would tell next to nothing.
+            search.set_random(newton.is_random && newton.table.columns[feature].levels.is_none());
+            let rng = &mut rng.child(feature as u64);
+            search.offer(simd, (newton.table, rows, points), (feature, None), rng);
             search.has_split(simd, points);
             let choice = newton.charge_levels(search.choice(newton.table, points), search);
             best = Newton::better(best, choice);

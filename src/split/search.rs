@@ -69,6 +69,12 @@ impl<F: Fixed> Search<F> {
         self.restart(node);
     }
 
+    /// Chooses between one random cut of each feature to come, and every cut.
+    #[inline(always)]
+    pub(super) fn set_random(&mut self, is_random: bool) {
+        self.feature.thresholds = if is_random { Thresholds::Random } else { Thresholds::All };
+    }
+
     /// Forgets the candidates, but stays in the node.
     #[inline(always)]
     pub fn restart(&mut self, node: &Points<F>) {
@@ -144,12 +150,13 @@ impl<F: Fixed> Search<F> {
         table: &Table,
         node: &Points<F>,
         feature: usize,
+        rng: &mut Rng,
     ) {
         let (source, largest) = (
             Source { feature: feature as u32, meaning: Meaning::Codes },
             table.columns[feature].largest,
         );
-        self.feature.offer_levels(simd, node, &mut self.codes, source, largest, &mut Rng::unused());
+        self.feature.offer_levels(simd, node, &mut self.codes, source, largest, rng);
     }
 
     /// The levels in the node, of the categorical features offered.

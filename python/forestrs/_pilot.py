@@ -1,0 +1,55 @@
+"""A random forest's automatic settings."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._fitted import Training
+from ._forest import Forest
+from ._groups import Bootstrap, Buckets, TreeShape
+from ._params import automatic, is_auto
+from ._progress import progress
+
+_LEAST_ROWS = 200
+_MOST_ROWS = 8000
+_MOST_OUTPUTS = 2**22
+
+
+class Piloted(Buckets, Forest):
+    max_features: Any = automatic(
+        TreeShape, "max_features", doc="'auto': by the out-of-bag error of a few small forests."
+    )
+    min_samples_leaf: Any = automatic(
+        TreeShape, "min_samples_leaf", doc="'auto': chosen with max_features='auto', or else 1."
+    )
+    max_samples: Any = automatic(
+        Bootstrap,
+        "max_samples",
+        doc="'auto': None, or twice that if both the others are 'auto' and find little noise, "
+        "without oob_score.",
+    )
+
+    def _choose(self, training: Training, seed: int) -> dict[str, Any]:
+        n_features = len(training.schema.fields)
+        first = math.isqrt(n_features) if training.labels else math.ceil(n_features / 3)
+        plain = {"max_features": first, "min_samples_leaf": 1, "max_samples": None}
+        chosen = {name: value for name, value in plain.items() if is_auto(getattr(self, name))}
+        if "max_features" not in chosen or training.n_rows < _LEAST_ROWS:
+            return chosen
+        most = min(_MOST_ROWS, _MOST_OUTPUTS // max(1, sum(map(len, training.labels))))
+        sample = training
+        if training.n_rows > most:
+            rng = np.random.RandomState(seed % 2**32)
+            sample = training.take(np.sort(rng.permutation(training.counted_rows())[:most]))
+        options = self._with(chosen)._tree_options(sample, seed)
+        with progress(False, "", 0, "") as watch:
+            chosen["max_features"], leaf, wants_more_rows = _native.run_pilot(
+                sample.native(), options, "min_samples_leaf" in chosen, self.n_jobs, watch
+            )
+        if "min_samples_leaf" in chosen:
+            chosen["min_samples_leaf"] = leaf
+        if "max_samples" in chosen and wants_more_rows and self.bootstrap and not self.oob_score:
+            chosen["max_samples"] = min(2 * training.n_rows, _native.MAX_ROWS)
+        return chosen
