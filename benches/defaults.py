@@ -144,9 +144,7 @@ def main() -> None:
     class_loss, family, peers = FAMILIES[options.family]
     known = json.loads(options.losses.read_text()) if options.losses else {}
     names = sorted(path.stem for path in options.data.glob("*.parquet")) if options.data else UNSEEN
-    print(
-        f"{'':24}{'loss':>10}{'to peer':>9}{'to best':>9}{'fit s':>8}{'faster':>8}{'µs':>8}{'faster':>8}"
-    )
+    print(" " * 24, "     loss  to peer  to best   fit s  faster      µs  faster")
     ratios = []
     for name in options.tables or names:
         folds = folds_of(*read(name, options.data), options.folds)

@@ -29,16 +29,16 @@ def settled_memory_mb() -> float:
     return memory_mb("VmRSS")
 
 
-def _timed(call: Callable[[], Any]) -> tuple[float, Any]:
+def timed(call: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = call()
     return time.perf_counter() - start, result
 
 
-def _least_time(call: Callable[[], Any], first: float) -> float:
+def least_time(call: Callable[[], Any], first: float) -> float:
     times = [first]
     while sum(times) < REPEAT_FOR_SECONDS:
-        times.append(_timed(call)[0])
+        times.append(timed(call)[0])
     return min(times)
 
 
@@ -51,14 +51,14 @@ def main(suite_name: str, library: str, name: str, threads: str, data: str, fash
 
     before = settled_memory_mb()
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    fit_s, (model, predict) = _timed(lambda: fit(work, int(threads)))
+    fit_s, (model, predict) = timed(lambda: fit(work, int(threads)))
     peak, kept = memory_mb("VmHWM"), settled_memory_mb()
-    predict_s, predicted = _timed(lambda: predict(work.x_test))
+    predict_s, predicted = timed(lambda: predict(work.x_test))
     if hasattr(model, "own_times"):  # A peer in another language times itself.
         fit_s, predict_s = model.own_times
     else:
-        fit_s = _least_time(lambda: fit(work, int(threads)), fit_s)
-        predict_s = _least_time(lambda: predict(work.x_test), predict_s)
+        fit_s = least_time(lambda: fit(work, int(threads)), fit_s)
+        predict_s = least_time(lambda: predict(work.x_test), predict_s)
     result = {
         "fit_s": fit_s,
         "predict_us": predict_s / len(predicted) * 1e6,

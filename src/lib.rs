@@ -17,6 +17,7 @@
 mod buffer;
 mod data;
 mod error;
+mod explain;
 mod format;
 mod grow;
 mod learn;
@@ -41,6 +42,7 @@ pub use data::{
     Target,
 };
 pub use error::{Error, Result};
+pub use explain::Explainer;
 pub use format::{OnnxTrees, SavedColumn, SavedModel};
 pub use learn::{
     BoostParams, Boosted, Fold, Forest, ForestParams, MAX_TREES, Member, Offset, Pick, Pilot,

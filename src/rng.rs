@@ -9,6 +9,7 @@ pub(crate) enum Purpose {
     Rows = 1,
     Splits = 2,
     Bins = 3,
+    Shuffles = 4,
 }
 
 #[derive(Clone)]
@@ -45,6 +46,12 @@ impl Rng {
     #[inline(always)]
     pub fn below(&mut self, bound: usize) -> usize {
         ((u128::from(self.0.next_u64()) * bound as u128) >> 64) as usize
+    }
+
+    pub fn shuffled(&mut self, items: &[u32]) -> Vec<u32> {
+        let mut items = items.to_vec();
+        (1..items.len()).for_each(|place| items.swap(place, self.below(place + 1)));
+        items
     }
 
     /// Uniform on `[0, 1)`.

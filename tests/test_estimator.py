@@ -58,7 +58,7 @@ CHANGES = {
     "voting": ("hard", {"max_depth": 2}),
 }
 ONLY_VALUES = [("criterion", "squared_error"), ("loss", "log_loss")]
-TESTED_ELSEWHERE = {"n_jobs", "on_unknown", "oob_score", "verbose", "warm_start"}
+TESTED_ELSEWHERE = {"keep_targets", "n_jobs", "on_unknown", "oob_score", "verbose", "warm_start"}
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)

@@ -90,7 +90,7 @@ def test_what_needs_code_is_pickled_but_never_saved():
     twin = loaded(saved(model.fit(X, Y)))
     with pytest.raises(ValueError, match=r"oob_score. parameter must be .* '<dot, not saved>'"):
         twin.fit(X, Y)
-    assert_array_equal(twin.set_params(oob_score=False).fit(X, Y).predict(X), model.predict(X))
+    assert_array_equal(twin.set_params(oob_score=True).fit(X, Y).predict(X), model.predict(X))
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)

@@ -15,6 +15,7 @@ from .forest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from .inspection import partial_dependence, permutation_importance
 from .linear import LinearBaseline
 from .loading import load
 from .plots import plot_importance, plot_learning_curve, plot_predictions, plot_pruning, plot_tree
@@ -40,6 +41,8 @@ __all__ = [
     "export_graphviz",
     "export_text",
     "load",
+    "partial_dependence",
+    "permutation_importance",
     "plot_importance",
     "plot_learning_curve",
     "plot_predictions",

@@ -1,16 +1,17 @@
 """What every tree estimator does: check, fit all or nothing, predict, score and save."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _metrics, _records
+from . import _metrics, _native, _records
 from ._fitted import Classes, Fitted, Training, side_by_side
 from ._frames import read_frame
 from ._groups import N_JOBS, ClassWeight, Running
 from ._learner import Learner, NumberLearner
 from ._params import check
+from ._progress import progress
 from ._schema import Blocks, Schema
 from ._targets import Floats, read_class_columns, read_number_columns, read_weights, weigh_classes
 
@@ -108,6 +109,29 @@ class Estimator(Learner, Running):
     def feature_importances_(self) -> Floats:
         """Each feature's share of the fall in impurity."""
         return self._fitted.model.importances(self._n_jobs())
+
+    def _explainer(self) -> _native.Explainer:
+        fitted = self._fitted
+        if "explainer" not in fitted.derived:
+            fitted.derived["explainer"] = _native.Explainer(
+                fitted.model, fitted.is_hard, self._n_jobs()
+            )
+        return cast(_native.Explainer, fitted.derived["explainer"])
+
+    def shap_values(self, X: Any) -> Floats:
+        """Each feature's exact part in each row's output: (rows, features), with a third axis for
+        several outputs. With `expected_value_` they add up to a booster's raw scores, and to any
+        other model's numbers or probabilities."""
+        blocks, explainer = self._encode(X), self._explainer()
+        with progress(self.verbose, "SHAP values", blocks[0].shape[0], "row") as watch:
+            values = explainer.shap_values(blocks, self.n_jobs, watch)
+        return values[:, :, 0] if values.shape[2] == 1 else values
+
+    @property
+    def expected_value_(self) -> Any:
+        """The mean output over the rows that the trees were grown on: a number, or one for each."""
+        means = self._explainer().expected()
+        return means[0] if len(means) == 1 else np.array(means)
 
     def save(self, path: Any) -> None:
         """Write the fitted model to a path, whole or not at all, or to a binary file."""

@@ -4,6 +4,11 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from ._outline import PALETTE
+from ._params import check, integer
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -39,3 +44,17 @@ def label_rows(ax: "Axes", items: Iterable[object]) -> None:
     ax.set_yticks(range(len(labels)), labels)
     ax.set_ylim(len(labels) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)
+
+
+def bars(names: Any, sizes: Any, errors: Any, title: str, top: int, ax: "Axes | None") -> "Axes":
+    """The `top` features by size, from the top down."""
+    check("top", top, integer(1))
+    order = np.argsort(-sizes, kind="stable")[:top]
+    ax = axes(ax, (6.4, 1 + 0.25 * len(order)))
+    spreads = None if errors is None else np.nan_to_num(errors[order])
+    ax.barh(
+        range(len(order)), sizes[order], 0.7, xerr=spreads, color=PALETTE[0], error_kw={"lw": 1}
+    )
+    label_rows(ax, (names[place] for place in order))
+    ax.set_xlabel(title + f" ({len(order)} of {len(sizes)} features)" * (len(order) < len(sizes)))
+    return ax

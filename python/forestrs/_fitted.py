@@ -26,6 +26,8 @@ class Fitted:
     """The parameters as they were in the fit."""
     results: dict[str, Any]
     is_hard: bool = field(init=False)
+    derived: dict[str, Any] = field(init=False, default_factory=dict)
+    """What was worked out from the model on first use. It is not saved."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "is_hard", self.params.get("voting") == "hard")

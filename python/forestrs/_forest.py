@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _metrics, _native
+from . import _intervals, _metrics, _native
 from ._base import Classifier, Regressor, labelled
 from ._fitted import Classes, Fitted, Training
 from ._groups import (
@@ -20,7 +20,7 @@ from ._groups import (
     WarmStart,
     draw_seed,
 )
-from ._params import is_auto, is_integer, one_of, param
+from ._params import FLAG, check, is_auto, is_integer, number, one_of, param
 from ._progress import progress
 from ._structure import Integers
 from ._targets import Floats
@@ -60,6 +60,8 @@ class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
                     "oob_score with warm_start needs the rows, weights, bootstrap and max_samples "
                     "of the earlier fits"
                 )
+        if earlier and params.get("keep_targets") and not earlier.params["keep_targets"]:
+            raise ValueError("keep_targets with warm_start needs it in the earlier fits too")
         options = {
             "tree": tree,
             "n_trees": self.n_estimators,
@@ -68,6 +70,7 @@ class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
             "out_of_bag": bool(self.oob_score),
             "hard_voting": params.get("voting") == "hard",
             "balance": params.get("class_weight") == "balanced_subsample",
+            "keep_targets": bool(params.get("keep_targets")),
             "start": earlier.model if earlier else None,
         }
         n_new = self.n_estimators - (len(earlier.model) if earlier else 0)
@@ -86,7 +89,9 @@ class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
             results["odds"] = _Odds(training.weights.copy())
         fitted = training.fitted(model, params, results)
         if out_of_bag:
-            outputs, curve = out_of_bag
+            outputs, curve, squares = out_of_bag
+            if squares is not None:
+                results |= _intervals.calibrate(training, outputs, *squares)
             score = self._score_out_of_bag(training, fitted, outputs)
             results |= {"oob_predictions": outputs, "oob_curve_": curve, "oob_score_": score}
         return fitted
@@ -169,19 +174,48 @@ class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
     @property
     def estimators_samples_(self) -> list[NDArray[np.int32]]:
         """The rows that each tree drew, in order and with repeats."""
+        (draws, rows, _), trees = (
+            self._draws("estimators_samples_", AttributeError),
+            range(len(self)),
+        )
+        copies = (1 if draws is None else draws.copies(index) for index in trees)
+        return [np.repeat(rows.astype(np.int32), each) for each in copies]
+
+    def _draws(
+        self, use: str, error: type[Exception]
+    ) -> tuple[_native.Bootstrap | None, Any, Floats | None]:
+        """The fit's bootstrap if it had one, the rows that it drew from, and all rows' weights."""
         results = self._fitted.results
         if not results["draws"] or isinstance(odds := results.get("odds"), str):
-            raise AttributeError(
-                "estimators_samples_ needs what is no longer known: the weights, which save does "
-                "not write, or the rows of an earlier warm start"
+            raise error(
+                f"{use} needs what is not known any more: the weights, which save does not write, "
+                "or the rows of an earlier warm start"
             )
-        (is_drawn, n_draws, _), n_trees = results["draws"], len(self._fitted.model)
-        weights = np.ones(results["n_rows"]) if odds is None else odds.weights
-        rows = np.flatnonzero(weights).astype(np.int32)
-        if not is_drawn:
-            return [rows.copy() for _ in range(n_trees)]
+        (is_drawn, n_draws, _), given = results["draws"], None if odds is None else odds.weights
+        weights = np.ones(results["n_rows"]) if given is None else given
+        rows = np.flatnonzero(weights).astype(np.uint32)
         draws = _native.Bootstrap(weights[rows], n_draws or len(rows), results["seed"])
-        return [np.repeat(rows, draws.copies(index)) for index in range(n_trees)]
+        return draws if is_drawn else None, rows, given
+
+    def _shuffle_out_of_bag(self, X: Any, y: Any, n_repeats: int, seed: int) -> Floats:
+        """For each tree and feature, the rise in the tree's error."""
+        fitted, blocks = self._fitted, self._encode(X)
+        draws, rows, weights = self._draws("oob=True", ValueError)
+        values, labels, _ = self._read_target(y, None, blocks[0].shape[0])
+        training = Training(fitted.schema, blocks, values, labels, weights, (X, y))
+        if draws is None or _fingerprint(training) != fitted.results["draws"][2]:
+            raise ValueError(
+                "oob=True needs bootstrap=True, and the X and y of the fit, in their order"
+            )
+        with progress(self.verbose, "Permutation importance", len(self), "tree") as watch:
+            return _native.shuffle_out_of_bag(
+                fitted.model,
+                training.native(),
+                (draws, rows),
+                (n_repeats, seed),
+                self.n_jobs,
+                watch,
+            )
 
     @property
     def oob_score_(self) -> float:
@@ -213,6 +247,31 @@ def _fingerprint(training: Training) -> int:
 
 
 class ForestRegressor(NumberCriterion, Forest, Regressor):
+    keep_targets: bool = param(
+        default=False,
+        allowed=FLAG,
+        doc="Whether leaves keep their rows' targets, for predict_quantiles.",
+    )
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
+        """Each row's lower and upper end of an interval that holds that share of new targets.
+        It needs a fit with `oob_score=True`."""
+        return _intervals.predict(self._fitted, self._encode(X), coverage, self.n_jobs)
+
+    def predict_quantiles(self, X: Any, quantiles: Any) -> Floats:
+        """A column for each of `quantiles`, or one number a row for a single one. It needs a fit
+        with `keep_targets=True`."""
+        if not self._fitted.params["keep_targets"]:
+            raise ValueError("predict_quantiles needs a fit with keep_targets=True")
+        shares, blocks = np.atleast_1d(quantiles).tolist(), self._encode(X)
+        for share in shares:
+            check("quantiles", share, number(0, 1))
+        with progress(self.verbose, "Quantiles", blocks[0].shape[0], "row") as watch:
+            found = _native.predict_quantiles(
+                self._fitted.model, blocks, shares, self.n_jobs, watch
+            )
+        return found if np.ndim(quantiles) else found[:, 0]
+
     @property
     def oob_prediction_(self) -> Floats:
         """Each training row's prediction by the trees that did not see it; NaN if all did."""

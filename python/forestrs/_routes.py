@@ -16,7 +16,7 @@ from ._forest import Forest
 from ._frames import take_rows
 from ._grids import Candidate
 from ._scoring import Predicted, Sample
-from ._targets import Floats, read_classes, read_numbers
+from ._targets import read_classes, read_numbers
 from ._tree import Grower
 
 Fold = tuple[Rows, Rows] | None
@@ -57,7 +57,11 @@ class PlainRoute:
             yield Predicted(test, read_numbers(model.predict(X), len(test), "predict(X)")), model
             return
         labels, codes = read_classes(model.predict(X), len(test), "predict(X)")
-        shares = self._spread(model.predict_proba(X), model) if has_probabilities(model) else None
+        shares = (
+            sample.spread(model.predict_proba(X), model.classes_)
+            if has_probabilities(model)
+            else None
+        )
         yield Predicted(test, np.searchsorted(sample.classes, labels)[codes], shares), model
 
     def refit(self, candidate: Candidate) -> Any:
@@ -69,13 +73,6 @@ class PlainRoute:
         X, y, *weights = parts if rows is None else (take_rows(part, rows) for part in parts)
         model.fit(X, y, **{_weight_parameter(model): each for each in weights})
         return model
-
-    def _spread(self, probabilities: Floats, model: Any) -> Floats:
-        """With a column of zeros for each class that the fold did not train on."""
-        classes: Any = self.sample.classes
-        spread = np.zeros((len(probabilities), len(classes)))
-        spread[:, np.searchsorted(classes, model.classes_)] = probabilities
-        return spread
 
 
 def has_probabilities(estimator: Any) -> bool:
@@ -138,7 +135,7 @@ class SharedRoute(PlainRoute):
             if not training.labels:
                 predicted = Predicted(rows, outputs[:, 0])
             else:
-                shares = self._spread(outputs, model)
+                shares = self.sample.spread(outputs, model.classes_)
                 predicted = Predicted(rows, shares.argmax(axis=1), shares)
             yield predicted.part(~np.isnan(outputs[:, 0])), model
 

@@ -27,6 +27,13 @@ class Sample:
     def labelled(self, values: NDArray[Any]) -> NDArray[Any]:
         return values if self.classes is None else self.classes[values]
 
+    def spread(self, probabilities: Floats, known: NDArray[Any]) -> Floats:
+        """With a column of zeros for each class that a model does not know."""
+        classes: Any = self.classes
+        spread = np.zeros((len(probabilities), len(classes)))
+        spread[:, np.searchsorted(classes, known)] = probabilities
+        return spread
+
 
 class Predicted(NamedTuple):
     """What a model says of some of a sample's rows, in terms of the sample's classes."""
@@ -66,7 +73,8 @@ class Scoring:
         second = [*parameters, "", ""][1]
         self._takes_probabilities = has_probabilities and ("prob" in second or "score" in second)
 
-    def __call__(self, predicted: Predicted, model: Any) -> dict[str, float]:
+    def __call__(self, predicted: Predicted, model: Any, X: Any = None) -> dict[str, float]:
+        """`X` takes the place of the sample's, for a scorer that calls the model."""
         sample = self._sample
         weights = np.ones(len(predicted.rows))
         if sample.weights is not None:
@@ -76,7 +84,9 @@ class Scoring:
             raise ValueError("a fold holds out no row of positive weight")
         metrics = self._standard(predicted, weights)
         if self._own is not None:
-            metrics[self.name] = self._own_score(self._own, predicted, model)
+            metrics[self.name] = self._own_score(
+                self._own, predicted, model, sample.X if X is None else X
+            )
         return metrics
 
     def is_loss(self, example: Predicted, score: float) -> bool:
@@ -102,13 +112,15 @@ class Scoring:
             return metrics
         return _metrics.of_probabilities(y, predicted.probabilities, weights) | metrics
 
-    def _own_score(self, own: Callable[..., float], predicted: Predicted, model: Any) -> float:
+    def _own_score(
+        self, own: Callable[..., float], predicted: Predicted, model: Any, X: Any
+    ) -> float:
         sample, (rows, values, shares) = self._sample, predicted
         weights = sample.weights if self._takes_weights else None
         extra = {} if weights is None else {"sample_weight": weights[rows]}
         y = sample.labelled(sample.y[rows])
         if self.needs_model:
-            return float(own(model, take_rows(sample.X, rows), y, **extra))
+            return float(own(model, take_rows(X, rows), y, **extra))
         if self._takes_probabilities and shares is not None:
             return float(own(y, shares[:, 1] if shares.shape[1] == 2 else shares, **extra))
         return float(own(y, sample.labelled(values), **extra))

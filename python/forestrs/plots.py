@@ -1,15 +1,14 @@
 """Pictures. Each takes `ax=` and returns the axes; they need the `plot` extra."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from ._base import Estimator
-from ._canvas import GREY, axes, label_rows, plain, pyplot
+from ._canvas import GREY, axes, bars, label_rows, plain, pyplot
 from ._frames import count_rows_of
 from ._outline import PALETTE, depth_for
-from ._params import check, integer
 from ._targets import read_classes, read_numbers
 from ._tree import MOST_LEAVES_DRAWN, SingleTree, outliner
 
@@ -112,18 +111,14 @@ def plot_learning_curve(model: Estimator, *, ax: "Axes | None" = None) -> "Axes"
 
 
 def plot_importance(model: Any, *, top: int = 20, ax: "Axes | None" = None) -> "Axes":
-    """The `top` features by `feature_importances_`, of a model or of a search's winner."""
-    check("top", top, integer(1))
+    """The `top` features by `feature_importances_`, of a model or of a search's winner; or those of
+    a result of `permutation_importance`."""
+    if hasattr(model, "importances_mean"):
+        return cast("Axes", model.plot(top=top, ax=ax))
     model = getattr(model, "best_estimator_", model)
     shares = model.feature_importances_
     names = getattr(model, "feature_names_in_", [f"x{place}" for place in range(len(shares))])
-    order = np.argsort(-shares, kind="stable")[:top]
-    ax = axes(ax, (6.4, 1 + 0.25 * len(order)))
-    ax.barh(range(len(order)), shares[order], 0.7, color=PALETTE[0])
-    label_rows(ax, (names[place] for place in order))
-    rest = f" ({len(order)} of {len(shares)} features)" * (len(order) < len(shares))
-    ax.set_xlabel(f"share of importance{rest}")
-    return ax
+    return bars(names, shares, None, "share of importance", top, ax)
 
 
 def plot_predictions(

@@ -16,16 +16,19 @@ const WEIGHTS: usize = 2;
 const IMPURITIES: usize = 3;
 const GAINS: usize = 4;
 const CENTRES: usize = 5;
-const N_FLOAT_COLUMNS: usize = 6;
-const IS_SPLIT: usize = 6;
+const KEPT_TARGETS: usize = 6;
+const KEPT_SHARES: usize = 7;
+const N_FLOAT_COLUMNS: usize = 8;
+const IS_SPLIT: usize = 8;
 /// Twice the feature, plus one if gaps go left.
-const FEATURES: usize = 7;
-const LEVEL_COUNTS: usize = 8;
-const LEVELS: usize = 9;
-const ENTRY_COUNTS: usize = 10;
-const ENTRY_INDICES: usize = 11;
-const ROWS: usize = 12;
-const N_COLUMNS: usize = 13;
+const FEATURES: usize = 9;
+const LEVEL_COUNTS: usize = 10;
+const LEVELS: usize = 11;
+const ENTRY_COUNTS: usize = 12;
+const ENTRY_INDICES: usize = 13;
+const ROWS: usize = 14;
+const KEPT_COUNTS: usize = 15;
+const N_COLUMNS: usize = 16;
 
 /// Finding more distinct floats than this takes long, and their places would save little.
 const LARGEST_DICTIONARY: usize = 1 << 21;
@@ -120,11 +123,21 @@ fn columns_of(tree: &Tree) -> Columns {
     }
     tree.gains().iter().for_each(|gain| put(GAINS, gain.to_bits()));
     tree.centres().iter().for_each(|centre| put(CENTRES, centre.to_bits()));
+    if (0..tree.n_nodes()).any(|node| !tree.kept(node).is_empty()) {
+        for kept in tree.leaves().map(|(node, _)| tree.kept(node)) {
+            put(KEPT_COUNTS, kept.len() as u64);
+            for [target, share] in kept {
+                put(KEPT_TARGETS, target.to_bits());
+                put(KEPT_SHARES, share.to_bits());
+            }
+        }
+    }
     columns
 }
 
 pub(super) fn n_unpacked_bytes(tree: &PackedTree) -> usize {
-    16 * (tree[IS_SPLIT].len() + tree[ENTRY_INDICES].len()) + 4 * tree[LEVELS].len()
+    16 * (tree[IS_SPLIT].len() + tree[ENTRY_INDICES].len() + tree[KEPT_TARGETS].len())
+        + 4 * tree[LEVELS].len()
 }
 
 /// One thread's buffers.
@@ -162,6 +175,7 @@ impl Unpacker {
         }
         let tree = builder.finish();
         self.builder = builder;
+        let tree = reader.add_kept(tree)?;
         let [gains, centres] = [GAINS, CENTRES].map(|column| {
             let bits = std::mem::take(&mut reader.0[column]);
             bits.iter().copied().map(f64::from_bits).collect::<Vec<_>>()
@@ -191,6 +205,19 @@ impl Reader<'_> {
     #[inline(always)]
     fn below(&mut self, column: usize, bound: usize) -> Option<u32> {
         self.next(column).filter(|&number| number < bound as u64)?.try_into().ok()
+    }
+
+    fn add_kept(&mut self, tree: Tree) -> Option<Tree> {
+        let n_kept = self.0[KEPT_TARGETS].len();
+        if n_kept == 0 {
+            return Some(tree);
+        }
+        let counts = (0..tree.n_leaves()).map(|_| self.below(KEPT_COUNTS, n_kept + 1));
+        let counts: Vec<_> = counts.collect::<Option<_>>()?;
+        let total = counts.iter().try_fold(0u32, |total, &count| total.checked_add(count))?;
+        let kept =
+            (0..total).map(|_| Some([self.finite(KEPT_TARGETS)?, self.finite(KEPT_SHARES)?]));
+        Some(tree.with_kept(&counts, kept.collect::<Option<_>>()?))
     }
 
     #[inline(always)]

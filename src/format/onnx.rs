@@ -68,11 +68,10 @@ impl OnnxTrees {
             branches[node] = entry(leaf.value).map(|entry| self.leaf(entry));
         }
         let mut is_needed: Vec<_> = branches.iter().map(Option::is_some).collect();
-        let splits = || (0..tree.n_nodes()).filter_map(|node| Some((node, tree.children(node)?)));
-        for (node, [left, right]) in splits().rev() {
+        for (node, [left, right]) in tree.splits().rev() {
             is_needed[node] = is_needed[left] || is_needed[right];
         }
-        let needed = || splits().filter(|(node, _)| is_needed[*node]);
+        let needed = || tree.splits().filter(|(node, _)| is_needed[*node]);
         for (place, (node, _)) in (self.nodes_modes.len()..).zip(needed()) {
             branches[node] = Some(Branch { is_leaf: false, place });
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::boost::{Ground, Run};
 use super::{BoostParams, Boosted, Offset, Validation};
 use crate::error::ensure;
-use crate::model::{Model, Output};
+use crate::model::{Model, Output, Tree};
 use crate::parallel::hand_out;
 use crate::{Progress, Result};
 
@@ -63,7 +63,11 @@ fn interleave(start: &Model, runs: &[Run]) -> Boosted {
     let mut losses = [Vec::new(), Vec::new()];
     for (_, member) in turns {
         let round = &runs[member].trees[done[member] * n_outputs..][..n_outputs];
-        trees.extend(round.iter().map(|tree| Arc::new(tree.scaled(share))));
+        let shrunk = |tree: &Arc<Tree>| match runs {
+            [_] => tree.clone(),
+            _ => Arc::new(tree.with_values(|leaf| leaf.value.number() * share)),
+        };
+        trees.extend(round.iter().map(shrunk));
         done[member] += 1;
         for (side, curve) in losses.iter_mut().enumerate() {
             let own = runs.iter().zip(&done).map(|(run, &done)| run.losses[side].get(done));

@@ -161,9 +161,7 @@ impl Rounds<'_> {
         for ((&node, leaf), found) in leaf_nodes.iter().zip(leaves).zip(found) {
             (sums[node], (values[node], weights[node])) = (leaf.1, *found);
         }
-        for (node, [left, right]) in
-            (0..n_nodes).rev().filter_map(|node| Some((node, skeleton.children(node)?)))
-        {
+        for (node, [left, right]) in skeleton.splits().rev() {
             sums[node] = sums[left] + sums[right];
             let gain =
                 newton.score(sums[left]) + newton.score(sums[right]) - newton.score(sums[node]);
@@ -182,10 +180,7 @@ impl Rounds<'_> {
             }
         }
         let tree = builder.finish().with_gains(gains).made_monotone(&self.constraints.directions);
-        let step = |((number, _), (_, leaf)): (&(usize, Bin), (usize, Leaf))| match leaf.value {
-            Value::Scalar(step) => (*number, step),
-            Value::Vector(_) => unreachable!("a boosted leaf is one number"),
-        };
+        let step = |(own, (_, leaf)): (&(usize, Bin), (usize, Leaf))| (own.0, leaf.value.number());
         Grown { steps: leaves.iter().zip(tree.leaves()).map(step).collect(), tree }
     }
 

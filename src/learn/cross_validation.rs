@@ -146,9 +146,7 @@ impl Training<'_> {
         // Each split changes the sums from the first alpha that keeps it.
         let mut changes = vec![[0.0; 2]; alphas.len() + 1];
         changes[0] = as_leaf[0];
-        for (node, [left, right]) in
-            (0..tree.n_nodes()).filter_map(|node| Some((node, tree.children(node)?)))
-        {
+        for (node, [left, right]) in tree.splits() {
             let change = &mut changes[alphas.partition_point(|&alpha| !links.keeps(node, alpha))];
             for power in 0..2 {
                 change[power] +=

@@ -4,16 +4,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fearless_simd::Simd;
+use ndarray::Array2;
 use rayon::prelude::*;
 
 use super::TreeParams;
 use super::bootstrap::Bootstrap;
 use super::training::Training;
-use crate::data::{Dataset, MAX_ROWS};
+use crate::data::{Dataset, MAX_ROWS, Sample};
 use crate::error::ensure;
 use crate::grow::{NodeSplitter, Problem};
 use crate::memory::ensure_room;
-use crate::model::{Builder, Model, Tree};
+use crate::model::{Builder, Model, Output, Tree};
 use crate::parallel::hand_out;
 use crate::predict::{InBag, OutOfBag, Voting};
 use crate::simd::with_simd;
@@ -39,6 +40,8 @@ pub struct ForestParams {
     pub balance: bool,
     /// Whether to find the out-of-bag error, and by which voting.
     pub out_of_bag: Option<Voting>,
+    /// Whether leaves keep their rows' targets, for [`Model::predict_quantiles`].
+    pub keep_targets: bool,
 }
 
 impl Default for ForestParams {
@@ -52,6 +55,7 @@ impl Default for ForestParams {
             max_samples: None,
             balance: false,
             out_of_bag: None,
+            keep_targets: false,
         }
     }
 }
@@ -63,6 +67,8 @@ pub struct Forest {
     pub model: Model,
     /// Present if it was asked for.
     pub out_of_bag: Option<OutOfBag>,
+    /// With that, for one numeric target: the centre and out-of-bag predictions of [`Model::squares`].
+    pub squares: Option<(f64, Array2<f64>)>,
 }
 
 impl ForestParams {
@@ -87,14 +93,26 @@ impl ForestParams {
             start.is_none_or(|start| start.with_trees(Vec::new()) == empty),
             "warm_start needs the features, classes and criterion of the first fit"
         );
+        ensure!(
+            !self.keep_targets || empty.output == Output::Number,
+            "keep_targets takes one numeric target"
+        );
         let table = &training.problem.table;
         let n_draws = self.max_samples.unwrap_or(table.n_rows);
         let bootstrap =
             Bootstrap::new(table.n_rows, training.weights.as_deref(), n_draws, self.tree.seed);
         trees.extend(self.grow_from(trees.len(), &training, &bootstrap)?);
         let model = training.model(trees);
-        let out_of_bag = self.out_of_bag.map(|by| training.out_of_bag(&model, (&bootstrap, 0), by));
-        Ok(Forest { out_of_bag: out_of_bag.transpose()?, model })
+        let mut forest = Forest { model, out_of_bag: None, squares: None };
+        if let Some(voting) = self.out_of_bag {
+            let score = |model: &Model| training.out_of_bag(model, (&bootstrap, 0), voting);
+            forest.out_of_bag = Some(score(&forest.model)?);
+            if forest.model.output == Output::Number {
+                let (centre, squares) = forest.model.squares()?;
+                forest.squares = Some((centre, score(&squares)?.predictions));
+            }
+        }
+        Ok(forest)
     }
 
     /// The trees from index `first` on.
@@ -131,7 +149,10 @@ impl ForestParams {
             } else {
                 training.sample_rows(&training.order, &mut splitter.sample);
             }
-            let tree = training.grow(splitter, builder, index);
+            let mut tree = training.grow(splitter, builder, index);
+            if self.keep_targets {
+                tree = tree.map(|tree| training.keep_targets(tree, &splitter.sample));
+            }
             problem.progress.advance(1);
             // The trees to come will be much like this one.
             let n_done = index + 1 - first;
@@ -170,6 +191,22 @@ impl ForestParams {
 }
 
 impl Training<'_> {
+    /// Growth leaves the sample's rows in the order of their leaves.
+    fn keep_targets(&self, tree: Tree, sample: &Sample) -> Tree {
+        let (mut counts, mut kept, mut end) = (Vec::new(), Vec::new(), 0);
+        for (_, leaf) in tree.leaves() {
+            let rows = sample.rows(end..end + leaf.n_rows as usize);
+            end += rows.len;
+            let source = |place| self.problem.table.source_row(rows.id(place) as u32);
+            let target = |place| self.data.target.component(source(place), 0);
+            let is_pure = (0..rows.len).all(|place| target(place) == leaf.value.number());
+            let places = 0..if is_pure { 0 } else { rows.len };
+            counts.push(places.len() as u32);
+            kept.extend(places.map(|place| [target(place), rows.weight(place) / leaf.weight]));
+        }
+        tree.with_kept(&counts, kept)
+    }
+
     /// For a model whose first tree has the given index in the bootstrap.
     pub(super) fn out_of_bag(
         &self,

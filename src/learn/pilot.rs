@@ -4,6 +4,7 @@ use super::bootstrap::Bootstrap;
 use super::training::Training;
 use super::{ForestParams, TreeParams};
 use crate::data::Dataset;
+use crate::math::power_of_two_below;
 use crate::predict::Voting;
 use crate::{Progress, Result};
 
@@ -80,11 +81,14 @@ impl Training<'_> {
             self.out_of_bag(&model, (bootstrap, first), Voting::Soft).map(|found| found.predictions)
         };
         let (halves, mut total) = ([half(0)?, half(n_trees)?], 0.0);
+        // Squares of numbers in the user's unit could overflow or vanish.
+        let unit = power_of_two_below(halves[0].fold(0.0, |most, a| a.abs().max(most)));
         for ((row, output), a) in halves[0].indexed_iter() {
             let (b, weight) = (halves[1][[row, output]], self.data.weight(row));
             if !(a + b).is_nan() && weight > 0.0 {
-                let error = (a + b) / 2.0 - self.data.target.component(row, output);
-                total += weight * (error * error - VARIANCE_SAVED * (a - b) * (a - b) / 4.0);
+                let [a, b, y] = [*a, b, self.data.target.component(row, output)].map(|x| x / unit);
+                total +=
+                    weight * (((a + b) / 2.0 - y).powi(2) - VARIANCE_SAVED * (a - b).powi(2) / 4.0);
             }
         }
         Ok(total)

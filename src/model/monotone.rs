@@ -1,7 +1,7 @@
 //! Clipping a tree's values so that its predictions rise or fall with some features.
 
+use super::Tree;
 use super::node::Node;
-use super::{Tree, Value};
 
 impl Tree {
     /// `directions` has 1 for each feature that predictions must rise with, −1 to fall, else 0.
@@ -12,13 +12,9 @@ impl Tree {
         }
         let [mut values, mut weights] = [(); 2].map(|()| vec![0.0; self.n_nodes()]);
         for (node, leaf) in self.leaves() {
-            let Value::Scalar(value) = leaf.value else {
-                unreachable!("only one number can be monotone")
-            };
-            (values[node], weights[node]) = (value, leaf.weight);
+            (values[node], weights[node]) = (leaf.value.number(), leaf.weight);
         }
-        let splits = || (0..self.n_nodes()).filter_map(|node| Some((node, self.children(node)?)));
-        for (node, [left, right]) in splits().rev() {
+        for (node, [left, right]) in self.splits().rev() {
             weights[node] = weights[left] + weights[right];
             let [to_left, to_right] = [left, right].map(|child| weights[child] / weights[node]);
             let mean = values[left] * to_left + values[right] * to_right;
@@ -26,7 +22,7 @@ impl Tree {
         }
         let clip = |value: f64, [low, high]: [f64; 2]| value.max(low).min(high);
         let mut bounds = vec![[f64::MIN, f64::MAX]; self.n_nodes()];
-        for (node, [left, right]) in splits() {
+        for (node, [left, right]) in self.splits() {
             let [low, high] = bounds[node];
             let [a, b] = [left, right].map(|child| clip(values[child], [low, high]));
             let middle = clip(a / 2.0 + b / 2.0, [low, high]);

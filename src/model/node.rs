@@ -102,6 +102,11 @@ impl Node {
         self.right == 0
     }
 
+    #[inline(always)]
+    pub fn has_levels(&self) -> bool {
+        self.has(LEVEL_MASK | LEVEL_LIST | LEVEL_BITS)
+    }
+
     /// Where in a row of keys it reads: one more than its feature.
     #[inline(always)]
     pub fn column(&self) -> usize {

@@ -24,6 +24,15 @@ pub enum Value<'a> {
 }
 
 impl<'a> Value<'a> {
+    /// The number in a leaf that is known to hold one.
+    #[inline(always)]
+    pub(crate) fn number(self) -> f64 {
+        match self {
+            Self::Scalar(number) => number,
+            Self::Vector(_) => unreachable!("this model's leaves hold numbers"),
+        }
+    }
+
     /// The form that a leaf with these class shares takes.
     #[inline(always)]
     pub(crate) fn of_shares(shares: &'a [Entry], n_classes: usize) -> Self {
@@ -83,6 +92,9 @@ pub struct Tree {
     pub(super) gains: Vec<f64>,
     /// Each node's values, where those are not the means of its leaves': medians, or clipped means.
     pub(super) centres: Vec<f64>,
+    /// For quantiles: where each node's run of `kept` starts, and the end. Empty if that is.
+    pub(super) kept_starts: Vec<u32>,
+    pub(super) kept: Vec<[f64; 2]>,
     /// No node reads a feature from this one on.
     pub(super) n_features: usize,
 }
@@ -165,11 +177,36 @@ impl Tree {
         (std::ptr::from_ref(node).addr() - self.nodes.as_ptr().addr()) / size_of::<Node>()
     }
 
-    /// With each scalar leaf's value times `factor`.
-    pub(crate) fn scaled(&self, factor: f64) -> Self {
+    /// Each split's node with its children, in preorder.
+    pub fn splits(&self) -> impl DoubleEndedIterator<Item = (usize, [usize; 2])> {
+        (0..self.n_nodes()).filter_map(|node| Some((node, self.children(node)?)))
+    }
+
+    /// The targets that a leaf kept, each with its share of the leaf's weight. There are none if
+    /// all equal its value.
+    #[inline(always)]
+    pub(crate) fn kept(&self, node: usize) -> &[[f64; 2]] {
+        match self.kept_starts.get(node..node + 2) {
+            Some(&[start, end]) => &self.kept[start as usize..end as usize],
+            _ => &[],
+        }
+    }
+
+    /// `counts` has each leaf's number of `kept` targets.
+    pub(crate) fn with_kept(self, counts: &[u32], kept: Vec<[f64; 2]>) -> Self {
+        let (mut counts, mut kept_starts) = (counts.iter(), vec![0; usize::from(!kept.is_empty())]);
+        for (place, node) in self.nodes.iter().enumerate().filter(|_| !kept.is_empty()) {
+            let count = node.is_leaf().then(|| counts.next()).flatten();
+            kept_starts.push(kept_starts[place] + count.unwrap_or(&0));
+        }
+        Self { kept_starts, kept, ..self }
+    }
+
+    /// The same splits, with another number in each leaf. The leaves must hold numbers.
+    pub(crate) fn with_values(&self, value: impl Fn(Leaf) -> f64) -> Self {
         let mut tree = self.clone();
-        for node in tree.nodes.iter_mut().filter(|node| node.is_leaf()) {
-            *node = Node::leaf((f64::from_bits(node.payload as u64) * factor).to_bits() as i64);
+        for (node, leaf) in self.leaves() {
+            tree.nodes[node] = Node::leaf(value(leaf).to_bits() as i64);
         }
         tree
     }
@@ -202,8 +239,8 @@ impl Tree {
     pub(crate) fn n_bytes(&self) -> usize {
         let floats = self.gains.len() + self.centres.len() + self.n_leaves() / 2;
         size_of::<Self>()
-            + 16 * (self.nodes.len() + self.entries.len())
-            + 4 * self.levels.len()
+            + 16 * (self.nodes.len() + self.entries.len() + self.kept.len())
+            + 4 * (self.levels.len() + self.kept_starts.len())
             + 8 * floats
     }
 

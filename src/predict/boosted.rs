@@ -8,7 +8,7 @@ use super::walk::walk;
 use crate::data::Features;
 use crate::error::ensure;
 use crate::memory::ensure_room;
-use crate::model::{Model, Value};
+use crate::model::Model;
 use crate::simd::with_simd;
 use crate::{Error, Progress, Result};
 
@@ -69,11 +69,9 @@ impl Model {
                     keys,
                     |_| true,
                     |pair, leaf| {
-                        if let Value::Scalar(step) = self.trees[pair.tree as usize].value(leaf) {
-                            let score =
-                                if n_scores > 1 { pair.tree as usize % n_scores } else { 0 };
-                            outputs[pair.row as usize * width + score] += step;
-                        }
+                        let score = if n_scores > 1 { pair.tree as usize % n_scores } else { 0 };
+                        let step = self.trees[pair.tree as usize].value(leaf).number();
+                        outputs[pair.row as usize * width + score] += step;
                     },
                 );
             }

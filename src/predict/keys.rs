@@ -5,11 +5,13 @@ use std::ops::Range;
 use ndarray::{ArrayViewMut2, s};
 
 use crate::data::{Features, Kind, key};
+use crate::model::{Node, Tree};
 
 /// Each row is a missing key, which leaves read, and then a key for each feature.
 #[derive(Default)]
-pub(super) struct Keys {
+pub(crate) struct Keys {
     keys: Vec<i64>,
+    n_rows: usize,
     stride: usize,
     has_gaps: bool,
     has_levels: bool,
@@ -24,6 +26,7 @@ impl Keys {
             self.stride = kinds.len() + 1;
             self.has_levels = kinds.iter().any(|kind| *kind != Kind::Numeric);
         }
+        self.n_rows = rows.len();
         self.stored.drain(..).for_each(|place| self.keys[place] = 0);
         assert!(rows.len() * self.stride <= u32::MAX as usize);
         self.keys.resize(rows.len() * self.stride, 0);
@@ -48,12 +51,48 @@ impl Keys {
         self.has_gaps = self.keys.chunks(self.stride).any(has_gap);
     }
 
+    /// As [`Self::read`], for rows in any order. One buffer must not serve both.
+    pub fn gather(&mut self, features: &Features, kinds: &[Kind], rows: &[u32]) {
+        let (mut keys, mut one) = (std::mem::take(&mut self.keys), Self::default());
+        keys.clear();
+        for row in rows.iter().map(|&row| row as usize) {
+            one.read(features, kinds, row..row + 1);
+            keys.extend(&one.keys);
+        }
+        *self = Self { keys, n_rows: rows.len(), has_gaps: true, ..one };
+    }
+
+    pub fn swap_column(&mut self, other: &mut Self, feature: usize) {
+        let [own, others] =
+            [&mut self.keys, &mut other.keys].map(|keys| keys[feature + 1..].iter_mut());
+        own.step_by(self.stride)
+            .zip(others.step_by(self.stride))
+            .for_each(|(a, b)| std::mem::swap(a, b));
+    }
+
+    /// For each row, 0 if it goes left at this split of `tree`, and else 1.
+    #[inline(always)]
+    pub fn sides(&self, split: &Node, tree: &Tree, sides: &mut [u8]) {
+        let (keys, split) = (&self.keys[split.column()..], *split);
+        if split.has_levels() {
+            for (row, side) in sides.iter_mut().enumerate() {
+                *side = u8::from(
+                    !split.goes_left::<true, true>(keys[row * self.stride], || tree.levels()),
+                );
+            }
+        } else {
+            for (row, side) in sides.iter_mut().enumerate() {
+                *side = u8::from(!split.goes_left::<true, false>(keys[row * self.stride], || &[]));
+            }
+        }
+    }
+
     pub fn as_slice(&self) -> &[i64] {
         &self.keys
     }
 
     pub fn n_rows(&self) -> usize {
-        self.keys.len() / self.stride
+        self.n_rows
     }
 
     pub fn stride(&self) -> usize {

@@ -9,10 +9,10 @@ mod walk;
 use ndarray::Array2;
 use rayon::prelude::*;
 
-use self::keys::Keys;
+pub(crate) use self::keys::Keys;
 pub(crate) use self::out_of_bag::InBag;
 pub use self::out_of_bag::OutOfBag;
-use self::walk::walk;
+pub(crate) use self::walk::walk;
 use crate::data::Features;
 use crate::error::ensure;
 use crate::memory::ensure_room;
@@ -88,7 +88,14 @@ impl Model {
                 < LEAST_PARALLEL_WALKS
     }
 
-    fn by_keys<T: Clone + Default + Send>(
+    pub(crate) fn check_columns(&self, features: &Features) -> Result<()> {
+        let (found, expected) = (features.n_columns(), self.kinds.len());
+        ensure!(found == expected, "X has {found} features, but the model expects {expected}");
+        Ok(())
+    }
+
+    /// Calls `fill` with each block of rows, and `width` results for each row.
+    pub(crate) fn by_keys<T: Clone + Default + Send>(
         &self,
         features: &Features,
         width: usize,
@@ -110,8 +117,8 @@ impl Model {
         progress: &Progress,
         fill: impl Fn(&mut B, usize, &mut [T]) + Sync,
     ) -> Result<Array2<T>> {
-        let (n_rows, found, expected) = (features.n_rows(), features.n_columns(), self.kinds.len());
-        ensure!(found == expected, "X has {found} features, but the model expects {expected}");
+        self.check_columns(features)?;
+        let n_rows = features.n_rows();
         ensure_room([size_of::<T>(), n_rows, width])?;
         let mut results = vec![T::default(); n_rows * width];
         if self.is_small_batch(n_rows) {
@@ -156,7 +163,7 @@ pub(crate) fn vote(shares: Value) -> Entry {
 
 /// How leaves add up to a prediction.
 #[derive(Clone, Copy)]
-struct Tally {
+pub(crate) struct Tally {
     output: Output,
     is_hard: bool,
     /// A power of two by which leaves are scaled, so that their sum cannot overflow.
@@ -164,7 +171,7 @@ struct Tally {
 }
 
 impl Tally {
-    fn new(model: &Model, voting: Voting) -> Self {
+    pub fn new(model: &Model, voting: Voting) -> Self {
         let output = model.output;
         let scale = 1.0 / model.trees.len().next_power_of_two() as f64;
         Self {
@@ -176,7 +183,7 @@ impl Tally {
 
     /// Of two classes only the second is summed, in the first place.
     #[inline(always)]
-    fn add(self, value: Value, sums: &mut [f64]) {
+    pub fn add(self, value: Value, sums: &mut [f64]) {
         match value {
             _ if self.is_hard => {
                 let Entry { index, value } = vote(value);
@@ -192,7 +199,7 @@ impl Tally {
     }
 
     #[inline(always)]
-    fn finish(self, sums: &mut [f64], n_trees: usize) {
+    pub fn finish(self, sums: &mut [f64], n_trees: usize) {
         sums.iter_mut().for_each(|sum| *sum /= n_trees as f64 * self.scale);
         if self.output == Output::Classes(2) {
             (sums[0], sums[1]) = (1.0 - sums[0], sums[0]);

@@ -22,7 +22,7 @@ const MOST_LINES_FETCHED_PER_ROW: usize = 8;
 
 /// A row of the keys on one of the trees.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Pair {
+pub(crate) struct Pair {
     pub tree: u32,
     pub row: u32,
 }
@@ -39,7 +39,7 @@ struct Batch {
 
 /// Calls `visit` with each pair that is `wanted`, and its leaf. Each row meets its trees in order.
 #[inline(always)]
-pub(super) fn walk<'a>(
+pub(crate) fn walk<'a>(
     trees: &'a [Arc<Tree>],
     keys: &Keys,
     wanted: impl Fn(Pair) -> bool,

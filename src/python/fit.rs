@@ -128,6 +128,7 @@ pub(super) struct ForestOptions {
     balance: bool,
     out_of_bag: bool,
     hard_voting: bool,
+    keep_targets: bool,
     start: Option<Py<PyModel>>,
 }
 
@@ -191,7 +192,7 @@ pub(super) fn fit_pruned_tree<'py>(
 
 /// A forest's draws, made again.
 #[pyclass(frozen, name = "Bootstrap", module = "forestrs._native")]
-pub(super) struct PyBootstrap(Bootstrap);
+pub(super) struct PyBootstrap(pub Bootstrap);
 
 #[pymethods]
 impl PyBootstrap {
@@ -211,7 +212,9 @@ impl PyBootstrap {
     }
 }
 
-type OutOfBagArrays<'py> = (Bound<'py, PyArray2<f64>>, Bound<'py, PyArray1<f64>>);
+/// The predictions, the curve, and for one numeric target the squares.
+type OutOfBagArrays<'py> = (Matrix<'py>, Bound<'py, PyArray1<f64>>, Option<(f64, Matrix<'py>)>);
+pub(super) type Matrix<'py> = Bound<'py, PyArray2<f64>>;
 
 #[pyfunction]
 pub(super) fn fit_forest<'py>(
@@ -230,11 +233,14 @@ pub(super) fn fit_forest<'py>(
         max_samples,
         balance,
         out_of_bag,
+        keep_targets: options.keep_targets,
     };
     let (features, start) = (data.blocks.features()?, options.start.as_ref().map(|m| &m.get().0));
     let data = data.dataset(&features)?;
     let forest = run(py, n_jobs, Some(&watch), |progress| params.extend(start, &data, progress))?;
-    let arrays =
-        forest.out_of_bag.map(|o| (o.predictions.into_pyarray(py), o.curve.into_pyarray(py)));
+    let squares = forest.squares.map(|(centre, squares)| (centre, squares.into_pyarray(py)));
+    let arrays = forest
+        .out_of_bag
+        .map(|o| (o.predictions.into_pyarray(py), o.curve.into_pyarray(py), squares));
     Ok((PyModel(forest.model), arrays))
 }

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod boost;
+mod explain;
 mod fit;
 mod model;
 mod records;
@@ -73,6 +74,7 @@ mod _native {
     use super::{
         boost::fit_booster,
         count_threads,
+        explain::{PyExplainer, predict_quantiles, shuffle_out_of_bag, squares},
         fit::{PyBootstrap, PySorted, fit_forest, fit_pruned_tree, fit_tree, run_pilot},
         force_instruction_set, instruction_sets,
         model::PyModel,

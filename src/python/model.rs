@@ -101,6 +101,17 @@ impl PyModel {
         Ok((py.detach(|| self.0.onnx_trees(voting(hard_voting))), start))
     }
 
+    /// Whether any split reads each feature.
+    fn used_features(&self) -> Vec<bool> {
+        let mut is_used = vec![false; self.0.kinds.len()];
+        for tree in &self.0.trees {
+            (0..tree.n_nodes())
+                .filter_map(|node| tree.feature(node))
+                .for_each(|f| is_used[f] = true);
+        }
+        is_used
+    }
+
     fn __len__(&self) -> usize {
         self.0.trees().len()
     }

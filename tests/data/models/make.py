@@ -20,6 +20,7 @@ cases |= {
     "hard": (fr.RandomForestClassifier, {"voting": "hard", "oob_score": True}, y > 1),
     "poisson": (fr.GradientBoostingRegressor, {"loss": "poisson"}, y * y),
     "medians": (fr.DecisionTreeRegressor, {"criterion": "absolute_error", "ccp_alpha": "cv"}, y),
+    "kept": (fr.RandomForestRegressor, {"keep_targets": True, "oob_score": True}, y),
     "several": (fr.ExtraTreesClassifier, {}, np.c_[labels, labels[::-1]]),
 }
 records = json.loads(mixed_frame(12, seed=1)[0][X.columns].to_json(orient="records"))

@@ -1,0 +1,57 @@
+"""Pictures of partial dependence."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._canvas import GREY, axes, plain
+from ._dependence import Dependence
+from ._outline import PALETTE
+from ._params import NONE, check, one_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_CURVES = 60
+_MOST_TICKS = 30
+
+
+def draw(result: Dependence, output: str | None, ax: "Axes | None") -> "Axes":
+    check("output", output, NONE | one_of(*result.outputs_))
+    shown = [place for place, name in enumerate(result.outputs_) if output in (None, name)]
+    ax, title = axes(ax), plain(result.outputs_[shown[0]])
+    x = _positions(ax.xaxis, result.grid_values[0])
+    ax.set_xlabel(plain(result.features_[0]))
+    if len(result.features_) == 2:
+        y = _positions(ax.yaxis, result.grid_values[1])
+        mesh = ax.pcolormesh(x, y, result.average[shown[0]].T, shading="nearest", rasterized=True)
+        ax.figure.colorbar(mesh, ax=ax, label=f"mean {title}")
+        ax.set_ylabel(plain(result.features_[1]))
+        return ax
+    # Levels have no order, so no line joins their means.
+    style: Any = {"marker": "o", "ls": ""} if result.grid_values[0].dtype == object else {"lw": 2.2}
+    if result.individual is not None and len(shown) == 1:
+        curves = result.individual[shown[0]]
+        lines = ax.plot(x, curves[:: -(-len(curves) // _MOST_CURVES)].T, c=GREY, lw=0.5, alpha=0.5)
+        lines[0].set_label("single rows")
+    for turn, place in enumerate(shown):
+        label = plain(result.outputs_[place]) if len(shown) > 1 else "mean"
+        ax.plot(x, result.average[place], c=PALETTE[turn % len(PALETTE)], label=label, **style)
+    ax.set_ylabel(title if len(shown) == 1 else "mean")
+    if len(shown) <= len(PALETTE):
+        ax.legend(edgecolor="none")
+    return ax
+
+
+def _positions(axis: Any, grid: NDArray[Any]) -> NDArray[Any]:
+    if grid.dtype.kind == "M":
+        axis.axes.tick_params(axis.axis_name, labelrotation=30 * (axis.axis_name == "x"))
+    if grid.dtype != object:
+        return grid / np.timedelta64(1, "s") if grid.dtype.kind == "m" else grid
+    places = np.arange(len(grid))
+    named = places[:: -(-len(grid) // _MOST_TICKS)]
+    labels = [plain(level) for level in grid[named]]
+    is_crowded = axis.axis_name == "x" and max(map(len, labels)) * len(labels) > 55
+    axis.set_ticks(named, labels, rotation=90 * is_crowded)
+    return places

@@ -1,0 +1,217 @@
+//! Exact path-dependent SHAP values of a whole model.
+
+use std::collections::BTreeMap;
+
+use ndarray::Array3;
+use rayon::prelude::*;
+
+use super::quadrature;
+use super::shap_tree::{LANES, Lanes, Pass, Stack};
+use crate::data::Features;
+use crate::memory::ensure_room;
+use crate::model::{Entry, Model, Output, Tree, Value};
+use crate::predict::{Keys, Voting, vote};
+use crate::simd::with_simd;
+use crate::{Progress, Result};
+
+/// Rows that share the work on each node's factors.
+const BLOCK: usize = 64;
+/// The most sums that a block may keep, one for each row and feature.
+const MOST_SUMS: usize = 1 << 17;
+
+/// A model, with what its SHAP values need to know of its trees.
+pub struct Explainer {
+    model: Model,
+    is_hard: bool,
+    /// For each tree: each node's share of its parent's weight, and the vectors of points needed.
+    trees: Vec<(Vec<f64>, usize)>,
+    /// By their number of vectors: the points, and their weights.
+    points: BTreeMap<usize, Vec<[Lanes; 2]>>,
+    expected: Vec<f64>,
+}
+
+#[derive(Default)]
+struct Buffers {
+    keys: Keys,
+    stacks: (Stack<1>, Stack<2>),
+    sums: Vec<Lanes>,
+    tips: Vec<Option<f64>>,
+}
+
+impl Explainer {
+    /// It explains a booster's raw scores, and any other model's predictions.
+    pub fn new(model: &Model, voting: Voting) -> Result<Self> {
+        ensure_room([16, model.trees.iter().map(|tree| tree.n_nodes()).sum()])?;
+        let is_hard = voting == Voting::Hard && matches!(model.leaf_output(), Output::Classes(_));
+        let shape = |tree: &Tree| (ratios(tree), most_features(tree).div_ceil(2 * LANES));
+        let trees: Vec<_> = model.trees.par_iter().map(|tree| shape(tree)).collect();
+        let mut points = BTreeMap::new();
+        for &(_, n_vectors) in &trees {
+            points.entry(n_vectors).or_insert_with(|| {
+                let all = quadrature::points(n_vectors * LANES);
+                let apart = |run: &[[f64; 2]; LANES]| [0, 1].map(|part| run.map(|pair| pair[part]));
+                all.as_chunks().0.iter().map(apart).collect()
+            });
+        }
+        let mut explainer = Self { model: model.clone(), is_hard, trees, points, expected: vec![] };
+        explainer.expected = explainer.mean_outputs();
+        Ok(explainer)
+    }
+
+    /// For each output, what a row's values add to.
+    pub fn expected(&self) -> &[f64] {
+        &self.expected
+    }
+
+    /// Rows by features by outputs. A single block of rows touches no thread pool.
+    pub fn shap_values(&self, features: &Features, progress: &Progress) -> Result<Array3<f64>> {
+        self.model.check_columns(features)?;
+        let shape = (features.n_rows(), features.n_columns(), self.model.n_scores());
+        ensure_room([8, shape.0, shape.1, shape.2])?;
+        let (mut values, width) = (vec![0.0; shape.0 * shape.1 * shape.2], shape.1 * shape.2);
+        let fill = |buffers: &mut Buffers, first: usize, values: &mut [f64]| {
+            buffers.keys.read(features, &self.model.kinds, first..first + values.len() / width);
+            self.explain_block(buffers, values, progress)
+        };
+        if shape.0 == 1 {
+            fill(&mut Buffers::default(), 0, &mut values)?;
+        } else if shape.0 > 1 {
+            let n_blocks = shape.0.div_ceil((MOST_SUMS / shape.1).clamp(1, BLOCK));
+            let len = shape.0.div_ceil(n_blocks.next_multiple_of(rayon::current_num_threads()));
+            let blocks = values.par_chunks_mut(len * width).enumerate();
+            blocks.try_for_each_init(Buffers::default, |buffers, (index, values)| {
+                fill(buffers, index * len, values)
+            })?;
+        }
+        Ok(Array3::from_shape_vec(shape, values).expect("the vector has this size"))
+    }
+
+    /// Of two classes, only the second is summed, in the first place.
+    fn n_summed(&self) -> usize {
+        if self.model.output.is_scalar() { 1 } else { self.model.output.width() }
+    }
+
+    fn has_two_shares(&self) -> bool {
+        self.model.leaf_output() == Output::Classes(2)
+    }
+
+    fn tree_weight(&self) -> f64 {
+        if self.model.additive.is_some() { 1.0 } else { 1.0 / self.trees.len() as f64 }
+    }
+
+    /// Calls `add` with each output that a leaf of the tree with this index adds to, and how much.
+    fn for_each_part(&self, index: usize, value: Value, mut add: impl FnMut(usize, f64)) {
+        let weight = self.tree_weight();
+        let mut add_entry = |entry: &Entry| add(entry.index as usize, entry.value * weight);
+        match value {
+            _ if self.is_hard => add_entry(&vote(value)),
+            Value::Scalar(value) => add(index % self.n_summed(), value * weight),
+            Value::Vector(entries) => entries.iter().for_each(add_entry),
+        }
+    }
+
+    fn mean_outputs(&self) -> Vec<f64> {
+        let zeros = || vec![0.0; self.model.n_scores()];
+        let mut means = self.model.additive.as_ref().map_or_else(zeros, |a| a.base.clone());
+        for (index, tree) in self.model.trees.iter().enumerate() {
+            let total: f64 = tree.leaves().map(|(_, leaf)| leaf.weight).sum();
+            for (_, leaf) in tree.leaves() {
+                let share = leaf.weight / total;
+                self.for_each_part(index, leaf.value, |output, part| means[output] += share * part);
+            }
+        }
+        if self.has_two_shares() { vec![1.0 - means[0], means[0]] } else { means }
+    }
+
+    fn explain_block(
+        &self,
+        buffers: &mut Buffers,
+        values: &mut [f64],
+        progress: &Progress,
+    ) -> Result<()> {
+        let Buffers { keys, stacks, sums, tips } = buffers;
+        let (n_rows, n_features) = (keys.n_rows(), self.model.kinds.len());
+        let (n_outputs, is_boosted) = (self.model.n_scores(), self.model.additive.is_some());
+        sums.resize(n_features * n_rows, [0.0; LANES]);
+        for output in 0..self.n_summed() {
+            let (first, step) = if is_boosted { (output, n_outputs) } else { (0, 1) };
+            for index in (first..self.trees.len()).step_by(step) {
+                self.find_tips(index, output, tips);
+                let (tree, (ratios, n_vectors)) = (&self.model.trees[index], &self.trees[index]);
+                let pass = Pass { tree, ratios, tips, keys };
+                let (pairs, rest) = self.points[n_vectors].as_chunks::<2>();
+                for points in pairs {
+                    with_simd!(simd => stacks.1.add(simd, pass, points, sums));
+                    progress.check()?;
+                }
+                for points in rest.as_chunks::<1>().0 {
+                    with_simd!(simd => stacks.0.add(simd, pass, points, sums));
+                    progress.check()?;
+                }
+            }
+            for (feature, sums) in sums.chunks_mut(n_rows).enumerate() {
+                for (row, lanes) in sums.iter_mut().enumerate() {
+                    values[(row * n_features + feature) * n_outputs + output] =
+                        std::mem::take(lanes).iter().sum();
+                }
+            }
+        }
+        if self.has_two_shares() {
+            values.as_chunks_mut().0.iter_mut().for_each(|[a, b]| (*a, *b) = (0.0 - *a, *a));
+        }
+        progress.advance(n_rows);
+        Ok(())
+    }
+
+    /// A tip is a leaf, or a subtree that adds nothing to this output.
+    fn find_tips(&self, index: usize, output: usize, tips: &mut Vec<Option<f64>>) {
+        let tree = &self.model.trees[index];
+        tips.resize(tree.n_nodes(), None);
+        let (is_plain, weight) = (!self.is_hard, self.tree_weight());
+        for (place, node) in tree.nodes().iter().enumerate().rev() {
+            tips[place] = match tree.children(place) {
+                Some(both) => both.iter().all(|&child| tips[child] == Some(0.0)).then_some(0.0),
+                None => Some(match tree.value(node) {
+                    Value::Scalar(value) if is_plain => value * weight,
+                    value => {
+                        let mut own = 0.0;
+                        self.for_each_part(index, value, |at, part| {
+                            own += if at == output { part } else { 0.0 }
+                        });
+                        own
+                    }
+                }),
+            };
+        }
+    }
+}
+
+fn ratios(tree: &Tree) -> Vec<f64> {
+    let mut ratios = vec![0.0; tree.n_nodes()];
+    tree.leaves().for_each(|(node, leaf)| ratios[node] = leaf.weight);
+    for (node, [left, right]) in tree.splits().rev() {
+        ratios[node] = ratios[left] + ratios[right];
+        (ratios[left], ratios[right]) = (ratios[left] / ratios[node], ratios[right] / ratios[node]);
+    }
+    ratios
+}
+
+/// The most distinct features on a path.
+fn most_features(tree: &Tree) -> usize {
+    let (mut uses, mut path) = (foldhash::HashMap::<usize, usize>::default(), Vec::new());
+    let (parents, mut n_distinct, mut most) = (tree.parents(), 0, 0);
+    for (node, feature) in (0..tree.n_nodes()).filter_map(|node| Some((node, tree.feature(node)?)))
+    {
+        while let Some((_, left)) = path.pop_if(|(above, _)| *above != parents[node]) {
+            let count = uses.entry(left).or_default();
+            *count -= 1;
+            n_distinct -= usize::from(*count == 0);
+        }
+        let count = uses.entry(feature).or_default();
+        n_distinct += usize::from(*count == 0);
+        *count += 1;
+        most = most.max(n_distinct);
+        path.push((node, feature));
+    }
+    most
+}

@@ -1,0 +1,88 @@
+//! SHAP values, quantiles and out-of-bag importance.
+
+use numpy::{IntoPyArray, PyArray3, PyReadonlyArray1};
+use pyo3::prelude::*;
+
+use super::arrays::Blocks;
+use super::fit::{Data, Matrix, PyBootstrap};
+use super::model::{PyModel, voting};
+use super::run;
+use crate::{Explainer, Progress};
+
+#[pyclass(frozen, name = "Explainer", module = "forestrs._native")]
+pub(super) struct PyExplainer(Explainer);
+
+#[pymethods]
+impl PyExplainer {
+    #[new]
+    fn new(py: Python, model: &PyModel, hard_voting: bool, n_jobs: Option<i64>) -> PyResult<Self> {
+        run(py, n_jobs, None, |_| Explainer::new(&model.0, voting(hard_voting))).map(Self)
+    }
+
+    fn expected(&self) -> Vec<f64> {
+        self.0.expected().to_vec()
+    }
+
+    fn shap_values<'py>(
+        &self,
+        py: Python<'py>,
+        blocks: Blocks,
+        n_jobs: Option<i64>,
+        watch: Py<PyAny>,
+    ) -> PyResult<Bound<'py, PyArray3<f64>>> {
+        let features = blocks.features()?;
+        let job = |progress: &Progress| self.0.shap_values(&features, progress);
+        let values = match features.n_rows() {
+            1 => py.detach(|| job(&Progress::default()))?,
+            _ => run(py, n_jobs, Some(&watch), job)?,
+        };
+        Ok(values.into_pyarray(py))
+    }
+}
+
+#[pyfunction]
+pub(super) fn squares(
+    py: Python,
+    model: &PyModel,
+    n_jobs: Option<i64>,
+) -> PyResult<(f64, PyModel)> {
+    let (centre, squares) = run(py, n_jobs, None, |_| model.0.squares())?;
+    Ok((centre, PyModel(squares)))
+}
+
+#[pyfunction]
+pub(super) fn predict_quantiles<'py>(
+    py: Python<'py>,
+    model: &PyModel,
+    blocks: Blocks,
+    shares: Vec<f64>,
+    n_jobs: Option<i64>,
+    watch: Py<PyAny>,
+) -> PyResult<Matrix<'py>> {
+    let features = blocks.features()?;
+    let job = |progress: &Progress| model.0.predict_quantiles(&features, &shares, progress);
+    Ok(run(py, n_jobs, Some(&watch), job)?.into_pyarray(py))
+}
+
+/// `draws` is the bootstrap, with the rows that it draws from.
+#[pyfunction]
+pub(super) fn shuffle_out_of_bag<'py>(
+    py: Python<'py>,
+    model: &PyModel,
+    data: Data,
+    draws: (Py<PyBootstrap>, PyReadonlyArray1<u32>),
+    repeats_and_seed: (usize, u64),
+    n_jobs: Option<i64>,
+    watch: Py<PyAny>,
+) -> PyResult<Matrix<'py>> {
+    let (features, bootstrap, rows) = (data.blocks.features()?, draws.0.get(), draws.1.as_slice()?);
+    let data = data.dataset(&features)?;
+    let unseen = |index| {
+        let mut copies = Vec::new();
+        bootstrap.0.draw(index, &mut copies);
+        rows.iter().zip(copies).filter(|(_, copies)| *copies == 0).map(|(&row, _)| row).collect()
+    };
+    let job =
+        |progress: &Progress| model.0.shuffle_out_of_bag(&data, unseen, repeats_and_seed, progress);
+    Ok(run(py, n_jobs, Some(&watch), job)?.into_pyarray(py))
+}

@@ -1,0 +1,135 @@
+"""What the fit chooses when it is given nothing."""
+
+import forestrs as fr
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import ensemble, metrics
+from support import mixed_frame, outputs, target_for, trees_of
+
+Regressor, Classifier = fr.GradientBoostingRegressor, fr.GradientBoostingClassifier
+REGRESSORS, CLASSIFIERS = (
+    [Regressor, fr.RandomForestRegressor],
+    [Classifier, fr.RandomForestClassifier],
+)
+(X, Y), (X_NEW, Y_NEW) = mixed_frame(600), mixed_frame(2000, seed=1)
+
+
+def numbers(n_rows, noise, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n_rows, 6))
+    return x, x[:, 0] * x[:, 1] + np.sin(2 * x[:, 2]) + x[:, 3] + noise * rng.normal(size=n_rows)
+
+
+@pytest.mark.parametrize("n_rows", [900, 33_000])
+def test_the_default_booster_beats_scikit_learns_on_any_threads(n_rows, instruction_sets):
+    (x, y), new = numbers(n_rows, 0.5), numbers(5000, 0.5, seed=1)
+    fits = [
+        Regressor(random_state=0, n_jobs=n_jobs).fit(x, y)
+        for n_jobs, _ in zip([5, 1], instruction_sets(), strict=False)
+    ]
+    assert len({trees_of(model) for model in fits}) == 1
+    theirs = ensemble.HistGradientBoostingRegressor(random_state=0).fit(x, y)
+    assert fits[0].score(*new) > theirs.score(*new)
+
+
+@pytest.mark.parametrize("kind", REGRESSORS)
+def test_twenty_rows(kind):
+    x = np.arange(20.0)[:, None]
+    assert kind(random_state=0).fit(x, x[:, 0]).score(x + 0.25, x[:, 0] + 0.25) > 0.95
+
+
+@pytest.mark.parametrize("kind", CLASSIFIERS)
+@pytest.mark.parametrize("n_rows", [20, 60, 600])
+def test_a_class_of_two_rows(kind, n_rows):
+    y = np.r_[2, 2, X["normal"][2:n_rows] > 0]
+    model = kind(random_state=0).fit(X[:n_rows], y)
+    assert model.predict_proba(X_NEW)[:, 2].mean() < 5 / n_rows
+    assert model.score(X[:n_rows], y) >= 0.9
+
+
+@pytest.mark.parametrize("kind", REGRESSORS)
+@pytest.mark.parametrize(("scale", "shift"), [(1e-9, 0), (1e12, 0), (1, 1e7)])
+def test_a_target_in_any_unit(kind, scale, shift):
+    plain, moved = (kind(random_state=0).fit(X, y) for y in (Y, Y * scale + shift))
+    assert moved.score(X_NEW, Y_NEW * scale + shift) == pytest.approx(
+        plain.score(X_NEW, Y_NEW), abs=0.01
+    )
+
+
+@pytest.mark.parametrize(
+    ("loss", "weight", "scale"), [("squared_error", 2.0**-20, 1), ("poisson", 1, 2.0**-20)]
+)
+def test_the_penalty_follows_the_unit_of_weights_and_rates(loss, weight, scale):
+    model, y = Regressor(loss=loss, random_state=0), np.exp(Y / 4)
+    expected = model.fit(X, y).score(X_NEW, np.exp(Y_NEW / 4))
+    model.fit(X, y * scale, np.full(len(y), weight))
+    assert model.score(X_NEW, np.exp(Y_NEW / 4) * scale) == pytest.approx(expected, abs=0.02)
+
+
+@pytest.mark.parametrize("noise", [0.3, 1, 30])
+def test_probabilities_are_calibrated(noise):
+    (x, y), (x_new, y_new) = numbers(3000, noise), numbers(20_000, noise, seed=1)
+    shares = Classifier(random_state=0).fit(x, y > 0).predict_proba(x_new)[:, 1]
+    for part in np.array_split(shares.argsort(), 5):
+        assert shares[part].mean() == pytest.approx((y_new[part] > 0).mean(), abs=0.05)
+
+
+def test_given_values_win_and_the_rest_are_shown():
+    given = {
+        "learning_rate": 0.3,
+        "max_leaf_nodes": 5,
+        "min_samples_leaf": 9,
+        "l2_regularization": 2,
+    }
+    model = Regressor(random_state=0, **given).fit(X, Y)
+    assert {name: set(model.boosters_[name]) for name in given} == {
+        n: {v} for n, v in given.items()
+    }
+    assert set(model.boosters_["splitter"]) == {"best"}
+    assert model.boosters_["n_estimators"].sum() == model.n_estimators_
+    assert max(tree.get_n_leaves() for tree in model.estimators_[:, 0]) == 5
+    assert list(Regressor(7).fit(X, Y).boosters_["n_estimators"]) == [7]
+
+
+@pytest.mark.parametrize("kind", [Regressor, Classifier])
+def test_an_average_has_stages_curves_and_warm_starts(kind):
+    y = Y if kind is Regressor else target_for(None, Y)
+    model = kind(random_state=0, warm_start=True).fit(X, y)
+    stages = list(getattr(model, "staged_predict_proba", model.staged_predict)(X))
+    assert_array_equal(stages[-1], outputs(model, X))
+    n_rounds, loss = (
+        len(stages),
+        metrics.mean_squared_error if kind is Regressor else metrics.log_loss,
+    )
+    assert n_rounds == len(model.train_score_) == len(model.validation_score_)
+    # By Jensen's inequality, and because its members are much alike.
+    for done in (n_rounds // 2, n_rounds - 1):
+        assert 0.85 < loss(y, stages[done]) / model.train_score_[done] <= 1
+    model.set_params(n_estimators=n_rounds + 5).fit(X, y)
+    assert len(model.train_score_) == n_rounds + 5
+    assert loss(y, outputs(model, X)) < loss(y, stages[-1])
+
+
+def test_held_out_rows_reach_no_tree():
+    model = Regressor(30, early_stopping=True, validation_fraction=100, random_state=0).fit(X, Y)
+    assert model.estimators_[0, 0].tree_.n_node_samples[0] == 500
+    total = 500 * model.train_score_[-1] + 100 * model.validation_score_[-1]
+    assert_allclose(total, ((model.predict(X) - Y) ** 2).sum())
+
+
+def test_the_forests_pilot_follows_the_noise():
+    clean, noisy = (fr.RandomForestRegressor(random_state=0).fit(*numbers(3000, n)) for n in (0, 9))
+    assert (clean.min_samples_leaf_, clean.max_samples_) == (1, 6000)
+    assert clean.max_features_ > noisy.max_features_ == 2
+    assert noisy.min_samples_leaf_ >= 4
+    assert noisy.max_samples_ == 3000
+    names = ["max_features", "min_samples_leaf", "max_samples"]
+    given = fr.RandomForestRegressor(random_state=0, **{n: getattr(clean, n + "_") for n in names})
+    assert trees_of(given.fit(*numbers(3000, 0))) == trees_of(clean)
+
+
+def test_a_forest_with_given_features_is_the_plain_one():
+    forest = fr.RandomForestRegressor(9, max_features=3, random_state=0).fit(X, Y)
+    bagged = fr.BaggedTreesRegressor(9, max_features=3, random_state=0).fit(X, Y)
+    assert trees_of(forest) == trees_of(bagged)
