@@ -1,6 +1,5 @@
 """Partial dependence."""
 
-import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,13 +10,10 @@ from ._progress import progress
 from ._schema import Blocks, Field
 from ._table import Table
 from ._targets import Floats
-from ._varying import column_of, with_column
+from ._varying import column_of, vary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_CELLS_AT_ONCE = 2**21
-_ROWS_AT_ONCE = 2**16
 
 
 class Dependence:
@@ -75,19 +71,16 @@ def find(
     shape, n_points = [len(grid) for grid in grids], len(points[0])
     total = np.zeros((n_points, len(outputs)))
     individual = np.empty((n_rows, *total.shape)) if keeps_rows else None
-    # A row's copies go together, so that they find most of their paths in the cache.
-    step = math.ceil(min(_ROWS_AT_ONCE, _CELLS_AT_ONCE / len(fields)) / n_points)
+    columns = {
+        at: np.broadcast_to(each, (n_rows, n_points))
+        for at, each in zip(features, points, strict=True)
+    }
     with progress(model.verbose, "Partial dependence", n_rows, "row") as watch:
-        for start in range(0, n_rows, step):
-            watch(start)
-            rows = np.arange(start, min(start + step, n_rows))
-            varied = [block[rows.repeat(n_points)] for block in blocks]
-            for feature, values in zip(features, points, strict=True):
-                varied = with_column(varied, feature, np.tile(values, len(rows)))
-            found = model._encoded_outputs(varied)[:, chosen].reshape(len(rows), *total.shape)
-            total += found.sum(axis=0)
+        for rows, found in vary(model, blocks, columns):
+            watch(int(rows[0]))
+            total += found[:, :, chosen].sum(axis=0)
             if individual is not None:
-                individual[rows] = found
+                individual[rows] = found[:, :, chosen]
     return Dependence(
         {names[at]: _shown(grid, fields[at]) for at, grid in zip(features, grids, strict=True)},
         outputs,

@@ -1,6 +1,8 @@
 """Permutation importance."""
 
 from collections.abc import Callable
+from functools import partial
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,10 +16,12 @@ from ._progress import progress
 from ._scoring import Predicted, Sample, Scoring
 from ._table import Table
 from ._targets import Floats, read_class_columns, read_number_columns
-from ._varying import column_of, shuffled, with_column
+from ._varying import column_of, shuffled, vary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_REPEATS_AT_ONCE = 10
 
 
 class Importance:
@@ -65,29 +69,38 @@ def held_out(model: Any, X: Any, y: Any, scoring: Any, n_repeats: int, seed: int
         fitted, blocks = model._fitted, model._encode(X)
         names, is_used = fitted.schema.labels(), fitted.model.used_features()
 
-        def loss(feature: int, order: NDArray[Any]) -> float:
-            varied = with_column(blocks, feature, column_of(blocks, feature)[order])
-            outputs = model._encoded_outputs(varied)
-            return judge(fitted.predictions(outputs), lambda: outputs, None)
+        def scores(feature: int, orders: NDArray[Any]) -> list[float]:
+            runs = vary(model, blocks, {feature: column_of(blocks, feature)[orders.T]})
+            found = np.concatenate([outputs for _, outputs in runs]).swapaxes(0, 1)
+            return [judge(fitted.predictions(each), each.view, None) for each in found]
 
     else:
         frame = read_frame(X)
         names = [str(name) for name in frame.names or (f"x{i}" for i in range(frame.n_columns))]
         is_used = [True] * len(names)
 
-        def loss(feature: int, order: NDArray[Any]) -> float:
-            varied = shuffled(X, feature, order)
-            return judge(model.predict(varied), lambda: model.predict_proba(varied), varied)
+        def scores(feature: int, orders: NDArray[Any]) -> list[float]:
+            tables = (shuffled(X, feature, order) for order in orders)
+            return [
+                judge(model.predict(t), partial(methodcaller("predict_proba", t), model), t)
+                for t in tables
+            ]
 
-    rng, rises = np.random.RandomState(seed % 2**32), np.zeros((len(names), n_repeats))
-    before, features = loss(0, np.arange(len(judge.y))), np.flatnonzero(is_used).tolist()
+    rng, rises, n_rows = (
+        np.random.RandomState(seed % 2**32),
+        np.zeros((len(names), n_repeats)),
+        len(judge.y),
+    )
+    (before,), features = scores(0, np.arange(n_rows)[None]), np.flatnonzero(is_used).tolist()
     verbose = model.verbose if isinstance(model, Estimator) else None
     with progress(verbose, "Permutation importance", n_repeats * len(features), "shuffle") as watch:
-        for repeat in range(n_repeats):
-            order = rng.permutation(len(judge.y))
+        for first in range(0, n_repeats, _REPEATS_AT_ONCE):
+            # Each feature is shuffled alone, so all may share the same orders.
+            repeats = range(first, min(first + _REPEATS_AT_ONCE, n_repeats))
+            orders = np.array([rng.permutation(n_rows) for _ in repeats])
             for place, feature in enumerate(features):
-                watch(repeat * len(features) + place)
-                rises[feature, repeat] = loss(feature, order) - before
+                watch(first * len(features) + place * len(repeats))
+                rises[feature, repeats] = np.subtract(scores(feature, orders), before)
     # A metric that is perfect at first shows which way is worse only once a shuffle harms it.
     sign = judge.sign(before + rises.flat[np.abs(rises).argmax()])
     return Importance(
@@ -100,6 +113,8 @@ class _Judge:
 
     def __init__(self, model: Any, X: Any, y: Any, scoring: Any) -> None:
         n_rows, self._model = read_frame(X).n_rows, model
+        if not n_rows:
+            raise ValueError("X has no rows")
         self._is_classifier = hasattr(model, "classes_")
         if self._is_classifier:
             self.y = labelled(*read_class_columns(y, n_rows))

@@ -17,6 +17,9 @@ from ._targets import Floats
 _MOST_ERRORS_KEPT = 4000
 # This share of the mean scale is added to each, since trees may agree by chance.
 _FLOOR = 0.1
+# Out of bag a row has only 37% of the trees, which widens its scaled errors as few degrees of
+# freedom widen Student's t: by about this over the number of trees.
+_OUT_OF_BAG_EXCESS = 2.4
 
 
 def _spreads(means: Floats, squares: Floats, centre: float) -> Floats:
@@ -56,5 +59,6 @@ def predict(fitted: Fitted, blocks: Blocks, coverage: float, n_jobs: int | None)
     centre, squares = fitted.derived["squares"]
     means = fitted.model.predict(blocks, False, n_jobs)
     scales = _spreads(means, squares.predict(blocks, False, n_jobs), centre)
-    ends = [min(errors[n_outside - 1], 0), max(errors[-n_outside], 0)]
+    ends = np.array([min(errors[n_outside - 1], 0), max(errors[-n_outside], 0)])
+    ends /= 1 + _OUT_OF_BAG_EXCESS / max(len(fitted.model), 100)
     return np.asarray(means + (scales + fitted.results["least_scale"]) * ends)

@@ -1,11 +1,18 @@
 """Predicting rows with one column's values replaced."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ._base import Estimator
 from ._schema import Blocks
+from ._targets import Floats
+
+_CELLS_AT_ONCE = 2**22
+_ROWS_AT_ONCE = 2**17
 
 
 def _locate(blocks: Blocks, feature: int) -> tuple[int, int]:
@@ -31,6 +38,23 @@ def with_column(blocks: Blocks, feature: int, values: NDArray[Any]) -> Blocks:
 
         return [sparse.hstack([*map(sparse.csr_array, parts)], "csr").sorted_indices()]
     return [*blocks[:index], *(part for part in parts if part.shape[1]), *blocks[index + 1 :]]
+
+
+def vary(
+    model: Estimator, blocks: Blocks, columns: dict[int, NDArray[Any]]
+) -> Iterator[tuple[NDArray[np.intp], Floats]]:
+    """Runs of rows, with their outputs for each of some values. `columns` gives some features those
+    values, with shape (rows, values)."""
+    n_rows, n_values = next(iter(columns.values())).shape
+    n_cells = sum(b.shape[1] if isinstance(b, np.ndarray) else b.nnz / n_rows + 1 for b in blocks)
+    step = math.ceil(min(_ROWS_AT_ONCE, _CELLS_AT_ONCE / n_cells) / n_values)
+    for start in range(0, n_rows, step):
+        # A row's copies go together, so that they find most of their paths in the cache.
+        rows = np.arange(start, min(start + step, n_rows))
+        varied = [block[rows.repeat(n_values)] for block in blocks]
+        for feature, values in columns.items():
+            varied = with_column(varied, feature, values[rows].ravel())
+        yield rows, model._encoded_outputs(varied).reshape(len(rows), n_values, -1)
 
 
 def shuffled(X: Any, place: int, order: NDArray[Any]) -> Any:

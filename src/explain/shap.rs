@@ -138,7 +138,7 @@ impl Explainer {
             for index in (first..self.trees.len()).step_by(step) {
                 self.find_tips(index, output, tips);
                 let (tree, (ratios, n_vectors)) = (&self.model.trees[index], &self.trees[index]);
-                let pass = Pass { tree, ratios, tips, keys };
+                let pass = Pass { tree, ratios, tips, weight: self.tree_weight(), keys };
                 let (pairs, rest) = self.points[n_vectors].as_chunks::<2>();
                 for points in pairs {
                     with_simd!(simd => stacks.1.add(simd, pass, points, sums));
@@ -166,21 +166,19 @@ impl Explainer {
     /// A tip is a leaf, or a subtree that adds nothing to this output.
     fn find_tips(&self, index: usize, output: usize, tips: &mut Vec<Option<f64>>) {
         let tree = &self.model.trees[index];
+        if self.model.leaf_output().is_scalar() && !self.is_hard {
+            return;
+        }
         tips.resize(tree.n_nodes(), None);
-        let (is_plain, weight) = (!self.is_hard, self.tree_weight());
         for (place, node) in tree.nodes().iter().enumerate().rev() {
             tips[place] = match tree.children(place) {
                 Some(both) => both.iter().all(|&child| tips[child] == Some(0.0)).then_some(0.0),
-                None => Some(match tree.value(node) {
-                    Value::Scalar(value) if is_plain => value * weight,
-                    value => {
-                        let mut own = 0.0;
-                        self.for_each_part(index, value, |at, part| {
-                            own += if at == output { part } else { 0.0 }
-                        });
-                        own
-                    }
-                }),
+                None => {
+                    let mut own = 0.0;
+                    let add = |at, part| own += if at == output { part } else { 0.0 };
+                    self.for_each_part(index, tree.value(node), add);
+                    Some(own)
+                }
             };
         }
     }

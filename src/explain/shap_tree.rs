@@ -26,9 +26,22 @@ pub(super) struct Pass<'a> {
     pub tree: &'a Tree,
     /// Each node's share of its parent's weight.
     pub ratios: &'a [f64],
-    /// The value of each node below which there is nothing to visit.
+    /// The value of each node below which there is nothing to visit. If it is empty, those are
+    /// the leaves, whose numbers count `weight` times.
     pub tips: &'a [Option<f64>],
+    pub weight: f64,
     pub keys: &'a Keys,
+}
+
+impl Pass<'_> {
+    #[inline(always)]
+    fn tip(&self, node: usize) -> Option<f64> {
+        let found = &self.tree.nodes()[node];
+        match self.tips {
+            [] => found.is_leaf().then(|| self.tree.value(found).number() * self.weight),
+            tips => tips[node],
+        }
+    }
 }
 
 /// The last edge on the path that tests some feature.
@@ -76,14 +89,14 @@ impl<const V: usize> Stack<V> {
         sums: &mut [Lanes],
     ) {
         let n_rows = pass.keys.n_rows();
-        if pass.tips[0].is_some() {
+        if pass.tip(0).is_some() {
             return;
         }
         self.last_edges.resize(pass.keys.stride(), None);
         // The weights ride in the product.
         self.products.resize(self.products.len().max(n_rows), [[0.0; LANES]; V]);
         self.products[..n_rows].fill(points.map(|[_, weights]| weights));
-        let points = points.map(|[t, _]| t);
+        let points = points.map(|[t, _]| [t, t.map(|t| 1.0 / (t - 1.0))]);
         self.enter(simd, pass, &points, [0, 0]);
         while let Some(depth) = self.frames.len().checked_sub(1) {
             let Frame { node, slot, earlier, next_side: side } = self.frames[depth];
@@ -97,7 +110,7 @@ impl<const V: usize> Stack<V> {
             }
             self.frames[depth].next_side += 1;
             let child = node + split.step(side == 0);
-            if pass.tips[child].is_none() {
+            if pass.tip(child).is_none() {
                 let share = earlier.map_or(1.0, |edge| edge.share) * pass.ratios[child];
                 self.last_edges[split.column()] = Some(Edge { depth, side, share });
                 let (below, factors) =
@@ -121,7 +134,7 @@ impl<const V: usize> Stack<V> {
         &mut self,
         simd: S,
         pass: Pass,
-        points: &[Lanes; V],
+        points: &[[Lanes; 2]; V],
         [node, slot]: [usize; 2],
     ) {
         let (depth, n_rows, split) =
@@ -149,14 +162,14 @@ impl<const V: usize> Stack<V> {
         let (old, one) = (earlier.map_or(1.0, |edge| edge.share), f64x4::splat(simd, 1.0));
         let children: [usize; 2] = from_fn(|side| node + split.step(side == 0));
         for v in 0..V {
-            let t = load(simd, points[v]);
+            let t = load(simd, points[v][0]);
             let per_old = one / (t * (1.0 - old) + old);
             let slope_before = per_old * (1.0 - old);
-            let against = one / (t - 1.0) - slope_before;
+            let against = load(simd, points[v][1]) - slope_before;
             for side in 0..2 {
                 // A tip is not visited: its value goes into its factor.
                 let (ratio, value) =
-                    (pass.ratios[children[side]], pass.tips[children[side]].unwrap_or(1.0));
+                    (pass.ratios[children[side]], pass.tip(children[side]).unwrap_or(1.0));
                 let (new, factors) = (old * ratio, &mut self.factors[depth][side]);
                 let obeyed = t * (1.0 - new) + new;
                 factors[side][0][v] = *(obeyed * per_old * value);
@@ -175,7 +188,7 @@ impl<const V: usize> Stack<V> {
         let own = &mut above[slot * n_rows..][..n_rows];
         let below = [&below[..n_rows], &below[n_rows..][..n_rows]];
         let split = (&self.factors[depth], &self.cases[depth * n_rows..][..n_rows]);
-        let is_tip = |left| pass.tips[node + pass.tree.nodes()[node].step(left)].is_some();
+        let is_tip = |left| pass.tip(node + pass.tree.nodes()[node].step(left)).is_some();
         match (is_tip(true), is_tip(false)) {
             (true, true) => gather::<S, V, true, true>(simd, split, own, below, sums),
             (true, false) => gather::<S, V, true, false>(simd, split, own, below, sums),
