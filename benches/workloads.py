@@ -54,7 +54,7 @@ def load(name: str, data: Path, fashion: Path) -> Workload:
     """`name` is a table, then optionally `:frame`, `:float64` or `:fortran`."""
     table, _, form = name.partition(":")
     if table in SYNTHETIC:
-        x, y = _dense(*SYNTHETIC[table])
+        x, y = dense(*SYNTHETIC[table])
     elif table == "boston":
         x = pd.read_csv(BOSTON)
         y = x.pop("medv").to_numpy()
@@ -77,8 +77,8 @@ def _in_form(form: str, *parts: Any) -> Iterator[Any]:
             yield np.asarray(part, dtype=dtype, order="F" if form == "fortran" else "C")
 
 
-def _dense(n_rows: int, classes: bool) -> tuple[np.ndarray, np.ndarray]:
-    rng = np.random.default_rng(0)
+def dense(n_rows: int, classes: bool, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    rng = np.random.default_rng(seed)
     x = rng.standard_normal((n_rows, 28), dtype=np.float32)
     signal = x[:, 0] * x[:, 1] + np.sin(2 * x[:, 2]) + np.abs(x[:, 3]) - 0.8
     signal = signal + x[:, 4:12] @ np.linspace(0.6, 0.1, 8) + rng.standard_normal(n_rows)

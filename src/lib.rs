@@ -38,8 +38,8 @@ mod split;
 mod testing;
 
 pub use data::{
-    Dataset, Features, Kind, MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, Number, Sorted, SparseMatrix,
-    Target,
+    Binned, Dataset, Features, Grid, Kind, MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, Number, Sorted,
+    SparseMatrix, Target,
 };
 pub use error::{Error, Result};
 pub use explain::Explainer;
@@ -53,7 +53,7 @@ pub use model::{
     Criterion, Entry, Leaf, Model, NodeStats, NodeView, Output, Rule, Split, Tree, Value,
 };
 pub use ndarray;
-pub use parallel::{Progress, run_watched, thread_count};
+pub use parallel::{Peers, Progress, run_watched, thread_count};
 pub use predict::{OutOfBag, Voting};
 pub use prune::{PruneOn, Subtree};
 pub use serde_json;

@@ -99,15 +99,16 @@ class Booster(BoostedShape, Estimator):
         """Whether its rounds are the first ones of any longer fit, whatever the data."""
         return self.n_estimators is not None and not self._stops_early(False)
 
-    def _boost(self, train: Rows, validation: Rows | None) -> Fitted:
+    def _boost(self, train: Rows, validation: Rows | None, size: Size | None = None) -> Fitted:
+        """`size` is that of a whole table, of which `train` is a share."""
         earlier, training = self._continued(), train[0]
         seed = earlier.results["seed"] if earlier else draw_seed(self.random_state)
-        size, n_kept = self._size(training), earlier.model.n_rounds if earlier else 0
+        whole, n_kept = size or self._size(training), earlier.model.n_rounds if earlier else 0
         stops_early = self._stops_early(validation is not None)
 
         def fit(members: list[Settings], n_before: int = n_kept) -> Outcome:
             members = [
-                self._settle(each, size.n_rows, len(training.schema.fields)) for each in members
+                self._settle(each, whole.n_rows, len(training.schema.fields)) for each in members
             ]
             options = [
                 self._options(each, training.schema)
@@ -129,9 +130,9 @@ class Booster(BoostedShape, Estimator):
 
         if self.n_estimators is None and is_auto(self.early_stopping) and not stops_early:
             rate = None if isinstance(self.learning_rate, str) else self.learning_rate
-            outcome = _recipes.average(size, rate, fit)
+            outcome = _recipes.average(whole, rate, fit)
         else:
-            one = _recipes.plain(size)
+            one = _recipes.plain(whole)
             one["n_estimators"] = self.n_estimators or (1000 if stops_early else 100)
             if stops_early:
                 one["n_iter_no_change"] = self.n_iter_no_change or 10

@@ -66,11 +66,22 @@ class Training:
     """X and y as the user gave them, or stand-ins that a splitter can use."""
     sorted: tuple[_native.Sorted, NDArray[np.uint32]] | None = None
     """A larger table that is sorted already, and the places of these rows in it."""
+    share: _native.Share | None = None
+    """On a cluster, the rows' codes. The blocks then give only the shape."""
 
     @property
     def n_rows(self) -> int:
         """The rows that count: a row of weight zero is as if it were not there."""
         return len(self.y) if self.weights is None else int(np.count_nonzero(self.weights))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Arrays that come over a network may not be aligned, as the native code needs."""
+
+        def aligned(item: Any) -> Any:
+            return np.require(item, None, "A") if isinstance(item, np.ndarray) else item
+
+        vars(self).update({name: aligned(item) for name, item in state.items()})
+        self.blocks = [*map(aligned, self.blocks)]
 
     def counted_rows(self) -> NDArray[np.uint32]:
         rows = np.arange(len(self.y)) if self.weights is None else np.flatnonzero(self.weights)
@@ -87,6 +98,7 @@ class Training:
             "y": self._native_y(),
             "weights": self.weights,
             "sorted": self.sorted,
+            "share": self.share,
         }
 
     def _native_y(self) -> Any:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,7 @@ from ._tree import Grower, SingleTree
 from .tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 _NEEDS_OOB = "oob_score=True"
+_AUTOMATIC = ("max_features", "min_samples_leaf", "max_samples")
 
 
 class _Odds(NamedTuple):
@@ -38,17 +39,23 @@ class _Odds(NamedTuple):
 
 class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
     def _fit(self, training: Training) -> Fitted:
-        earlier, params = self._continued(), self.get_params()
+        earlier = self._continued()
+        options, results = self._plan(training, earlier)
+        n_new = self.n_estimators - (len(earlier.model) if earlier else 0)
+        if earlier and n_new == 0 and not (self.oob_score and "oob_score_" not in earlier.results):
+            message = "Warm-start fitting without increasing n_estimators does not fit new trees."
+            warnings.warn(message, stacklevel=3)
+        return self._grow(training, options, results, earlier.model if earlier else None)
+
+    def _plan(
+        self, training: Training, earlier: Fitted | None
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The options for the native code, and the results that need no trees."""
+        params, known = self.get_params(), earlier.results["chosen"] if earlier else {}
         seed = earlier.results["seed"] if earlier else draw_seed(self.random_state)
-        chosen = earlier.results["chosen"] if earlier else {}
-        left_open = {name for name, value in params.items() if is_auto(value)} - {
-            "categorical_features"
-        }
-        chosen = (
-            {name: chosen[name] for name in left_open}
-            if left_open <= chosen.keys()
-            else self._choose(training, seed)
-        )
+        names = [name for name in _AUTOMATIC if is_auto(params[name])]
+        chosen = known if known.keys() >= {*names} else self._choose(training, seed)
+        chosen = {name: chosen[name] for name in names}
         settled = self._with(chosen)
         tree, n_draws = settled._tree_options(training, seed), settled._n_draws(training)
         # Earlier trees' rows are drawn again for the out-of-bag score, which needs the same draw.
@@ -65,29 +72,40 @@ class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
         options = {
             "tree": tree,
             "n_trees": self.n_estimators,
+            "first": None,
             "bootstrap": bool(self.bootstrap),
             "max_samples": n_draws,
             "out_of_bag": bool(self.oob_score),
             "hard_voting": params.get("voting") == "hard",
             "balance": params.get("class_weight") == "balanced_subsample",
             "keep_targets": bool(params.get("keep_targets")),
-            "start": earlier.model if earlier else None,
         }
-        n_new = self.n_estimators - (len(earlier.model) if earlier else 0)
-        if n_new == 0 and not (self.oob_score and earlier and "oob_score_" not in earlier.results):
-            warnings.warn(
-                "Warm-start fitting without increasing n_estimators does not fit new trees.",
-                stacklevel=3,
-            )
-        with progress(self.verbose, type(self).__name__, n_new, "tree") as watch:
-            model, out_of_bag = _native.fit_forest(training.native(), options, self.n_jobs, watch)
-        results = {"seed": seed, "draws": draws, "max_features_": tree["max_features"]}
-        results |= {"n_rows": len(training.y), "chosen": dict(sorted(chosen.items()))}
-        results["min_samples_leaf_"] = tree["min_samples_leaf"]
-        results["max_samples_"] = n_draws or training.n_rows
+        results = {
+            "seed": seed,
+            "draws": draws,
+            "chosen": chosen,
+            "n_rows": len(training.y),
+            "max_features_": tree["max_features"],
+            "min_samples_leaf_": tree["min_samples_leaf"],
+            "max_samples_": n_draws or training.n_rows,
+        }
         if training.weights is not None:
             results["odds"] = _Odds(training.weights.copy())
-        fitted = training.fitted(model, params, results)
+        return options, results
+
+    def _grow(
+        self,
+        training: Training,
+        options: dict[str, Any],
+        results: dict[str, Any],
+        start: _native.Model | None,
+    ) -> Fitted:
+        n_new = self.n_estimators - (0 if start is None else len(start))
+        with progress(self.verbose, type(self).__name__, n_new, "tree") as watch:
+            model, out_of_bag = _native.fit_forest(
+                training.native(), options | {"start": start}, self.n_jobs, watch
+            )
+        fitted = training.fitted(model, self.get_params(), results := dict(results))
         if out_of_bag:
             outputs, curve, squares = out_of_bag
             if squares is not None:
@@ -99,11 +117,6 @@ class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
     def _choose(self, training: Training, seed: int) -> dict[str, Any]:
         """A value for each parameter that is 'auto'."""
         return {}
-
-    def _with(self, chosen: dict[str, Any]) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self) | chosen)
-        return twin
 
     def _n_draws(self, training: Training) -> int | None:
         if self.max_samples is None or is_integer(self.max_samples):
@@ -122,7 +135,7 @@ class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
         scored = ~np.isnan(outputs[:, 0])
         if not scored.all() and not self.warm_start:
             message = "Some inputs do not have OOB scores and are left out; raise n_estimators"
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(message, stacklevel=5)
         if training.weights is not None:
             scored &= training.weights > 0
         if not scored.any():

@@ -55,6 +55,8 @@ def _is(data: object, library: str, *classes: str) -> bool:
 def read_frame(data: Any) -> Frame:
     if isinstance(data, np.ndarray):
         return _array_frame(data)
+    if hasattr(type(data), "__dask_graph__"):
+        raise TypeError("X is a Dask collection; use forestrs.dask, or compute it first")
     if _is(data, "pandas", "DataFrame"):
         return _pandas_frame(data)
     if _is(data, "polars", "DataFrame"):

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, final
 
 import numpy as np
@@ -10,8 +10,11 @@ __all__ = [
     "VERSION",
     "Bootstrap",
     "Explainer",
+    "Grid",
     "Model",
+    "Share",
     "Sorted",
+    "bin_edges",
     "count_threads",
     "fit_booster",
     "fit_forest",
@@ -45,6 +48,7 @@ class Model:
     def onnx(self, hard_voting: bool) -> tuple[dict[str, Any], tuple[list[float], str] | None]: ...
     def used_features(self) -> list[bool]: ...
     def __len__(self) -> int: ...
+    def joined(self, others: Sequence[Model]) -> Model: ...
     def member(self, index: int) -> Model: ...
     def predict(self, blocks: _Blocks, hard_voting: bool, n_jobs: int | None) -> _Floats: ...
     def predict_records(
@@ -77,6 +81,22 @@ class Explainer:
     def __new__(cls, model: Model, hard_voting: bool, n_jobs: int | None) -> Self: ...
     def expected(self) -> list[float]: ...
     def shap_values(self, blocks: _Blocks, n_jobs: int | None, watch: _Watch) -> _Floats: ...
+
+@final
+class Grid:
+    def __new__(cls, n_levels: Sequence[int | None], edges: Sequence[Sequence[float]]) -> Self: ...
+    def encode(self, blocks: _Blocks) -> list[bytes]: ...
+
+@final
+class Share:
+    def __new__(
+        cls,
+        grid: Grid,
+        parts: Iterable[Sequence[bytes]],
+        n_rows: int,
+        place: tuple[int, int],
+        add_up: Callable[[NDArray[np.int64]], NDArray[np.int64]],
+    ) -> Self: ...
 
 @final
 class Sorted:
@@ -120,3 +140,4 @@ def shuffle_out_of_bag(
     n_jobs: int | None,
     watch: _Watch,
 ) -> _Floats: ...
+def bin_edges(sample: _Fields, max_bins: int) -> list[list[float]]: ...

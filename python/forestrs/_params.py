@@ -131,6 +131,12 @@ class Params:
         vars(self).update(params)
         return self
 
+    def _with(self, params: dict[str, Any]) -> Self:
+        """A copy with other parameters, which shares all else."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self) | params)
+        return twin
+
     def _check_params(self) -> None:
         for field in self._fields():
             check(field.name, getattr(self, field.name), field.metadata["allowed"])

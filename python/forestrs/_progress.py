@@ -9,8 +9,9 @@ from typing import Any
 
 _QUIET_SECONDS = 2.0
 
-is_cancelled: ContextVar[Callable[[], bool]] = ContextVar("is_cancelled", default=lambda: False)
-"""Ctrl-C reaches only the main thread, so a fit on another asks this whether to stop."""
+listener: ContextVar[Callable[[int, int], None]] = ContextVar("listener", default=lambda *_: None)
+"""It is told the units done and their total. Ctrl-C reaches only a client's main thread, so a fit
+anywhere else stops when this raises."""
 
 
 def _is_watched() -> bool:
@@ -27,8 +28,7 @@ def progress(
 
     def watch(done: int) -> None:
         nonlocal bar
-        if is_cancelled.get()():
-            raise KeyboardInterrupt
+        listener.get()(done, total)
         if bar is None:
             is_due = time.monotonic() - start > _QUIET_SECONDS
             if not (verbose or (verbose is None and is_due and _is_watched())):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,9 @@ class PlainRoute:
     def build(self, candidate: Candidate) -> Any:
         # A value may be an estimator itself, as for a step of a pipeline.
         return clone(self.estimator).set_params(**deepcopy(candidate))
+
+    def get_ready(self) -> None:
+        """Do any work that all fits share, before they start side by side."""
 
     def families(self, candidates: list[Candidate]) -> list[list[int]]:
         """The places of the candidates that one fit serves, for each such fit."""
@@ -95,8 +99,19 @@ class SharedRoute(PlainRoute):
     def __init__(self, estimator: Estimator, sample: Sample, training: Training) -> None:
         super().__init__(estimator, sample)
         self.n_threads = _native.count_threads(estimator.n_jobs)
-        order = _native.Sorted(training.native(), estimator.n_jobs)
-        self._training = replace(training, sorted=(order, np.arange(len(training.y), dtype="u4")))
+        self._unsorted = training
+
+    @cached_property
+    def _training(self) -> Training:
+        order = _native.Sorted(self._unsorted.native(), self.estimator.n_jobs)
+        return replace(self._unsorted, sorted=(order, np.arange(len(self.sample.y), dtype="u4")))
+
+    def get_ready(self) -> None:
+        _ = self._training
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Each process sorts the table for itself."""
+        return {name: value for name, value in vars(self).items() if name != "_training"}
 
     def build(self, candidate: Candidate) -> Any:
         model = super().build(candidate)

@@ -58,7 +58,7 @@ class Schema:
         ]:
             if count > most:
                 raise ValueError(f"X has {count} {what}; give at most {most}")
-        listed = _listed_columns(categorical, frame)
+        listed = listed_columns(categorical, frame)
         if frame.matrix is not None and not listed:
             return cls(frame.names, [_NUMBER] * frame.n_columns, on_unknown), [_block(frame.matrix)]
         fields, blocks = [], []
@@ -162,7 +162,7 @@ def _block(matrix: Any) -> Any:
     return matrix
 
 
-def _listed_columns(categorical: Any, frame: Frame) -> set[int]:
+def listed_columns(categorical: Any, frame: Frame) -> set[int]:
     if categorical is None or isinstance(categorical, str):
         return set()
     items = [as_level(item) for item in categorical]

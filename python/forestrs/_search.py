@@ -77,7 +77,9 @@ class Search:
         sample = self._sample
         return list(read_folds(splitter, sample.X, sample.given_y, len(sample.y), groups))
 
-    def run(self, candidates: list[Candidate], folds: list[Fold], scoring: Any, rule: str) -> Tuned:
+    def run(
+        self, candidates: list[Candidate], folds: list[Fold], scoring: Any, rule: str, client: Any
+    ) -> Tuned:
         check("rule", rule, one_of("best", "1se"))
         estimator, sample, route = self._estimator, self._sample, self._route(candidates)
         models = []
@@ -89,15 +91,22 @@ class Search:
             raise ValueError("cv='oob' needs scoring to be a name or a metric(y, predicted)")
         families = route.families(candidates)
         tasks = [
-            partial(_try, route, score, [candidates[place] for place in family], fold)
-            for family in families
-            for fold in folds
+            ([candidates[place] for place in family], fold) for family in families for fold in folds
         ]
         verbose = estimator.verbose if self._training else None
         with progress(
             verbose, f"Tuning {type(estimator).__name__}", len(tasks) + 1, "fit"
         ) as watch:
-            results = iter(run_all(tasks, route.n_threads, watch))
+            if client is None:
+                route.get_ready()
+                calls = [partial(_try, (route, score), *task) for task in tasks]
+                results = iter(run_all(calls, route.n_threads, watch))
+            else:
+                from .dask._cluster import run_each
+
+                results = iter(
+                    run_each(client, _try, (route, score), [(*t, 1) for t in tasks], watch)
+                )
             trials: list[list[Trial]] = [[] for _ in candidates]
             for family in families:
                 for _ in folds:
@@ -178,8 +187,9 @@ class Search:
 
 
 def _try(
-    route: PlainRoute, score: Scoring, family: list[Candidate], fold: Fold, n_jobs: int
+    shared: tuple[PlainRoute, Scoring], family: list[Candidate], fold: Fold, n_jobs: int
 ) -> list[Trial]:
+    route, score = shared
     with _blaming(family):
         outcomes = route.predict(family, fold, n_jobs)
         return [Trial(predicted, score(predicted, model)) for predicted, model in outcomes]

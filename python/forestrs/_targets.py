@@ -111,12 +111,16 @@ def weigh_classes(
     return product
 
 
+def balancing_factors(totals: NDArray[Any]) -> Floats:
+    """Those that give every class that has any weight the same total."""
+    return np.asarray(totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1))
+
+
 def _class_factors(
     rule: Any, labels: list[Any], codes: NDArray[Any], weights: Floats | None
 ) -> Any:
     if isinstance(rule, str):
-        totals = np.bincount(codes, weights, len(labels))
-        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
+        return balancing_factors(np.bincount(codes, weights, len(labels)))
     # A label without rows is fine, as in a fold, unless it looks like a misspelt one.
     unknown, unweighted = rule.keys() - labels, labels - rule.keys()
     if unknown and unweighted:

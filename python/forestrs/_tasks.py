@@ -6,7 +6,7 @@ from itertools import islice
 from threading import Event
 from typing import TypeVar
 
-from ._progress import is_cancelled
+from ._progress import listener
 
 _WATCH_SECONDS = 0.05
 
@@ -25,7 +25,12 @@ def run_all(
         return list(results.values())
     stop, waiting = Event(), enumerate(tasks)
     running: dict[Future[T], int] = {}
-    with ThreadPoolExecutor(n_workers, "forestrs", is_cancelled.set, (stop.is_set,)) as pool:
+
+    def check(done: int, total: int) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+
+    with ThreadPoolExecutor(n_workers, "forestrs", listener.set, (check,)) as pool:
         try:
             while len(results) < len(tasks):
                 for place, task in islice(waiting, 2 * n_workers - len(running)):

@@ -19,6 +19,7 @@ def tune(
     random_state: Any = 0,
     sample_weight: Any = None,
     groups: Any = None,
+    client: Any = None,
 ) -> "Tuned":
     """Score each candidate of a grid on held-out rows, pick one, and fit it on all rows.
 
@@ -44,9 +45,13 @@ def tune(
         Weights the fits and the metrics.
     groups
         Goes to the splitter. With a number of folds, each group stays in one fold.
+    client
+        A `dask.distributed` client, whose workers then fit the folds. X and y stay ordinary tables.
     """
     # A service that only predicts need not load all that a search does.
     from ._search import Search
 
     search = Search(estimator, X, y, sample_weight, random_state)
-    return search.run(search.candidates(grid, n_iter), search.folds(cv, groups), scoring, rule)
+    return search.run(
+        search.candidates(grid, n_iter), search.folds(cv, groups), scoring, rule, client
+    )

@@ -92,6 +92,24 @@ impl Column {
         }
     }
 
+    /// A column with every code up to `gap`, whether or not its own rows have them. Without
+    /// `edges`, the codes are levels.
+    pub(super) fn agreed(mut bytes: Vec<u8>, gap: u32, edges: Vec<f64>) -> Self {
+        bytes.extend([0; PADDING]);
+        Self {
+            largest: gap as i32,
+            has_gaps: true,
+            levels: edges.is_empty().then(|| (0..gap).collect()),
+            sparse: None,
+            edges,
+            is_plain: false,
+            values: Vec::new(),
+            bytes,
+            width: codes::width(gap),
+            offset_in_row: 0,
+        }
+    }
+
     /// The column whose `rows` have this one's codes, and whose other rows have its last.
     pub(super) fn spread_over(self, rows: &[u32]) -> Self {
         let codes = Codes::new(&self.bytes, self.width, self.width);

@@ -1,8 +1,9 @@
 //! What a learner is given: features, a target and weights, checked once.
 
-use super::{Features, Kind, Sorted};
+use super::{Binned, Features, Kind, Sorted};
 use crate::Result;
 use crate::error::ensure;
+use crate::parallel::{Peers, Team};
 
 /// The most rows in a fit.
 pub const MAX_ROWS: usize = 1 << 30;
@@ -72,6 +73,8 @@ pub struct Dataset<'a> {
     pub(crate) target: Target<'a>,
     pub(crate) weights: Option<&'a [f64]>,
     pub(super) sorted: Option<(&'a Sorted, &'a [u32])>,
+    pub(crate) binned: Option<&'a Binned>,
+    pub(crate) team: Team<'a>,
 }
 
 impl<'a> Dataset<'a> {
@@ -109,6 +112,8 @@ impl<'a> Dataset<'a> {
             target,
             weights: None,
             sorted: None,
+            binned: None,
+            team: Team::default(),
         })
     }
 
@@ -137,6 +142,17 @@ impl<'a> Dataset<'a> {
         let is_sorted = |row| (row as usize) < sorted.n_rows;
         check_rows("rows", rows, self.features.n_rows(), "a row of the sorted table", is_sorted)?;
         Ok(Self { sorted: Some((sorted, rows)), ..self })
+    }
+
+    /// Says that these rows, all of positive weight, are one process's share of a table. A booster
+    /// then reads `binned` and not the features, and every process gets the same model.
+    pub fn shared_with(self, peers: &'a dyn Peers, binned: &'a Binned) -> Result<Self> {
+        let is_alike = binned.kinds == self.kinds && binned.table.n_rows == self.features.n_rows();
+        ensure!(
+            is_alike && self.rows_of_positive_weight().is_none(),
+            "the codes are of other rows"
+        );
+        Ok(Self { binned: Some(binned), team: Team(Some(peers)), ..self })
     }
 
     #[inline(always)]

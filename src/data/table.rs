@@ -29,18 +29,16 @@ pub(crate) struct Table {
 }
 
 impl Table {
+    pub(super) fn new(n_rows: usize, columns: Vec<Column>, source_rows: Option<Vec<u32>>) -> Self {
+        let is_dense = columns.iter().map(|column| column.sparse.is_none()).collect();
+        Self { n_rows, columns, is_dense, by_row: None, row_bytes: 0, source_rows }
+    }
+
     pub fn encode(data: &Dataset, spacing: Spacing, progress: &Progress) -> Result<Self> {
         let source_rows = data.rows_of_positive_weight();
         let n_rows = source_rows.as_ref().map_or(data.features.n_rows(), Vec::len);
         let columns = encode::columns(data, source_rows.as_deref(), spacing, progress)?;
-        let mut table = Self {
-            n_rows,
-            is_dense: columns.iter().map(|column| column.sparse.is_none()).collect(),
-            columns,
-            by_row: None,
-            row_bytes: 0,
-            source_rows,
-        };
+        let mut table = Self::new(n_rows, columns, source_rows);
         if !matches!(spacing, Spacing::Bins(_)) {
             table.copy_by_rows(progress)?;
         }

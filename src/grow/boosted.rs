@@ -15,7 +15,7 @@ use crate::Progress;
 use crate::buffer::Buffer;
 use crate::data::{Features, RowIds};
 use crate::model::{Builder, Criterion, Leaf, Split, Value};
-use crate::parallel::in_step;
+use crate::parallel::{Team, in_step};
 use crate::rng::{Rng, Urn};
 use crate::split::{Bin, Choice, Layout, Newton, Points, Scanner, Slot, runs_of};
 
@@ -100,6 +100,7 @@ pub(crate) struct BoostSplitter<'a, S> {
     pub max_depth: usize,
     pub splits_left: usize,
     pub progress: &'a Progress,
+    pub team: Team<'a>,
     pub workshop: &'a mut Workshop,
     /// The leaves from left to right: each one's number and sums.
     pub leaves: Vec<(usize, Bin)>,
@@ -150,6 +151,12 @@ impl<S: Simd> BoostSplitter<'_, S> {
             (split, shard.sum(simd, (layout, slopes), twig.number, is_searched, own))
         });
         twig.sums = results.iter().fold(Bin::default(), |total, (_, sums)| total + *sums);
+        if !self.team.is_alone() {
+            if let Some(histogram) = twig.histogram.as_mut().filter(|_| !layout.slots.is_empty()) {
+                merge(simd, &layout.slots, &self.workshop.shards[1..], histogram, None);
+            }
+            layout.add_up(self.team, &mut twig.sums, twig.histogram.as_deref_mut());
+        }
         results.into_iter().next()?.0
     }
 
@@ -160,6 +167,7 @@ impl<S: Simd> BoostSplitter<'_, S> {
         let mut twigs: Vec<_> = std::iter::once(summed).chain(sibling).collect();
         let nodes: Vec<_> = twigs.iter().map(|twig| self.prepare(twig)).collect();
         let Workshop { shards, scanners, has_helpers, .. } = &mut *self.workshop;
+        let unmerged = if self.team.is_alone() { &shards[1..] } else { &[] };
         let mut rests: Vec<_> =
             twigs.iter_mut().filter_map(|twig| twig.histogram.as_deref_mut()).collect();
         // Histograms that one thread filled are slow to reach from another.
@@ -176,7 +184,7 @@ impl<S: Simd> BoostSplitter<'_, S> {
             });
         let found = each(groups.collect(), work, |(scanner, slots, mut parts)| {
             if let [Some(summed), sibling] = &mut parts {
-                merge(simd, slots, &shards[1..], summed, sibling.as_deref_mut());
+                merge(simd, slots, unmerged, summed, sibling.as_deref_mut());
             }
             [0, 1].map(|side| {
                 let (sums, allowed, rng) = nodes.get(side)?.as_ref()?;
@@ -235,6 +243,19 @@ impl<S: Simd> BoostSplitter<'_, S> {
         features.retain(|&feature| allowed.get(feature) != Some(&false));
         features.first()?;
         let Workshop { shards, scanners, rows, points, has_helpers, .. } = &mut *self.workshop;
+        if !self.team.is_alone() {
+            return scanners[0].0.scan_spread_levels(
+                simd,
+                &newton,
+                self.team,
+                &features,
+                twig.sums,
+                |add| {
+                    let rows = shards.iter().flat_map(|shard| shard.rows(twig.number));
+                    rows.for_each(|&row| add(row as usize, self.slopes[row as usize]));
+                },
+            );
+        }
         let len = newton.layout.unpack(twig.sums)[2] as usize;
         rows.make_room(len);
         let own = shards.iter().flat_map(|shard| shard.rows(twig.number));

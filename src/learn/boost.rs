@@ -6,7 +6,7 @@ use ndarray::ArrayView2;
 
 use super::boost_round::Rounds;
 use super::{BoostParams, Member};
-use crate::data::{Dataset, Features, Spacing, Table};
+use crate::data::{Dataset, Features, MAX_ROWS, Spacing, Table};
 use crate::error::ensure;
 use crate::loss::{Loss, Scores, Slopes};
 use crate::memory::ensure_room;
@@ -49,7 +49,10 @@ pub struct Boosted {
 pub(super) struct Ground<'a> {
     pub loss: Loss,
     pub data: &'a Dataset<'a>,
-    pub table: Table,
+    /// The table, unless the dataset came with one.
+    encoded: Option<Table>,
+    /// Over the whole team.
+    pub n_rows: usize,
     pub layout: Layout,
     pub model: Model,
     pub progress: &'a Progress,
@@ -93,6 +96,14 @@ impl<'a> Ground<'a> {
         let usual = if output == Output::Number { Loss::SquaredError } else { Loss::LogLoss };
         let loss = params.loss.unwrap_or(usual);
         loss.check(data, "y")?;
+        ensure!(
+            data.team.is_alone()
+                || (!loss.needs_residuals()
+                    && params.max_bins.is_some()
+                    && start.is_none()
+                    && train.offset.is_none()),
+            "shared rows allow no loss that needs quantiles, exact search, warm start or offset"
+        );
         let mut scores = offset_scores(loss, train)?;
         let model = start.cloned().unwrap_or_else(|| {
             let base = match params.start_from_zero {
@@ -104,9 +115,17 @@ impl<'a> Ground<'a> {
         });
         add_model(&mut scores, loss, &model, data, progress)?;
         let spacing = params.max_bins.map_or(Spacing::Ranks, Spacing::Bins);
-        let table = Table::encode(data, spacing, progress)?;
-        let layout = Layout::new(&table, params.max_bins.is_some(), min_rows)?;
-        Ok((Self { loss, data, table, layout, model, progress }, scores))
+        let encoded =
+            data.binned.is_none().then(|| Table::encode(data, spacing, progress)).transpose()?;
+        let n_rows = data.team.sums([scores.raw.ncols() as f64])[0] as usize;
+        ensure!(n_rows <= MAX_ROWS, "X has {n_rows} rows; give at most {MAX_ROWS}");
+        let layout =
+            Layout::new(table_of(data, &encoded), params.max_bins.is_some(), [min_rows, n_rows])?;
+        Ok((Self { loss, data, encoded, n_rows, layout, model, progress }, scores))
+    }
+
+    pub fn table(&self) -> &Table {
+        table_of(self.data, &self.encoded)
     }
 
     /// Runs one booster, which may count on `n_threads`.
@@ -160,6 +179,7 @@ impl<'a> Ground<'a> {
             self.progress.check()?;
             self.progress.advance(1);
         }
+        self.progress.check()?;
         trees.truncate(best * n_outputs);
         losses.iter_mut().for_each(|losses| losses.truncate(best + 1));
         Ok(Run { trees, losses })
@@ -211,6 +231,10 @@ impl<'a> Watched<'a> {
         }
         Ok(self.scores.evaluate(&mut self.slopes))
     }
+}
+
+fn table_of<'a>(data: &'a Dataset, encoded: &'a Option<Table>) -> &'a Table {
+    data.binned.map(|binned| &binned.table).or(encoded.as_ref()).expect("one of them is there")
 }
 
 fn offset_scores<'a>(loss: Loss, Offset { data, offset }: Offset<'a>) -> Result<Scores<'a>> {

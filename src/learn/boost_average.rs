@@ -38,7 +38,9 @@ impl Boosted {
         let min_rows = members.iter().fold(usize::MAX, |n, m| n.min(m.params.min_samples_leaf));
         let (ground, scores) = Ground::new(&members[0].params, min_rows, start, train, progress)?;
         let (n_outputs, n_threads) = (scores.raw.nrows(), rayon::current_num_threads());
-        let mut workers = vec![(); n_threads.min(members.len())];
+        // A team's messages must come in one order.
+        let n_at_once = if train.data.team.is_alone() { members.len() } else { 1 };
+        let mut workers = vec![(); n_threads.min(n_at_once)];
         let n_each = n_threads / workers.len();
         // The last member takes the scores, so a lone one copies nothing.
         let tasks = members.iter().zip(std::iter::repeat_n(scores, members.len()));

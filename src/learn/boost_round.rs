@@ -12,7 +12,7 @@ use crate::data::{Features, Table};
 use crate::grow::{Constraints, Workshop};
 use crate::loss::{Loss, Scores, Slopes};
 use crate::model::Tree;
-use crate::parallel::hand_out;
+use crate::parallel::{Team, hand_out};
 use crate::rng::{Purpose, Rng};
 use crate::split::Layout;
 use crate::{Progress, Result};
@@ -29,6 +29,9 @@ pub(super) struct Rounds<'a> {
     pub layout: &'a Layout,
     pub constraints: Constraints,
     pub progress: &'a Progress,
+    pub team: Team<'a>,
+    /// Over the whole team.
+    pub n_rows: usize,
     /// Whether trees may be grown on each row. Empty if on all.
     is_open: Vec<bool>,
     n_open: usize,
@@ -37,17 +40,30 @@ pub(super) struct Rounds<'a> {
 impl<'a> Rounds<'a> {
     /// `held_out` are rows of the table.
     pub fn new(ground: &'a Ground, params: &'a BoostParams, held_out: Vec<u32>) -> Result<Self> {
-        let &Ground { loss, data, ref table, ref layout, progress, .. } = ground;
+        let &Ground { loss, data, ref layout, n_rows, progress, .. } = ground;
+        let (table, team) = (ground.table(), data.team);
         let mut is_open = vec![true; if held_out.is_empty() { 0 } else { table.n_rows }];
         held_out.iter().for_each(|&row| is_open[row as usize] = false);
         let (features, constraints) = (data.features, params.constraints(data)?);
         let n_open = table.n_rows - held_out.len();
-        Ok(Self { params, loss, features, table, layout, constraints, progress, is_open, n_open })
+        Ok(Self {
+            params,
+            loss,
+            features,
+            table,
+            layout,
+            constraints,
+            progress,
+            team,
+            n_rows,
+            is_open,
+            n_open,
+        })
     }
 
     /// Classes share out the threads first, since their trees need no merging.
     pub fn workshops(&self, n_outputs: usize, n_threads: usize) -> Vec<Workshop> {
-        let n_workshops = n_outputs.min(n_threads);
+        let n_workshops = if self.team.is_alone() { n_outputs.min(n_threads) } else { 1 };
         let most_shards =
             if self.params.max_bins.is_some() { self.table.n_rows / LEAST_SHARD_ROWS } else { 1 };
         let n_shards = n_threads.div_ceil(n_workshops).min(most_shards).max(1);
@@ -61,7 +77,7 @@ impl<'a> Rounds<'a> {
     pub fn n_scratch_bytes(&self, workshops: &[Workshop]) -> usize {
         let n_searching =
             if self.layout.unbinned.is_empty() { 0 } else { 2 * rayon::current_num_threads() };
-        let n_leaves = self.params.max_leaf_nodes.unwrap_or(usize::MAX).min(self.table.n_rows);
+        let n_leaves = self.params.max_leaf_nodes.unwrap_or(usize::MAX).min(self.n_rows);
         let of_one = |workshop: &Workshop| {
             workshop.n_histogram_bytes(self.layout, n_leaves) + 40 * self.table.n_rows
         };

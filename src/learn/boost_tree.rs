@@ -7,6 +7,7 @@ use crate::grow::{self, BoostSplitter, Shape, Workshop};
 use crate::loss::{Extent, Loss, Scores};
 use crate::math::{power_of_two_below, round};
 use crate::model::{Builder, Leaf, Link, NodeView, Tree, Value};
+use crate::parallel::Team;
 use crate::rng::Rng;
 use crate::simd::with_simd;
 use crate::split::{Bin, Newton, SMALL};
@@ -44,7 +45,7 @@ impl Rounds<'_> {
 
     pub fn grow(&self, workshop: &mut Workshop, task: Task, scores: &Scores) -> Grown {
         let (params, Task { slopes, extent, units, is_drawn, rng }) = (self.params, task);
-        let (n_rows, len) = (self.table.n_rows, self.shard_rows(workshop));
+        let (n_rows, len) = (self.n_rows, self.shard_rows(workshop));
         let ridge = (params.l2_regularization / scores.weight_unit / units[1]).min(1e100);
         let scales = self.scales(slopes, extent, ridge);
         let parts = slopes.par_chunks_mut(len).zip(&mut workshop.shards).enumerate();
@@ -52,6 +53,7 @@ impl Rounds<'_> {
             with_simd!(_simd => round_slopes(slopes, scales));
             shard.fill(index * len..index * len + slopes.len(), is_drawn);
         });
+        let has_levels = self.table.columns.iter().any(|column| column.levels.is_some());
         let has_link = self.loss.link() != Link::Identity;
         let newton = Newton {
             table: self.table,
@@ -62,8 +64,8 @@ impl Rounds<'_> {
             min_curvature: if has_link { (MIN_CURVATURE * scales[1]).min(1e15) as i64 } else { 0 },
             min_rows: params.min_samples_leaf.min(n_rows),
             level_prior: if params.max_bins.is_some() { LEVEL_PRIOR_ROWS } else { 0.0 },
-            level_cost: if params.max_bins.is_some() {
-                LEVEL_COST * chance_gain(slopes)
+            level_cost: if params.max_bins.is_some() && has_levels {
+                LEVEL_COST * chance_gain(self.team, slopes)
             } else {
                 0.0
             },
@@ -84,6 +86,7 @@ impl Rounds<'_> {
                 max_depth,
                 splits_left: params.max_leaf_nodes.unwrap_or(usize::MAX) - 1,
                 progress: self.progress,
+                team: self.team,
                 workshop,
                 leaves: Vec::new(),
             };
@@ -114,14 +117,24 @@ impl Rounds<'_> {
         let reads_rows =
             (self.loss.needs_residuals() || scores.is_weighted) && workshop.shards.len() > 1;
         let least = if reads_rows { 1 } else { usize::MAX };
-        let found: Vec<_> = leaves.par_iter().with_min_len(least).map(value_and_weight).collect();
-        self.complete(&skeleton, &leaves, &found, &newton, scales[1] / scales[0] / scales[0])
+        let (values, mut weights): (Vec<_>, Vec<_>) =
+            leaves.par_iter().with_min_len(least).map(value_and_weight).unzip();
+        if scores.is_weighted {
+            self.team.fold(&mut weights, |_, a, b| a + b);
+        }
+        self.complete(
+            &skeleton,
+            &leaves,
+            [&values, &weights],
+            &newton,
+            scales[1] / scales[0] / scales[0],
+        )
     }
 
     /// The powers of two by which pulls and curvatures are multiplied before rounding.
     fn scales(&self, slopes: &[[i32; 2]], extent: Extent, ridge: f64) -> [f64; 2] {
         // At the finest, each row must fit 31 bits, and each sum its bits in a bin and in a float.
-        let (per_row, n_rows) = (f64::from(1 << 30), slopes.len());
+        let (per_row, n_rows) = (f64::from(1 << 30), self.n_rows);
         let budgets = [49, (self.layout.count_shift - 2).min(48)].map(|bits| (1u64 << bits) as f64);
         let mut scales = [
             per_row.min(budgets[0] / n_rows as f64) / extent.most_pull,
@@ -132,7 +145,7 @@ impl Rounds<'_> {
             // Scale to the bulk of the rows, so that they sum faster. Outliers keep all their bits.
             for (part, most) in [extent.most_pull, extent.most_curvature].into_iter().enumerate() {
                 let mut sizes: [i32; 255] =
-                    std::array::from_fn(|i| slopes[i * n_rows / 255][part] & i32::MAX);
+                    std::array::from_fn(|i| slopes[i * slopes.len() / 255][part] & i32::MAX);
                 let mut size_at = |place| real(*sizes.select_nth_unstable(place).1);
                 let mut scale = 0.999 * f64::from(SMALL[part]) / most.min(4.0 * size_at(247));
                 // A row that log loss is sure of hardly matters; a small residual still does.
@@ -141,6 +154,7 @@ impl Rounds<'_> {
                 }
                 scales[part] = scales[part].min(scale);
             }
+            self.team.fold(&mut scales, |_, a, b| a.max(b));
         }
         scales.map(|scale| power_of_two_below(scale.min(1e60)))
     }
@@ -150,7 +164,7 @@ impl Rounds<'_> {
         &self,
         skeleton: &Tree,
         leaves: &[(usize, Bin)],
-        found: &[(f64, f64)],
+        [found_values, found_weights]: [&[f64]; 2],
         newton: &Newton,
         gain_unit: f64,
     ) -> Grown {
@@ -158,8 +172,9 @@ impl Rounds<'_> {
         let (mut sums, mut gains) = (vec![Bin::default(); n_nodes], vec![0.0; n_nodes]);
         let [mut values, mut weights] = [(); 2].map(|()| vec![0.0; n_nodes]);
         let leaf_nodes: Vec<_> = skeleton.leaves().map(|(node, _)| node).collect();
-        for ((&node, leaf), found) in leaf_nodes.iter().zip(leaves).zip(found) {
-            (sums[node], (values[node], weights[node])) = (leaf.1, *found);
+        for (place, &node) in leaf_nodes.iter().enumerate() {
+            (sums[node], values[node], weights[node]) =
+                (leaves[place].1, found_values[place], found_weights[place]);
         }
         for (node, [left, right]) in skeleton.splits().rev() {
             sums[node] = sums[left] + sums[right];
@@ -200,12 +215,14 @@ impl Rounds<'_> {
 }
 
 /// What a split of two levels would gain on average if the slopes were noise, from a sample of them.
-fn chance_gain(slopes: &[[i32; 2]]) -> f64 {
+fn chance_gain(team: Team, slopes: &[[i32; 2]]) -> f64 {
     let (mut squares, mut curvatures) = (0.0, 0.0);
     for &[pull, curvature] in slopes.iter().step_by(slopes.len().div_ceil(512)) {
         squares += f64::from(pull) * f64::from(pull);
         curvatures += f64::from(curvature);
     }
+    let rows_each = slopes.len().div_ceil(512) as f64;
+    let [squares, curvatures] = team.sums([squares, curvatures].map(|sum| sum * rows_each));
     squares / curvatures
 }
 

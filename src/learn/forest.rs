@@ -86,21 +86,14 @@ impl ForestParams {
         progress: &Progress,
     ) -> Result<Forest> {
         let mut trees = start.map_or_else(Vec::new, |model| model.trees.clone());
-        self.check(trees.len())?;
+        self.check(trees.len(), data)?;
         let training = Training::new(data, &self.tree, true, progress)?;
         let empty = training.model(Vec::new());
         ensure!(
             start.is_none_or(|start| start.with_trees(Vec::new()) == empty),
             "warm_start needs the features, classes and criterion of the first fit"
         );
-        ensure!(
-            !self.keep_targets || empty.output == Output::Number,
-            "keep_targets takes one numeric target"
-        );
-        let table = &training.problem.table;
-        let n_draws = self.max_samples.unwrap_or(table.n_rows);
-        let bootstrap =
-            Bootstrap::new(table.n_rows, training.weights.as_deref(), n_draws, self.tree.seed);
+        let bootstrap = self.draws(&training);
         trees.extend(self.grow_from(trees.len(), &training, &bootstrap)?);
         let model = training.model(trees);
         let mut forest = Forest { model, out_of_bag: None, squares: None };
@@ -113,6 +106,18 @@ impl ForestParams {
             }
         }
         Ok(forest)
+    }
+
+    /// The forest's trees from index `first` on. Such parts can be grown apart and then joined.
+    pub fn fit_from(&self, first: usize, data: &Dataset, progress: &Progress) -> Result<Model> {
+        self.check(first + 1, data)?;
+        let training = Training::new(data, &self.tree, true, progress)?;
+        Ok(training.model(self.grow_from(first, &training, &self.draws(&training))?))
+    }
+
+    fn draws(&self, training: &Training) -> Bootstrap {
+        let (n_rows, weights) = (training.problem.table.n_rows, training.weights.as_deref());
+        Bootstrap::new(n_rows, weights, self.max_samples.unwrap_or(n_rows), self.tree.seed)
     }
 
     /// The trees from index `first` on.
@@ -167,7 +172,9 @@ impl ForestParams {
         trees.into_iter().collect()
     }
 
-    fn check(&self, n_grown: usize) -> Result<()> {
+    fn check(&self, n_grown: usize, data: &Dataset) -> Result<()> {
+        let is_number = Output::of(data.target) == Output::Number;
+        ensure!(!self.keep_targets || is_number, "keep_targets takes one numeric target");
         let n_trees = self.n_trees;
         ensure!(
             (1..=MAX_TREES).contains(&n_trees),

@@ -11,6 +11,7 @@ use crate::Result;
 use crate::data::{Dataset, Target};
 use crate::error::ensure;
 use crate::math::{exp, ln, power_of_two_below};
+use crate::parallel::Team;
 use crate::quantile::quantile;
 use crate::simd::with_simd;
 
@@ -20,6 +21,7 @@ const LEAST_PARALLEL_SCORES: usize = 8 * BLOCK;
 pub(crate) struct Scores<'a> {
     loss: Loss,
     target: Target<'a>,
+    team: Team<'a>,
     /// Each row's place in the dataset, if some have no weight and are left out.
     rows: Option<Vec<u32>>,
     /// Scaled by `weight_unit` to a mean near one. Empty if all are one.
@@ -53,13 +55,24 @@ impl<'a> Scores<'a> {
         };
         let mut weights = data.weights.unwrap_or_default().to_vec();
         weights.retain(|weight| *weight > 0.0);
-        let mean_weight = weights.iter().sum::<f64>() / weights.len() as f64;
-        let weight_unit = if weights.is_empty() { 1.0 } else { power_of_two_below(mean_weight) };
+        let (team, own) = (data.team, [weights.iter().sum(), weights.len() as f64]);
+        let [total, count] = team.sums(own);
+        let weight_unit = if weights.is_empty() { 1.0 } else { power_of_two_below(total / count) };
         weights.iter_mut().for_each(|weight| *weight /= weight_unit);
         let raw =
             Array2::zeros((n_outputs, rows.as_ref().map_or(data.features.n_rows(), Vec::len)));
         let is_weighted = !weights.is_empty();
-        Self { loss, target, rows, weights, is_weighted, weight_unit, raw, corner: f64::INFINITY }
+        Self {
+            loss,
+            target,
+            team,
+            rows,
+            weights,
+            is_weighted,
+            weight_unit,
+            raw,
+            corner: f64::INFINITY,
+        }
     }
 
     /// Takes the weight from some of the dataset's rows. Returns their scores, and their places here.
@@ -140,10 +153,10 @@ impl<'a> Scores<'a> {
 
     fn mean(&self, of: impl Fn(f64, f64) -> f64) -> f64 {
         let rows = || 0..self.raw.ncols();
-        let total: f64 = rows().map(|row| self.weight(row)).sum();
+        let [total] = self.team.sums([rows().map(|row| self.weight(row)).sum()]);
         let terms =
             rows().map(|row| self.weight(row) / total * of(self.target(row), self.raw[[0, row]]));
-        terms.sum()
+        self.team.sums([terms.sum()])[0]
     }
 
     /// For each output, the constant that is best to add to the scores, which hold any offsets.
@@ -152,8 +165,9 @@ impl<'a> Scores<'a> {
         let log_share = |class: usize| ln(self.mean(|y, _| (y == class as f64).into()).max(1e-15));
         vec![match self.loss {
             Loss::SquaredError => {
-                let first = self.residual(0).0;
-                first + self.mean(|y, score| y - score - first)
+                let mut first = [self.residual(0).0];
+                self.team.fold(&mut first, |_, a, _| a);
+                first[0] + self.mean(|y, score| y - score - first[0])
             }
             Loss::AbsoluteError | Loss::Huber(_) | Loss::Quantile(_) => {
                 let share = if let Loss::Quantile(share) = self.loss { share } else { 0.5 };
@@ -224,16 +238,25 @@ impl<'a> Scores<'a> {
         };
         let results: Vec<_> =
             blocks.into_par_iter().enumerate().with_min_len(least).map(evaluate).collect();
-        slopes.extents = vec![Extent::default(); self.raw.nrows()];
-        let (mut loss, mut weight) = (0.0, 0.0);
-        for ([block_loss, block_weight], extents) in results {
-            (loss, weight) = (loss + block_loss, weight + block_weight);
-            for (all, extent) in slopes.extents.iter_mut().zip(extents) {
-                all.most_pull = all.most_pull.max(extent.most_pull);
-                all.most_curvature = all.most_curvature.max(extent.most_curvature);
-                all.total_curvature += extent.total_curvature;
+        // The loss and weight, then each output's extent. Its first two numbers are maxima.
+        let combine = |place: usize, a: f64, b: f64| {
+            if place >= 2 && place % 3 != 1 { a.max(b) } else { a + b }
+        };
+        let mut totals = vec![0.0; 2 + 3 * self.raw.nrows()];
+        for (sums, extents) in results {
+            let extents =
+                extents.iter().flat_map(|e| [e.most_pull, e.most_curvature, e.total_curvature]);
+            for (place, number) in sums.into_iter().chain(extents).enumerate() {
+                totals[place] = combine(place, totals[place], number);
             }
         }
-        loss / weight
+        self.team.fold(&mut totals, combine);
+        let extent = |&[most_pull, most_curvature, total_curvature]: &[f64; 3]| Extent {
+            most_pull,
+            most_curvature,
+            total_curvature,
+        };
+        slopes.extents = totals[2..].as_chunks().0.iter().map(extent).collect();
+        totals[0] / totals[1]
     }
 }

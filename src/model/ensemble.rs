@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Additive, NodeStats, Tree};
 use crate::Result;
 use crate::data::{Kind, MAX_CLASSES, Target};
+use crate::error::ensure;
 use crate::math::ln;
 
 /// The impurity that splits reduce.
@@ -137,6 +138,18 @@ impl Model {
             criterion: self.criterion,
             additive: None,
         })
+    }
+
+    /// One forest with the trees of this one and then of the others.
+    pub fn joined(&self, others: &[&Self]) -> Result<Self> {
+        let empty = self.with_trees(Vec::new());
+        let are_alike = others.iter().all(|other| other.with_trees(Vec::new()) == empty);
+        ensure!(
+            are_alike && self.additive.is_none(),
+            "only forests of the same kind can be joined"
+        );
+        let all = std::iter::once(self).chain(others.iter().copied());
+        Ok(self.with_trees(all.flat_map(|model| model.trees.iter().cloned()).collect()))
     }
 
     /// What the leaves hold: a booster's are numbers, whatever it predicts.

@@ -1,6 +1,7 @@
 //! Thread pools, progress and cancelling. Learners run on whichever rayon pool calls them.
 
 mod share;
+mod team;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -10,6 +11,8 @@ use std::time::Duration;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 pub(crate) use self::share::{hand_out, in_step};
+pub use self::team::Peers;
+pub(crate) use self::team::Team;
 use crate::{Error, Result};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use super::arrays::Blocks;
 use super::model::{PyModel, prune_on, voting};
 use super::run;
+use super::share::PyShare;
 use crate::learn::Bootstrap;
 use crate::{
     Criterion, Dataset, Error, Features, Fold, ForestParams, Kind, MAX_ROWS, Pick, Sorted, Target,
@@ -21,6 +22,7 @@ pub(super) struct Data<'py> {
     y: Y<'py>,
     weights: Option<PyReadonlyArray1<'py, f64>>,
     sorted: Option<(Py<PySorted>, Indices<'py>)>,
+    share: Option<Py<PyShare>>,
 }
 
 #[pyclass(frozen, name = "Sorted", module = "forestrs._native")]
@@ -53,18 +55,25 @@ impl Data<'_> {
                 Target::Vectors { values: values.unwrap_or_default(), width, n_targets: *n }
             }
         };
-        let kind =
-            |n: &Option<_>| n.map_or(Kind::Numeric, |n_levels| Kind::Categorical { n_levels });
-        let mut data =
-            Dataset::new(features, target)?.with_kinds(self.n_levels.iter().map(kind).collect())?;
+        let mut data = Dataset::new(features, target)?.with_kinds(kinds(&self.n_levels))?;
         if let Some(weights) = &self.weights {
             data = data.with_weights(weights.as_slice()?)?;
         }
         if let Some((sorted, rows)) = &self.sorted {
             data = data.with_sorted(&sorted.get().0, rows.as_slice()?)?;
         }
+        if let Some(share) = &self.share {
+            data = data.shared_with(share.get(), &share.get().binned)?;
+        }
         Ok(data)
     }
+}
+
+pub(super) fn kinds(n_levels: &[Option<u32>]) -> Vec<Kind> {
+    n_levels
+        .iter()
+        .map(|n| n.map_or(Kind::Numeric, |n_levels| Kind::Categorical { n_levels }))
+        .collect()
 }
 
 #[derive(FromPyObject)]
@@ -129,6 +138,8 @@ pub(super) struct ForestOptions {
     out_of_bag: bool,
     hard_voting: bool,
     keep_targets: bool,
+    /// If given, only the trees from this index on are grown.
+    first: Option<usize>,
     start: Option<Py<PyModel>>,
 }
 
@@ -237,6 +248,11 @@ pub(super) fn fit_forest<'py>(
     };
     let (features, start) = (data.blocks.features()?, options.start.as_ref().map(|m| &m.get().0));
     let data = data.dataset(&features)?;
+    if let Some(first) = options.first {
+        let part =
+            run(py, n_jobs, Some(&watch), |progress| params.fit_from(first, &data, progress))?;
+        return Ok((PyModel(part), None));
+    }
     let forest = run(py, n_jobs, Some(&watch), |progress| params.extend(start, &data, progress))?;
     let squares = forest.squares.map(|(centre, squares)| (centre, squares.into_pyarray(py)));
     let arrays = forest

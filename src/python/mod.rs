@@ -6,6 +6,7 @@ mod explain;
 mod fit;
 mod model;
 mod records;
+mod share;
 
 use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyOSError, PyValueError};
 use pyo3::prelude::*;
@@ -78,6 +79,7 @@ mod _native {
         fit::{PyBootstrap, PySorted, fit_forest, fit_pruned_tree, fit_tree, run_pilot},
         force_instruction_set, instruction_sets,
         model::PyModel,
+        share::{PyGrid, PyShare, bin_edges},
     };
 
     #[pymodule_export]

@@ -116,6 +116,10 @@ impl PyModel {
         self.0.trees().len()
     }
 
+    fn joined(&self, others: Vec<Py<Self>>) -> PyResult<Self> {
+        Ok(Self(self.0.joined(&others.iter().map(|other| &other.get().0).collect::<Vec<_>>())?))
+    }
+
     fn member(&self, index: usize) -> PyResult<Self> {
         self.0.member(index).map(Self).ok_or_else(|| PyIndexError::new_err("no such tree"))
     }

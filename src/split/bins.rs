@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use crate::Result;
 use crate::data::{Table, by_row};
 use crate::memory::{ensure_room, huge_pages};
+use crate::parallel::Team;
 
 /// The bins from one dense feature to the next: constant, so that the kernel needs no table of
 /// starts, and not 256, so that features do not compete for the same cache sets.
@@ -137,8 +138,8 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    /// Leaves out the features that cannot give both children `min_rows`.
-    pub fn new(table: &Table, is_binned: bool, min_rows: usize) -> Result<Self> {
+    /// Leaves out the features that cannot give both children `min_rows`. No node has over `most_rows`.
+    pub fn new(table: &Table, is_binned: bool, [min_rows, most_rows]: [usize; 2]) -> Result<Self> {
         let (columns, n_rows) = (&table.columns, table.n_rows);
         let is_useful = |&feature: &usize| {
             let column = &columns[feature];
@@ -172,7 +173,7 @@ impl Layout {
             joints.map(|joints| Bytes::new(table, &slots[..n_dense], joints)).transpose()?;
         ensure_room([4 * table.n_sparse_codes() + 8 * n_rows])?;
         let (sparse_starts, sparse_bins) = sparse_by_row(table, &slots[n_dense..]);
-        let count_shift = (n_rows as u64).leading_zeros() - 1;
+        let count_shift = (most_rows as u64).leading_zeros() - 1;
         let runs = runs_of(&slots).collect();
         Ok(Self {
             slots,
@@ -195,6 +196,24 @@ impl Layout {
 
     pub fn histogram_len(&self) -> usize {
         self.slots.last().map_or(0, |slot| slot.bins.end).max(self.n_dense * STRIDE)
+    }
+
+    /// Replaces a node's sums, and any histogram of it, by those over the whole team.
+    pub fn add_up(&self, team: Team, sums: &mut Bin, mut histogram: Option<&mut [Bin]>) {
+        let mut numbers = sums.0.to_vec();
+        for (histogram, run) in
+            histogram.iter().flat_map(|h| self.runs.iter().map(move |run| (h, run)))
+        {
+            numbers.extend(histogram[run.clone()].iter().flat_map(|bin| bin.0));
+        }
+        team.add_up(&mut numbers);
+        let mut totals = numbers.as_chunks().0.iter().copied().map(Bin);
+        *sums = totals.next().unwrap_or_default();
+        for run in &self.runs {
+            let bins =
+                histogram.as_mut().map_or(&mut [][..], |histogram| &mut histogram[run.clone()]);
+            bins.iter_mut().zip(&mut totals).for_each(|(bin, total)| *bin = total);
+        }
     }
 
     /// The bin of one row, from its rounded pull and curvature.

@@ -15,6 +15,7 @@ use crate::buffer::steps;
 use crate::data::sort::bit_length;
 use crate::data::{RowIds, Table};
 use crate::model::Criterion;
+use crate::parallel::Team;
 use crate::rng::Rng;
 
 /// What holds for all nodes of a tree, in the units of its rounded slopes.
@@ -261,6 +262,37 @@ impl Scanner {
         search.has_split(simd, levels);
         let choice = search.choice(newton.table, levels);
         if newton.is_random { choice } else { newton.charge_levels(choice, search) }
+    }
+
+    /// As [`Self::scan_rows`], for categories whose rows are spread over a team. `visit` shows its
+    /// argument each of this process's rows in the node, with its slopes.
+    pub fn scan_spread_levels<S: Simd>(
+        &mut self,
+        simd: S,
+        newton: &Newton,
+        team: Team,
+        features: &[usize],
+        sums: Bin,
+        visit: impl Fn(&mut dyn FnMut(usize, [i32; 2])),
+    ) -> Option<Choice> {
+        let (Newton { table, layout, .. }, mut numbers) = (newton, Vec::new());
+        for column in features.iter().map(|&feature| &table.columns[feature]) {
+            let mut bins = vec![Bin::default(); column.largest as usize + 1];
+            visit(&mut |row, slopes| {
+                let bin = &mut bins[table.code(column, row) as usize];
+                *bin = *bin + layout.bin(slopes);
+            });
+            numbers.extend(bins.into_iter().flat_map(|bin| bin.0));
+        }
+        team.add_up(&mut numbers);
+        let mut totals = numbers.as_chunks().0.iter().copied().map(Bin);
+        let newton = Newton { is_random: false, ..*newton };
+        let scan = |&feature: &usize| {
+            let bins: Vec<_> =
+                totals.by_ref().take(table.columns[feature].largest as usize + 1).collect();
+            self.scan_levels(simd, &newton, sums, (feature, &Rng::unused()), &bins)
+        };
+        features.iter().map(scan).fold(None, Newton::better)
     }
 
     /// The best split of features without a histogram, from [`Newton::load_rows`].

@@ -1,0 +1,67 @@
+"""The same estimators on a `dask.distributed` cluster. It needs the `dask` extra."""
+
+from typing import Any, TypeVar
+
+try:
+    import dask
+    import distributed
+except ImportError:
+    raise ImportError('forestrs.dask needs Dask: pip install "dask[distributed]"') from None
+
+from .._base import Estimator
+from .._boosting import Booster
+from .._forest import Forest
+from .._groups import draw_seed
+from .._params import NONE, check, integer
+from . import _boosting, _forests
+from ._lazy import predict, predict_proba
+from ._partitions import Partitioned
+
+__all__ = ["fit", "predict", "predict_proba"]
+
+Model = TypeVar("Model", bound=Estimator)
+
+
+def fit(
+    estimator: Model,
+    X: Any,
+    y: Any,
+    *,
+    client: Any = None,
+    sample_weight: Any = None,
+    max_rows: int | None = None,
+) -> Model:
+    """Fit a forest or a booster on a cluster, and return it as an ordinary fitted estimator.
+
+    Parameters
+    ----------
+    X, y, sample_weight
+        Dask arrays or frames with the same partitions, where y and the weights may also be names
+        of columns of X. Or ordinary tables.
+    client
+        None is Dask's current client.
+    max_rows
+        The most rows that one task may hold as they are. None works that out from the workers'
+        memory limits, and for boosting stops at 100,000.
+    """
+    if not isinstance(estimator, Forest | Booster):
+        raise TypeError(
+            f"forestrs.dask.fit takes a forest or a booster, not {type(estimator).__name__}"
+        )
+    check("max_rows", max_rows, NONE | integer(1))
+    estimator._check_params()
+    if estimator.warm_start:
+        raise ValueError("warm_start does not work on a cluster")
+    family: Any = _boosting if isinstance(estimator, Booster) else _forests
+    family.check(estimator)
+    client = client or distributed.get_client()
+    seeded = estimator.__sklearn_clone__().set_params(
+        random_state=draw_seed(estimator.random_state)
+    )
+    if dask.is_dask_collection(X):
+        table = Partitioned.of_collections(client, seeded, X, y, sample_weight)
+    else:
+        table = Partitioned.of_tables(client, seeded, X, y, sample_weight)
+    model, results = family.fit(client, seeded, table, max_rows)
+    estimator._state = table.fitted(model, estimator.get_params(), results)
+    return estimator

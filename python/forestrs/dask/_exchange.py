@@ -1,0 +1,109 @@
+"""Summing arrays over workers, through Dask's own connections between them."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import distributed
+import numpy as np
+from numpy.typing import NDArray
+
+_HANDLER = "forestrs_deliver"
+_CHECK_SECONDS = 0.05
+_MOST_WAIT_SECONDS = 900
+
+Sums = NDArray[np.int64]
+
+
+@dataclass
+class Job:
+    """What one worker keeps for one fit."""
+
+    inboxes: list[SimpleQueue[bytes]]
+    parts: dict[int, Any] = field(default_factory=dict)
+    progress: tuple[int, int] = (0, 0)
+
+
+def jobs_of(worker: Any) -> dict[str, Job]:
+    jobs: dict[str, Job] = vars(worker).setdefault("_forestrs_jobs", {})
+    return jobs
+
+
+def open_job(name: str, n_workers: int, dask_worker: Any) -> None:
+    jobs = jobs_of(dask_worker)
+
+    def deliver(job: str, sender: int, content: bytes) -> None:
+        jobs[job].inboxes[sender].put(content)
+
+    jobs[name] = Job(inboxes=[SimpleQueue() for _ in range(n_workers)])
+    dask_worker.handlers[_HANDLER] = deliver
+
+
+def close_job(name: str, dask_worker: Any) -> None:
+    jobs_of(dask_worker).pop(name, None)
+
+
+class Exchange:
+    """One worker's end. All must call `add_up` alike."""
+
+    def __init__(self, name: str, addresses: list[str], check: Callable[[], None]) -> None:
+        self._worker, self._name, self._addresses = distributed.get_worker(), name, addresses
+        self._inboxes, self._check = jobs_of(self._worker)[name].inboxes, check
+        self._sending: Any = None
+        self.rank = addresses.index(self._worker.address)
+        self.error: Exception | None = None
+        self.n_calls = self.n_bytes = 0
+
+    def add_up(self, numbers: Sums) -> Sums:
+        try:
+            return self._add_up(numbers)
+        except Exception as error:
+            self.error = RuntimeError(f"the workers lost touch during the fit: {error!r}")
+            raise
+
+    def _add_up(self, numbers: Sums) -> Sums:
+        """Pairs swap their sums, then pairs of pairs, and so on. Any workers past a power of two
+        hand theirs to another first."""
+        self.n_calls += 1
+        rank, n_paired = self.rank, 1 << (len(self._addresses).bit_length() - 1)
+        if rank >= n_paired:
+            self._send(rank - n_paired, numbers)
+            return self._receive(rank - n_paired)
+        if has_extra := rank + n_paired < len(self._addresses):
+            numbers = numbers + self._receive(rank + n_paired)
+        for power in range(n_paired.bit_length() - 1):
+            self._send(rank ^ (1 << power), numbers)
+            numbers = numbers + self._receive(rank ^ (1 << power))
+        if has_extra:
+            self._send(rank + n_paired, numbers)
+        return numbers
+
+    def _send(self, rank: int, numbers: Sums) -> None:
+        # One at a time, so that they arrive in order.
+        self.flush()
+        self.n_bytes += numbers.nbytes
+        deliver = getattr(self._worker.rpc(self._addresses[rank]), _HANDLER)
+        call = deliver(job=self._name, sender=self.rank, content=numbers.tobytes())
+        self._sending = asyncio.run_coroutine_threadsafe(call, self._worker.loop.asyncio_loop)
+
+    def flush(self) -> None:
+        if self._sending is not None:
+            self._wait(self._sending.result)
+
+    def _receive(self, rank: int) -> Sums:
+        inbox = self._inboxes[rank]
+        return np.frombuffer(self._wait(lambda seconds: inbox.get(timeout=seconds)), np.int64)
+
+    def _wait(self, attempt: Callable[[float], Any]) -> Any:
+        end = time.monotonic() + _MOST_WAIT_SECONDS
+        while time.monotonic() < end:
+            try:
+                return attempt(_CHECK_SECONDS)
+            except (Empty, TimeoutError):
+                self._check()
+                if self._sending is not None and self._sending.done():
+                    self._sending.result()
+        raise TimeoutError(f"another worker was silent for {_MOST_WAIT_SECONDS} s")

@@ -1,0 +1,117 @@
+//! Bins that several processes agree on, so that each can encode its own rows, a part at a time.
+
+use ndarray::{ArrayViewMut2, ShapeBuilder};
+
+use super::bins::Finder;
+use super::codes::{self, PADDING};
+use super::{Column, Dataset, Features, Kind, Spacing, Table};
+use crate::error::ensure;
+use crate::memory::ensure_room;
+use crate::{Progress, Result};
+
+const ROWS_TOGETHER: usize = 1024;
+const COLUMNS_TOGETHER: usize = 16;
+
+/// A code for each bin or level of each feature, and one more for its gaps.
+pub struct Grid {
+    kinds: Vec<Kind>,
+    edges: Vec<Vec<f64>>,
+}
+
+/// Rows that were encoded on a [`Grid`].
+pub struct Binned {
+    pub(crate) table: Table,
+    pub(super) kinds: Vec<Kind>,
+}
+
+impl Grid {
+    /// The upper edges of each numeric feature's bins, placed by a sample of the rows.
+    pub fn edges(sample: &Dataset, max_bins: usize, progress: &Progress) -> Result<Vec<Vec<f64>>> {
+        ensure!((2..=255).contains(&max_bins), "max_bins must be from 2 to 255");
+        let table = Table::encode(sample, Spacing::Bins(max_bins), progress)?;
+        Ok(table.columns.into_iter().map(|column| column.edges).collect())
+    }
+
+    /// From what [`Grid::edges`] gave.
+    pub fn new(kinds: Vec<Kind>, edges: Vec<Vec<f64>>) -> Result<Self> {
+        let fits = |(kind, edges): (&Kind, &Vec<f64>)| match kind {
+            Kind::Numeric => {
+                edges.len() < 256 && edges.is_sorted() && edges.last() == Some(&f64::MAX)
+            }
+            Kind::Categorical { .. } => edges.is_empty(),
+        };
+        ensure!(
+            kinds.len() == edges.len() && kinds.iter().zip(&edges).all(fits),
+            "these are no edges of bins"
+        );
+        Ok(Self { kinds, edges })
+    }
+
+    fn gap(&self, feature: usize) -> u32 {
+        match self.kinds[feature] {
+            Kind::Numeric => self.edges[feature].len() as u32,
+            Kind::Categorical { n_levels } => n_levels,
+        }
+    }
+
+    /// Each feature's codes. Those of several parts, end to end, make a table.
+    pub fn encode(&self, features: &Features) -> Result<Vec<Vec<u8>>> {
+        let (n_rows, n_features) = (features.n_rows(), self.kinds.len());
+        ensure!(features.n_columns() == n_features, "X must have {n_features} features");
+        ensure_room([4, n_rows, n_features])?;
+        let (mut columns, mut keys) = (vec![Vec::new(); n_features], Vec::new());
+        for (first, tile) in
+            (0..).step_by(COLUMNS_TOGETHER).zip(columns.chunks_mut(COLUMNS_TOGETHER))
+        {
+            let edges = &self.edges[first..first + tile.len()];
+            let finders: Vec<_> =
+                edges.iter().map(|edges| Finder::new(edges.iter().copied())).collect();
+            for start in (0..n_rows).step_by(ROWS_TOGETHER) {
+                let len = ROWS_TOGETHER.min(n_rows - start);
+                keys.resize(len * tile.len(), 0);
+                let view = ArrayViewMut2::from_shape((len, tile.len()).f(), &mut keys);
+                features.read_keys(
+                    [start, first],
+                    &self.kinds,
+                    view.expect("the buffer has this size"),
+                );
+                for (place, (bytes, keys)) in tile.iter_mut().zip(keys.chunks(len)).enumerate() {
+                    if self.kinds[first + place] == Kind::Numeric {
+                        let mut bins = [0; ROWS_TOGETHER];
+                        finders[place]
+                            .count_below(keys, |row, bin| bins[row % ROWS_TOGETHER] = bin);
+                        bytes.extend_from_slice(&bins[..len]);
+                    } else {
+                        let gap = self.gap(first + place);
+                        let levels: Vec<_> =
+                            keys.iter().map(|&key| key.min(gap.into()) as u32).collect();
+                        bytes.extend(
+                            &codes::pack(&levels, codes::width(gap))[..len * codes::width(gap)],
+                        );
+                    }
+                }
+            }
+        }
+        Ok(columns)
+    }
+
+    /// Room for the codes of so many rows.
+    pub fn columns(&self, n_rows: usize) -> Result<Vec<Vec<u8>>> {
+        let sizes =
+            (0..self.kinds.len()).map(|feature| n_rows * codes::width(self.gap(feature)) + PADDING);
+        ensure_room([sizes.clone().sum()])?;
+        Ok(sizes.map(Vec::with_capacity).collect())
+    }
+
+    /// The table of these codes. Its layout depends on the grid alone.
+    pub fn table(&self, columns: Vec<Vec<u8>>, n_rows: usize) -> Result<Binned> {
+        ensure!(columns.len() == self.kinds.len(), "the codes have other columns");
+        let column = |(feature, bytes): (usize, Vec<u8>)| {
+            let (gap, edges) = (self.gap(feature), self.edges[feature].clone());
+            ensure!(bytes.len() == n_rows * codes::width(gap), "the codes have other rows");
+            Ok(Column::agreed(bytes, gap, edges))
+        };
+        let columns = columns.into_iter().enumerate().map(column).collect::<Result<_>>()?;
+        Ok(Binned { table: Table::new(n_rows, columns, None), kinds: self.kinds.clone() })
+    }
+}

@@ -1,0 +1,85 @@
+//! One worker's share of a table, and its way to the other workers.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use numpy::{PyArray1, PyReadonlyArray1};
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+use super::arrays::Blocks;
+use super::fit::{Data, kinds};
+use super::run;
+use crate::{Binned, Grid, Peers};
+
+#[pyfunction]
+pub(super) fn bin_edges(py: Python, sample: Data, max_bins: usize) -> PyResult<Vec<Vec<f64>>> {
+    let features = sample.blocks.features()?;
+    let data = sample.dataset(&features)?;
+    run(py, Some(1), None, |progress| Grid::edges(&data, max_bins, progress))
+}
+
+#[pyclass(frozen, name = "Grid", module = "forestrs._native")]
+pub(super) struct PyGrid(Grid);
+
+#[pymethods]
+impl PyGrid {
+    #[new]
+    fn new(n_levels: Vec<Option<u32>>, edges: Vec<Vec<f64>>) -> PyResult<Self> {
+        Ok(Self(Grid::new(kinds(&n_levels), edges)?))
+    }
+
+    fn encode(&self, py: Python, blocks: Blocks) -> PyResult<Vec<Vec<u8>>> {
+        let features = blocks.features()?;
+        Ok(py.detach(|| self.0.encode(&features))?)
+    }
+}
+
+#[pyclass(frozen, name = "Share", module = "forestrs._native")]
+pub(super) struct PyShare {
+    pub binned: Binned,
+    place: [usize; 2],
+    add_up: Py<PyAny>,
+    has_failed: AtomicBool,
+}
+
+#[pymethods]
+impl PyShare {
+    /// `parts` yields what [`PyGrid::encode`] gave. If `add_up` ever fails, its caller must have
+    /// the fit's `watch` raise, and must drop any result.
+    #[new]
+    fn new(
+        grid: &PyGrid,
+        parts: &Bound<PyAny>,
+        n_rows: usize,
+        place: [usize; 2],
+        add_up: Py<PyAny>,
+    ) -> PyResult<Self> {
+        let mut columns = grid.0.columns(n_rows)?;
+        for part in parts.try_iter()? {
+            let part: Vec<Bound<PyBytes>> = part?.extract()?;
+            columns
+                .iter_mut()
+                .zip(part)
+                .for_each(|(all, own)| all.extend_from_slice(own.as_bytes()));
+        }
+        Ok(Self { binned: grid.0.table(columns, n_rows)?, place, add_up, has_failed: false.into() })
+    }
+}
+
+impl Peers for PyShare {
+    fn place(&self) -> [usize; 2] {
+        self.place
+    }
+
+    fn add_up(&self, numbers: &mut [i64]) {
+        let mut call = |py: Python| -> PyResult<()> {
+            let sums = self.add_up.bind(py).call1((PyArray1::from_slice(py, numbers),))?;
+            let sums: PyReadonlyArray1<i64> = sums.extract()?;
+            numbers.iter_mut().zip(sums.as_slice()?).for_each(|(number, sum)| *number = *sum);
+            Ok(())
+        };
+        if !self.has_failed.load(Relaxed) && Python::attach(&mut call).is_err() {
+            self.has_failed.store(true, Relaxed);
+        }
+    }
+}

@@ -1,0 +1,225 @@
+"""Fits on a real cluster of worker processes, on loopback."""
+
+import _thread
+import os
+import threading
+import time
+
+import dask.array as da
+import dask.dataframe as dd
+import distributed
+import forestrs as fr
+import numpy as np
+import pandas as pd
+import pytest
+from forestrs import dask as frd
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from sklearn import linear_model, metrics
+from support import FORESTS, mixed_frame, outputs, small, target_for, trees_of
+
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning")
+Regressor, Classifier = fr.GradientBoostingRegressor, fr.GradientBoostingClassifier
+(X, Y), (X_NEW, Y_NEW) = mixed_frame(3000), mixed_frame(6000, seed=1)
+TALL = np.random.default_rng(0).normal(size=(60_000, 8))
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {
+        "n_workers": 3,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with (
+        distributed.LocalCluster(**options, silence_logs=50) as cluster,
+        cluster.get_client() as own,
+    ):
+        yield own
+
+
+def partitioned(frame, ends):
+    starts = [0, *ends]
+    return dd.from_map(lambda a, b: frame[a:b], starts, [*ends, len(frame)], meta=frame[:0])
+
+
+def awkward(y, **more):
+    """Sorted by target, so partitions lack classes and levels. One is empty, and one is tiny."""
+    frame = X.assign(y=y, **more).sort_values("y", kind="stable", ignore_index=True)
+    frame.loc[:900, "colour"] = None
+    return frame, partitioned(frame, [800, 800, 803, 1900])
+
+
+def wait_until(holds):
+    end = time.monotonic() + 60
+    while not holds():
+        assert time.monotonic() < end
+        time.sleep(0.05)
+
+
+def n_running(client):
+    return sum(
+        client.run(lambda dask_worker: len(dask_worker.active_keys), on_error="ignore").values()
+    )
+
+
+def meanwhile(client, action):
+    """Acts once tasks have been running for a while."""
+
+    def wait_and_act():
+        for _ in range(3):
+            time.sleep(0.3)
+            wait_until(lambda: n_running(client) >= 2)
+        action()
+
+    thread = threading.Thread(target=wait_and_act)
+    thread.start()
+    return thread
+
+
+def kill_a_worker(client):
+    os.kill(max(client.run(os.getpid).values()), 9)
+
+
+@pytest.mark.parametrize("kind", FORESTS)
+def test_a_forest_is_the_local_one(kind, client):
+    frame, spread = awkward(target_for(kind, Y), w=np.arange(3000) % 3)
+    more = {"class_weight": "balanced"} if hasattr(kind, "predict_proba") else {}
+    local, remote = (small(kind, bootstrap=True, oob_score=True, **more) for _ in range(2))
+    local.fit(frame[X.columns], frame["y"], frame["w"])
+    assert frd.fit(remote, spread, "y", sample_weight="w") is remote
+    assert trees_of(remote) == trees_of(local)
+    assert (remote.oob_score_, remote.get_params()) == (local.oob_score_, local.get_params())
+    assert_array_equal(outputs(remote, X_NEW), outputs(local, X_NEW))
+
+
+def test_arrays_ordinary_tables_and_lazy_predictions(client):
+    x, y = TALL[:2000], np.where(TALL[:2000, 0] > TALL[:2000, 1], "yes", "no")
+    local, chunked = small(fr.RandomForestClassifier).fit(x, y), da.from_array(x, (700, 3))
+    for data in [(x, y), (chunked, da.from_array(y, 900))]:
+        assert trees_of(frd.fit(small(fr.RandomForestClassifier), *data)) == trees_of(local)
+    assert_array_equal(frd.predict(local, chunked).compute(), local.predict(x))
+    assert_array_equal(frd.predict_proba(local, chunked).compute(), local.predict_proba(x))
+    frame, spread = awkward(Y)
+    model = small(Regressor).fit(X, Y)
+    expected = pd.Series(model.predict(frame), name="prediction")
+    pd.testing.assert_series_equal(frd.predict(model, spread).compute(), expected)
+    with pytest.raises(TypeError, match=r"forestrs\.dask"):
+        model.predict(spread)
+
+
+def test_a_forest_on_samples_of_sorted_partitions(client):
+    frame, spread = awkward(Y)
+    third = frame[::3]
+    remote = frd.fit(fr.RandomForestRegressor(40, random_state=0), spread, "y", max_rows=1000)
+    local = fr.RandomForestRegressor(40, random_state=0).fit(third[X.columns], third["y"])
+    assert remote.score(X_NEW, Y_NEW) > local.score(X_NEW, Y_NEW)
+    assert max(tree.tree_.n_node_samples[0] for tree in remote) <= 1005
+    assert np.std([tree.tree_.value[0, 0, 0] for tree in remote]) < 0.1 * Y.std()
+
+
+@pytest.mark.parametrize(
+    ("kind", "y", "params"),
+    [
+        (Regressor, Y, {}),
+        (
+            Regressor,
+            np.exp(Y / 4),
+            {"loss": "poisson", "monotonic_cst": {"normal": 1}, "n_jobs": 2},
+        ),
+        (Classifier, Y > 1, {"class_weight": "balanced", "max_features": 0.5}),
+        (Classifier, np.array(list("abc"))[target_for(None, Y)], {"splitter": "random"}),
+    ],
+)
+def test_summed_histograms_give_the_local_trees(kind, y, params, client):
+    # Many levels are charged by a sample of the rows, which decides if rival splits are random.
+    street = [f"street {row % (4 if 'splitter' in params else 400)}" for row in range(3000)]
+    frame, spread = awkward(y, street=street, w=np.arange(3000) % 3)
+    x, shape = frame.drop(columns=["y", "w"]), {"n_estimators": 4, "max_leaf_nodes": 6}
+    local = small(kind, **shape, **params).fit(x, frame["y"], frame["w"])
+    remote = frd.fit(small(kind, **shape, **params), spread, "y", sample_weight="w", max_rows=9)
+    assert remote._state.results["n_exchanges"] > 20
+    assert_allclose(outputs(remote, x), outputs(local, x), atol=1e-6)
+    assert_allclose(remote.train_score_, local.train_score_, 1e-6)
+    assert_allclose(remote.expected_value_, local.expected_value_, atol=1e-6)
+
+
+@pytest.mark.parametrize("params", [{}, {"n_iter_no_change": 5, "subsample": 0.8}])
+def test_the_defaults_and_early_stopping_lose_nothing(params, client):
+    x = TALL[np.argsort(y := TALL[:, 0] + (TALL[:, 1] > 0) + TALL[:, 7], kind="stable")]
+    x, y, params = (
+        x[:, :4],
+        np.sort(y),
+        params | {"random_state": 0, "learning_rate": 0.4, "max_leaf_nodes": 4},
+    )
+    local = Regressor(**params).fit(x, y)
+    remote = frd.fit(
+        Regressor(**params), da.from_array(x, 7000), da.from_array(y, 7000), max_rows=9
+    )
+    new = np.random.default_rng(1).normal(size=(50_000, 5))
+    truth = new[:, 0] + (new[:, 1] > 0) + new[:, 4]
+    ours, theirs = (
+        metrics.root_mean_squared_error(truth, m.predict(new[:, :4])) for m in (remote, local)
+    )
+    assert ours < 1.005 * theirs
+    assert len(remote.validation_score_) == remote.n_estimators_ < 1000
+
+
+def test_a_small_table_is_boosted_on_one_worker(client):
+    frame, spread = awkward(Y)
+    local = Regressor(random_state=0).fit(frame[X.columns], frame["y"])
+    assert trees_of(frd.fit(Regressor(random_state=0), spread, "y")) == trees_of(local)
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "message"),
+    [
+        (Regressor(loss="huber"), Y, "loss='huber'"),
+        (Regressor(max_bins=None), Y, "max_bins=None"),
+        (Regressor(warm_start=True), Y, "warm_start"),
+        (fr.RandomForestRegressor(oob_score=True), Y, "oob_score"),
+        (Regressor(), np.r_[Y[1:], np.nan], "partition 4: y: row 1099 is NaN"),
+        (Regressor(loss="gamma"), Y, "gamma"),
+    ],
+)
+def test_what_cannot_work_is_named(model, y, message, client):
+    with pytest.raises(ValueError, match=message):
+        frd.fit(model, awkward(y)[1], "y", max_rows=100)
+    assert not hasattr(model, "n_features_in_")
+
+
+def test_a_search_gives_the_local_table(client):
+    for model, x, grid in [
+        (fr.RandomForestRegressor(), X[:600], {"n_estimators": [3, 9], "max_features": [2, 5]}),
+        (linear_model.Ridge(), TALL[:600], {"alpha": [1, 100]}),
+    ]:
+        local, remote = (
+            fr.tune(model, x, Y[:600], grid=grid, cv=3, client=c) for c in (None, client)
+        )
+        assert_equal(dict(remote.table_), dict(local.table_))
+
+
+@pytest.mark.parametrize("model", [fr.BaggedTreesRegressor(10**5, max_depth=6), Regressor(10**5)])
+def test_ctrl_c_frees_the_cluster(model, client):
+    meanwhile(client, _thread.interrupt_main)
+    with pytest.raises(KeyboardInterrupt):
+        frd.fit(model, da.from_array(TALL, 9000), da.from_array(TALL[:, 0], 9000), max_rows=50_000)
+    wait_until(lambda: n_running(client) == 0)
+
+
+def test_a_killed_worker_costs_a_forest_only_time(client):
+    model, y = fr.BaggedTreesRegressor(60, random_state=0), TALL[:, 0] * TALL[:, 1]
+    killer = meanwhile(client, lambda: kill_a_worker(client))
+    remote = trees_of(frd.fit(model, TALL, y))
+    killer.join()
+    assert remote == trees_of(model.fit(TALL, y))
+    client.wait_for_workers(3)
+
+
+def test_a_killed_worker_ends_boosting_with_an_error(client):
+    model = Regressor(10**5)
+    meanwhile(client, lambda: kill_a_worker(client))
+    with pytest.raises(RuntimeError, match="during the fit"):
+        frd.fit(model, da.from_array(TALL, 9000), da.from_array(TALL[:, 0], 9000), max_rows=9)
+    assert not hasattr(model, "n_features_in_")
+    wait_until(lambda: n_running(client) == 0)
