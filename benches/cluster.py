@@ -35,6 +35,10 @@ def race(n_rows: int, n_rounds: int, n_trees: int, with_peers: bool) -> None:
     x, y = dense(n_rows, classes=True)
     booster = fr.GradientBoostingClassifier(n_rounds, **SHAPE)
     forest = fr.RandomForestClassifier(n_trees, max_features="sqrt", random_state=0)
+    report("boosting, one process", lambda: booster.fit(x, y))
+    print(f"  training loss {booster.train_score_[-1]:.5f}")
+    if n_trees:
+        report("forest, one process", lambda: forest.fit(x, y))
     with cluster() as own, own.get_client() as client:
         chunks = [client.scatter(np.array_split(each, n_rows // PARTITION_ROWS)) for each in (x, y)]
         shapes = [(PARTITION_ROWS, x.shape[1]), (PARTITION_ROWS,)]
@@ -42,8 +46,6 @@ def race(n_rows: int, n_rounds: int, n_trees: int, with_peers: bool) -> None:
             da.concatenate([da.from_delayed(chunk, shape, each.dtype) for chunk in futures])
             for futures, shape, each in zip(chunks, shapes, (x, y), strict=True)
         ]
-        report("boosting, one process", lambda: booster.fit(x, y))
-        print(f"  training loss {booster.train_score_[-1]:.5f}")
         results = report("boosting, cluster", lambda: frd.fit(booster, *spread))._state.results
         print(f"  training loss {booster.train_score_[-1]:.5f}; for each tree and worker,", end=" ")
         n_exchanges, n_bytes = (
@@ -53,7 +55,6 @@ def race(n_rows: int, n_rounds: int, n_trees: int, with_peers: bool) -> None:
         if with_peers:
             peers(client, spread, n_rounds)
         if n_trees:
-            report("forest, one process", lambda: forest.fit(x, y))
             report("forest, cluster", lambda: frd.fit(forest, *spread))
 
 

@@ -110,10 +110,11 @@ def test_arrays_ordinary_tables_and_lazy_predictions(client):
 
 def test_a_forest_on_samples_of_sorted_partitions(client):
     frame, spread = awkward(Y)
-    third = frame[::3]
-    remote = frd.fit(fr.RandomForestRegressor(40, random_state=0), spread, "y", max_rows=1000)
-    local = fr.RandomForestRegressor(40, random_state=0).fit(third[X.columns], third["y"])
-    assert remote.score(X_NEW, Y_NEW) > local.score(X_NEW, Y_NEW)
+    forest = fr.RandomForestRegressor(100, max_features=4, random_state=0)
+    # As many distinct rows in a tree as a bootstrap of 1,000 has.
+    local = forest.set_params(max_samples=710).fit(frame[X.columns], frame["y"]).score(X_NEW, Y_NEW)
+    remote = frd.fit(forest.set_params(max_samples=None), spread, "y", max_rows=1000)
+    assert remote.score(X_NEW, Y_NEW) > local - 0.02
     assert max(tree.tree_.n_node_samples[0] for tree in remote) <= 1005
     assert np.std([tree.tree_.value[0, 0, 0] for tree in remote]) < 0.1 * Y.std()
 
@@ -163,6 +164,14 @@ def test_the_defaults_and_early_stopping_lose_nothing(params, client):
     )
     assert ours < 1.005 * theirs
     assert len(remote.validation_score_) == remote.n_estimators_ < 1000
+
+
+def test_parquet_files_keep_their_rows_beside_their_targets(client, tmp_path):
+    frame = pd.DataFrame(TALL[:4000]).add_prefix("x")
+    dd.from_pandas(frame, 10).to_parquet(tmp_path)
+    x, y, spread = frame.drop(columns="x0"), frame["x0"], dd.read_parquet(tmp_path)
+    remote = frd.fit(small(Regressor), spread.drop(columns="x0"), spread["x0"])
+    assert trees_of(remote) == trees_of(small(Regressor).fit(x, y))
 
 
 def test_a_small_table_is_boosted_on_one_worker(client):

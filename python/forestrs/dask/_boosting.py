@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any, NamedTuple
 
 import dask
@@ -170,8 +170,8 @@ def _fit_share(
         if exchange.error:
             raise exchange.error
 
-    with in_task(listen) as check_task:
-        exchange, order = Exchange(name, team, check_task), sorted(job.parts)
+    with in_task(listen) as check_task, closing(Exchange(name, team, check_task)) as exchange:
+        order = sorted(job.parts)
         y = np.concatenate([job.parts[index].y for index in order])
         weights = None
         if job.parts[order[0]].weights is not None:

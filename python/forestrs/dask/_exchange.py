@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -35,8 +36,13 @@ def jobs_of(worker: Any) -> dict[str, Job]:
 def open_job(name: str, n_workers: int, dask_worker: Any) -> None:
     jobs = jobs_of(dask_worker)
 
-    def deliver(job: str, sender: int, content: bytes) -> None:
-        jobs[job].inboxes[sender].put(content)
+    async def deliver(comm: Any, job: str, sender: int) -> Any:
+        """The connection stays for the whole fit, which saves a reply to each message."""
+        inbox = jobs[job].inboxes[sender]
+        with suppress(OSError):
+            while True:
+                inbox.put(await comm.read())
+        return distributed.Status.dont_reply
 
     jobs[name] = Job(inboxes=[SimpleQueue() for _ in range(n_workers)])
     dask_worker.handlers[_HANDLER] = deliver
@@ -53,6 +59,7 @@ class Exchange:
         self._worker, self._name, self._addresses = distributed.get_worker(), name, addresses
         self._inboxes, self._check = jobs_of(self._worker)[name].inboxes, check
         self._sending: Any = None
+        self._comms: dict[int, Any] = {}
         self.rank = addresses.index(self._worker.address)
         self.error: Exception | None = None
         self.n_calls = self.n_bytes = 0
@@ -85,9 +92,25 @@ class Exchange:
         # One at a time, so that they arrive in order.
         self.flush()
         self.n_bytes += numbers.nbytes
-        deliver = getattr(self._worker.rpc(self._addresses[rank]), _HANDLER)
-        call = deliver(job=self._name, sender=self.rank, content=numbers.tobytes())
-        self._sending = asyncio.run_coroutine_threadsafe(call, self._worker.loop.asyncio_loop)
+        work = self._write(rank, numbers.data.cast("B"))
+        self._sending = asyncio.run_coroutine_threadsafe(work, self._worker.loop.asyncio_loop)
+
+    async def _write(self, rank: int, content: memoryview) -> None:
+        if rank not in self._comms:
+            comm = await distributed.comm.connect(
+                self._addresses[rank], **self._worker.connection_args
+            )
+            self._comms[rank] = comm
+            await comm.write(
+                {"op": _HANDLER, "job": self._name, "sender": self.rank, "reply": False}
+            )
+        await self._comms[rank].write(content)
+
+    def close(self) -> None:
+        if self._sending is not None:
+            self._sending.cancel()
+        for comm in list(self._comms.values()):
+            self._worker.loop.add_callback(comm.close)
 
     def flush(self) -> None:
         if self._sending is not None:

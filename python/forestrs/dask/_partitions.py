@@ -176,7 +176,8 @@ def _pieces(data: Any, X: Any) -> list[Any]:
             f"with a Dask X, y and the weights must be Dask's too, not a {type(data).__name__}"
         )
     if hasattr(data, "map_partitions"):
-        return list(data.to_delayed())
+        # Optimising merges partitions by their columns' sizes, and so differently for X and y.
+        return list(data.to_delayed(optimize_graph=False))
     if data.ndim > 1:
         data = data.rechunk({1: -1})
     if hasattr(X, "chunks") and data.shape[0] == X.shape[0]:
