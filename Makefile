@@ -6,7 +6,7 @@ BIN := $(CURDIR)/.venv/bin
 export VIRTUAL_ENV := $(CURDIR)/.venv
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: demo test lint build sklearn-tests fuzz bench bench-serving
+.PHONY: demo test lint build sklearn-tests fuzz bench
 
 demo: .venv/demo build
 	mkdir -p out
@@ -20,6 +20,7 @@ test: lint
 
 lint: .venv/test build
 	cargo fmt --check
+	rustfmt --check --edition 2024 fuzz/fuzz_targets/*.rs
 	cargo clippy --locked --all-targets --all-features -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
@@ -41,14 +42,10 @@ fuzz:
 	cargo +nightly fuzz run load fuzz/corpus/load tests/data/models -- \
 		-max_total_time=600 -max_len=8000 -malloc_limit_mb=512 -timeout=10
 
-bench-serving: .venv-bench/ready
-	PYO3_PYTHON=$(CURDIR)/.venv-bench/bin/python .venv-bench/bin/pip install -q .
-	.venv-bench/bin/python benches/serving.py $(or $(ARGS),dense-50k)
-
-# For example: make bench ARGS="forests dense-classes --rounds 1"
+# For example: make bench ARGS="forests dense-classes --rounds 1", or make bench SCRIPT=defaults ARGS=forest
 bench: .venv-bench/ready
 	PYO3_PYTHON=$(CURDIR)/.venv-bench/bin/python .venv-bench/bin/pip install -q .
-	.venv-bench/bin/python benches/run.py $(or $(ARGS),forests)
+	.venv-bench/bin/python benches/$(or $(SCRIPT),run).py $(if $(SCRIPT)$(ARGS),$(ARGS),forests)
 
 .venv/demo .venv/test: .venv/%: pyproject.toml | .venv
 	$(BIN)/pip install -q --group $*

@@ -33,6 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--rounds", type=int, default=2, help="interleaved rounds; the least time counts")
+    add("--chart", type=Path, help="an SVG file for a chart of the speed-ups")
     return parser.parse_args()
 
 
@@ -87,21 +88,25 @@ def main() -> None:
     options = parse_arguments()
     suite = importlib.import_module(options.suite)
     entrants = options.libraries or list(suite.LIBRARIES)
-    speed_ups = []
+    speed_ups = {}
     for workload in options.workloads or suite.WORKLOADS:
         if not workloads.available(workload, options.data, options.fashion):
             print(f"{workload}: not found; see --data and --fashion")
             continue
         print(workload, flush=True)
         results = race(options, entrants, workload)
-        speed_ups.append(report(results, suite.LOSS_REFERENCE))
+        speed_ups[workload] = report(results, suite.LOSS_REFERENCE)
         if results:
             print(f"  the table is {next(iter(results.values()))['table_mb']:.1f} MB as float32")
     for name in (name for name in entrants if name.startswith("forestrs")):
-        ratios = [row[name] for row in speed_ups if name in row]
+        ratios = [row[name] for row in speed_ups.values() if name in row]
         for label, column in zip(["fit", "predict"], zip(*ratios, strict=True), strict=False):
             mean, least = geometric_mean(column), min(column)
             print(f"{name} {label}: {mean:.2f}x by geometric mean, {least:.2f}x at least")
+    if options.chart:
+        import chart
+
+        chart.update(options.chart, options.suite, {w: r["forestrs"] for w, r in speed_ups.items()})
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@
 
 import math
 from collections.abc import Callable
-from statistics import fmean
 from typing import Any, NamedTuple
 
 Settings = dict[str, Any]
@@ -103,7 +102,7 @@ def _after_pilots(size: Size, given_rate: float | None, fit: Fit) -> Outcome:
         shapes = _shapes(size, is_small)
         pilots.append(fit(_at(pilot_rate, shapes, n_estimators=most, **stopping)))
         # The rounds that a booster needs are in inverse proportion to its rate.
-        distance = _STRETCH * fmean(pilots[-1].n_rounds) * pilot_rate
+        distance = _STRETCH * sum(pilots[-1].n_rounds) / len(shapes) * pilot_rate
         rate = given_rate or min(max(distance / _WANTED_ROUNDS, _RATES[0]), _RATES[1])
         plans.append(_at(rate, shapes, n_estimators=max(1, round(distance / rate))))
     large, small = (min(pilot.validation_loss, default=0.0) for pilot in pilots)
