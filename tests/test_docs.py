@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import forestrs as fr
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -15,6 +16,7 @@ PAGES = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:::shap", "ignore::PendingDeprecationWarning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_code(page, monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
@@ -36,3 +38,8 @@ def test_an_example(script, expected, monkeypatch, capsys, tmp_path):
     printed = capsys.readouterr().out
     assert all(re.search(pattern, printed) for pattern in expected)
     assert list(tmp_path.glob("*.png"))
+
+
+def test_the_reference_has_every_public_name():
+    reference = (ROOT / "docs/reference.md").read_text("utf-8")
+    assert [name for name in fr.__all__ if f"`{name}" not in reference] == []
