@@ -1,7 +1,9 @@
 """Fits on a real cluster of worker processes, on loopback."""
 
 import _thread
+import contextvars
 import os
+import sys
 import threading
 import time
 
@@ -13,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from forestrs import dask as frd
+from forestrs._progress import listener
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn import linear_model, metrics
 from support import FORESTS, mixed_frame, outputs, small, target_for, trees_of
@@ -213,6 +216,15 @@ def test_ctrl_c_frees_the_cluster(model, client):
     meanwhile(client, _thread.interrupt_main)
     with pytest.raises(KeyboardInterrupt):
         frd.fit(model, da.from_array(TALL, 9000), da.from_array(TALL[:, 0], 9000), max_rows=50_000)
+    wait_until(lambda: n_running(client) == 0)
+
+
+def test_the_client_hears_of_trees_before_their_task_ends(client):
+    context = contextvars.copy_context()
+    context.run(listener.set, lambda done, total: done and sys.exit(done))
+    with pytest.raises(SystemExit) as stopped:
+        context.run(frd.fit, fr.BaggedTreesRegressor(10**5, max_depth=6), TALL, TALL[:, 0])
+    assert 0 < stopped.value.code < 10**5 / 4
     wait_until(lambda: n_running(client) == 0)
 
 

@@ -1,10 +1,12 @@
 """Forests: each task grows a range of the trees, on the whole table or on a sample of it."""
 
 import math
+import uuid
 from itertools import cycle, pairwise
 from typing import Any
 
 import dask
+import distributed
 
 from .. import _native
 from .._fitted import Training
@@ -13,7 +15,7 @@ from .._progress import progress
 from ._cluster import all_threads, collect, in_task, on_worker, workers_of
 from ._partitions import Partitioned, draw, join
 
-_TASKS_A_WORKER = 2
+_PROGRESS_TOPIC = "forestrs-trees"
 
 Plan = tuple[dict[str, Any], dict[str, Any]]
 
@@ -29,8 +31,8 @@ def fit(
     share = (max_rows or table.most_rows()) / sum(table.sizes)
     if share < 1 and forest.oob_score:
         raise ValueError("oob_score needs a table that fits one worker; raise max_rows if it does")
-    # Enough samples that most rows are in one.
-    n_tasks = min(n_trees, max(_TASKS_A_WORKER * len(workers), math.ceil(2 / share)))
+    # Each task sorts its rows, so there are few, but enough samples that most rows are in one.
+    n_tasks = min(n_trees, max(len(workers), math.ceil(2 / share) if share < 1 else 1))
     if share >= 1:
         rows = [client.compute(table.whole())] * n_tasks
     else:
@@ -40,9 +42,25 @@ def fit(
         )
     plan = client.submit(_plan, forest, rows[0], pure=False)
     ranges = pairwise(task * n_trees // n_tasks for task in range(n_tasks + 1))
+    name, grown = uuid.uuid4().hex, {}
+
+    def count_trees() -> int:
+        for _, (job, first, done) in client.get_events(_PROGRESS_TOPIC):
+            if job == name:
+                grown[first] = done
+        return sum(grown.values())
+
     parts = [
         client.submit(
-            _grow, forest, own, plan, trees, workers=worker, allow_other_workers=True, pure=False
+            _grow,
+            name,
+            forest,
+            own,
+            plan,
+            trees,
+            workers=worker,
+            allow_other_workers=True,
+            pure=False,
         )
         for own, trees, worker in zip(rows, ranges, cycle(workers), strict=False)
     ]
@@ -50,9 +68,7 @@ def fit(
         whole = rows[0] if forest.oob_score else None
         # Dask may free each sample once its trees are grown.
         del rows
-        *models, (_, results) = collect(
-            client, [*parts, plan], lambda done: watch(max(done - 1, 0) * n_trees // n_tasks)
-        )
+        *models, (_, results) = collect(client, [*parts, plan], lambda _: watch(count_trees()))
         if whole is not None:
             (results,) = collect(
                 client, [client.submit(_score, forest, whole, plan, parts, pure=False)]
@@ -74,9 +90,19 @@ def _plan(forest: Forest, rows: Training) -> Plan:
     return plan
 
 
-def _grow(forest: Forest, rows: Training, plan: Plan, trees: tuple[int, int]) -> _native.Model:
+def _grow(
+    name: str, forest: Forest, rows: Training, plan: Plan, trees: tuple[int, int]
+) -> _native.Model:
     options = plan[0] | {"first": trees[0], "n_trees": trees[1]}
-    with in_task() as check_task, all_threads:
+    worker, n_reported = distributed.get_worker(), 0
+
+    def report(done: int, total: int) -> None:
+        nonlocal n_reported
+        if done > n_reported:
+            n_reported = done
+            worker.log_event(_PROGRESS_TOPIC, (name, trees[0], done))
+
+    with in_task(report) as check_task, all_threads:
         check_task()
         model: _native.Model = on_worker(forest)._grow(rows, options, {}, None).model
     return model
