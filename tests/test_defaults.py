@@ -121,7 +121,9 @@ def test_held_out_rows_reach_no_tree():
 def test_the_forests_pilot_follows_the_noise():
     clean, noisy = (fr.RandomForestRegressor(random_state=0).fit(*numbers(3000, n)) for n in (0, 9))
     assert (clean.min_samples_leaf_, clean.max_samples_) == (1, 6000)
-    assert clean.max_features_ > noisy.max_features_ == 2
+    x = numbers(3000, 0)[0]
+    needle = fr.RandomForestRegressor(random_state=0).fit(x, np.sin(2 * x[:, 0]))
+    assert (needle.max_features_, noisy.max_features_) == (6, 2)
     assert noisy.min_samples_leaf_ >= 4
     assert noisy.max_samples_ == 3000
     names = ["max_features", "min_samples_leaf", "max_samples"]

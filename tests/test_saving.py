@@ -102,7 +102,8 @@ def test_a_file_holds_no_training_rows(kind):
 
 def test_a_forests_file_is_a_tenth_of_scikit_learns_pickle():
     x = np.random.default_rng(0).normal(size=(2000, 6))
-    forests = fr.RandomForestRegressor(50), RandomForestRegressor(50, max_features=0.5)
+    kinds = fr.RandomForestRegressor, RandomForestRegressor
+    forests = [kind(50, max_features=0.5, random_state=0) for kind in kinds]
     ours, theirs = (forest.fit(x, x.sum(axis=1)) for forest in forests)
     assert 10 * len(saved(ours)) < len(pickle.dumps(theirs))
 

@@ -16,7 +16,7 @@ from ._targets import Floats
 
 _MOST_ERRORS_KEPT = 4000
 # This share of the mean scale is added to each, since trees may agree by chance.
-_FLOOR = 0.1
+_FLOOR = 0.05
 # Out of bag a row has only 37% of the trees, which widens its scaled errors as few degrees of
 # freedom widen Student's t: by about this over the number of trees.
 _OUT_OF_BAG_EXCESS = 2.4
