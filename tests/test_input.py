@@ -171,6 +171,7 @@ def test_a_column_may_not_change_type_unless_it_is_empty(column, value):
         [*map(str, range(30)), "?"],
         [1.5, 2.5, "n/a"],
         ["$1,200", "$950"],
+        *([form.format(n) for n in range(20)] for form in ("${}", "{}%", "{} km/h", "{} °C")),
     ],
 )
 def test_numbers_read_as_text_are_refused_unless_declared(values):
@@ -183,7 +184,14 @@ def test_numbers_read_as_text_are_refused_unless_declared(values):
 
 @pytest.mark.parametrize(
     "values",
-    [["1", "2", "3+"], [f"{n:05}" for n in range(99)], ["1", "2", "more"], ["1.2.3", "1.2.4"]],
+    [
+        ["1", "2", "3+"],
+        [f"{n:05}" for n in range(99)],
+        ["1", "2", "more"],
+        ["1.2.3", "1.2.4"],
+        ["36 months", "60 months"],
+        [f"{n}A" for n in range(40)],
+    ],
 )
 def test_codes_are_categories(values):
     assert tree(pd.DataFrame({"x": values})).schema_["type"] == ["category"]

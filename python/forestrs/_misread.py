@@ -1,6 +1,7 @@
 """Telling categories from what a CSV reader left as text, which would silently give a bad model."""
 
 import re
+from collections import defaultdict
 from typing import Any
 
 from ._levels import Level
@@ -8,6 +9,7 @@ from ._levels import Level
 _NUMBER = re.compile(
     r"[-+−]?[$€£]?(?=[.,]?\d)(\d*|\d{1,3}([,. ]\d{3})+)([.,]\d+)?([eE][-+]?\d+)?\s?[%€]?"
 )
+_MEASURE = re.compile(r"([$€£]?)\s?[-+−]?\d[\d,.]*(\s?[%€]|\s[^\W\d][\w/]{0,7}|\s?°[CF]?|)")
 # Fewer whole numbers than this, beside a word such as "none", pass for a rating or a code.
 _MANY = 20
 _MOST_INSPECTED = 2000
@@ -36,6 +38,7 @@ def clean_levels(levels: list[Level], has_gaps: bool) -> list[Level]:
     texts = [str(level) for level in levels]
     sample = texts[:: len(texts) // _MOST_INSPECTED + 1]
     _refuse_numbers(texts, sample)
+    _refuse_measures(sample)
     with_digits = [text for text in sample if any(map(str.isdigit, text))]
     dates = [text for text in with_digits if _DATE.fullmatch(text.strip())]
     if 2 * len(dates) > len(with_digits) and 4 * len(dates) > len(sample):
@@ -90,4 +93,18 @@ def _refuse_numbers(texts: list[str], sample: list[str]) -> None:
         raise ValueError(
             f"it holds numbers as text, such as {(decimals or numbers)[0]!r}{beside}. Convert it, "
             f"for example with read_csv's decimal and na_values or pandas.to_numeric; {_DECLARE}"
+        )
+
+
+def _refuse_measures(sample: list[str]) -> None:
+    """Raise if text is mostly numbers in one unit, and more of them than a scale has steps."""
+    by_unit = defaultdict(list)
+    for text in sample:
+        if (found := _MEASURE.fullmatch(text.strip())) and any(found.groups()):
+            by_unit[found.groups()].append(text)
+    measures = max(by_unit.values(), key=len, default=[])
+    if len(measures) >= _MANY and 2 * len(measures) > len(sample):
+        raise ValueError(
+            f"it holds numbers as text, such as {measures[0]!r}. Remove the unit and convert "
+            f"it, for example with pandas.to_numeric; {_DECLARE}"
         )
