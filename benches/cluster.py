@@ -95,8 +95,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["race", "memory"])
     parser.add_argument("--rows", type=int, default=4_000_000)
-    parser.add_argument("--rounds", type=int, default=50)
-    parser.add_argument("--trees", type=int, default=24)
+    parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("--trees", type=int, default=50)
     parser.add_argument("--no-peers", action="store_true")
     options = parser.parse_args()
     if options.part == "race":
