@@ -118,6 +118,15 @@ def test_held_out_rows_reach_no_tree():
     assert_allclose(total, ((model.predict(X) - Y) ** 2).sum())
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_forests_pilot_is_the_same_in_any_unit(seed):
+    x, y = numbers(2000, 9, seed)
+    for scale in (1, 1.2, 1.4, 1.7):
+        forest = fr.RandomForestRegressor(1, random_state=0).fit(x, scale * y)
+        assert forest.min_samples_leaf_ >= 4
+        assert forest.max_samples_ == 2000
+
+
 def test_the_forests_pilot_follows_the_noise():
     clean, noisy = (fr.RandomForestRegressor(random_state=0).fit(*numbers(3000, n)) for n in (0, 9))
     assert (clean.min_samples_leaf_, clean.max_samples_) == (1, 6000)

@@ -81,8 +81,12 @@ impl Training<'_> {
             self.out_of_bag(&model, (bootstrap, first), Voting::Soft).map(|found| found.predictions)
         };
         let (halves, mut total) = ([half(0)?, half(n_trees)?], 0.0);
-        // Squares of numbers in the user's unit could overflow or vanish.
-        let unit = power_of_two_below(halves[0].fold(0.0, |most, a| a.abs().max(most)));
+        // Squares in the user's unit could overflow or vanish. The targets give one that is the
+        // same for every trial.
+        let targets = (halves[0].indexed_iter())
+            .filter(|((row, _), _)| self.data.weight(*row) > 0.0)
+            .map(|((row, output), _)| self.data.target.component(row, output).abs());
+        let unit = power_of_two_below(targets.fold(0.0, f64::max));
         for ((row, output), a) in halves[0].indexed_iter() {
             let (b, weight) = (halves[1][[row, output]], self.data.weight(row));
             if !(a + b).is_nan() && weight > 0.0 {
