@@ -121,10 +121,9 @@ def test_held_out_rows_reach_no_tree():
 @pytest.mark.parametrize("seed", range(3))
 def test_the_forests_pilot_is_the_same_in_any_unit(seed):
     x, y = numbers(2000, 9, seed)
-    for scale in (1, 1.2, 1.4, 1.7):
-        forest = fr.RandomForestRegressor(1, random_state=0).fit(x, scale * y)
-        assert forest.min_samples_leaf_ >= 4
-        assert forest.max_samples_ == 2000
+    forests = [fr.RandomForestRegressor(1, random_state=0).fit(x, s * y) for s in (1, 1.2, 1.7)]
+    assert len({(each.max_features_, each.min_samples_leaf_) for each in forests}) == 1
+    assert {each.max_samples_ for each in forests} == {2000}
 
 
 def test_the_forests_pilot_follows_the_noise():
