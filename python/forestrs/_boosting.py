@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from . import _native, _recipes
 from ._base import Estimator
-from ._boosting_params import BoostedShape
+from ._boosting_params import SHOWN, BoostedShape
 from ._fitted import Fitted, Training
 from ._folds import stratified_share
 from ._frames import naming, read_frame
@@ -21,15 +21,6 @@ from ._structure import Integers
 from ._table import Table
 from ._targets import Floats, read_numbers, read_weights
 from .tree import DecisionTreeRegressor
-
-_SHOWN = [
-    "learning_rate",
-    "max_leaf_nodes",
-    "min_samples_leaf",
-    "l2_regularization",
-    "max_features",
-    "splitter",
-]
 
 Rows = tuple[Training, Floats | None]
 """Rows to learn from or validate on, with their offsets."""
@@ -228,7 +219,7 @@ def _hold_out(training: Training, members: list[Settings], seed: int) -> list[An
 
 def _results(outcome: Outcome, earlier: Fitted | None, seed: int) -> dict[str, Any]:
     boosters = [
-        {"n_estimators": n_rounds} | {name: member[name] for name in _SHOWN}
+        {"n_estimators": n_rounds} | {name: member[name] for name in SHOWN}
         for n_rounds, member in zip(outcome.n_rounds, outcome.members, strict=True)
     ]
     results = {"seed": seed, "boosters": boosters, "max_features_": boosters[0]["max_features"]}

@@ -28,15 +28,16 @@ from ._schema import Schema, find_column
 
 _SHARE = number(0, 1, ends="()")
 _MOST_FEATURES_IN_PAIRS = 1000
-_AUTOMATIC = [
+SHOWN = [
     "learning_rate",
     "max_leaf_nodes",
     "min_samples_leaf",
     "l2_regularization",
     "max_features",
     "splitter",
-    "validation_fraction",
 ]
+"""The automatic parameters whose chosen values a fitted booster shows."""
+_AUTOMATIC = [*SHOWN, "validation_fraction"]
 AUTO = one_of("auto")
 
 
