@@ -136,8 +136,7 @@ def test_a_forest_on_samples_of_sorted_partitions(client):
     ],
 )
 def test_summed_histograms_give_the_local_trees(kind, y, params, client):
-    # Many levels are charged by a sample of the rows, which decides if rival splits are random.
-    street = [f"street {row % (4 if 'splitter' in params else 400)}" for row in range(3000)]
+    street = [f"street {row % 400}" for row in range(3000)]
     frame, spread = awkward(y, street=street, w=np.arange(3000) % 3)
     x, shape = frame.drop(columns=["y", "w"]), {"n_estimators": 4, "max_leaf_nodes": 6}
     local = small(kind, **shape, **params).fit(x, frame["y"], frame["w"])

@@ -22,6 +22,7 @@ from support import ESTIMATORS, REGRESSORS, mixed_frame, outputs, small, target_
 # For each parameter: another value, and any settings under which it must change the predictions.
 CHANGES = {
     "alpha": (0.5, {"loss": "huber"}),
+    "depth_decay": (0.5, {}),
     "early_stopping": (True, {}),
     "init": ("zero", {}),
     "interaction_cst": ("no_interactions", {}),

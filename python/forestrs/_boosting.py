@@ -7,23 +7,19 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native, _recipes
+from . import _recipes
 from ._base import Estimator
 from ._boosting_params import SHOWN, BoostedShape
 from ._fitted import Fitted, Training
-from ._folds import stratified_share
+from ._fitter import Fitter, Rows
 from ._frames import naming, read_frame
 from ._groups import draw_seed
-from ._params import is_auto, is_integer
-from ._progress import progress
-from ._recipes import Outcome, Settings, Size
+from ._params import is_auto
+from ._recipes import Outcome, Size
 from ._structure import Integers
 from ._table import Table
 from ._targets import Floats, read_numbers, read_weights
 from .tree import DecisionTreeRegressor
-
-Rows = tuple[Training, Floats | None]
-"""Rows to learn from or validate on, with their offsets."""
 
 
 def read_offset(offset: Any, n_rows: int, name: str = "offset") -> Floats | None:
@@ -94,41 +90,20 @@ class Booster(BoostedShape, Estimator):
         """`size` is that of a whole table, of which `train` is a share."""
         earlier, training = self._continued(), train[0]
         seed = earlier.results["seed"] if earlier else draw_seed(self.random_state)
-        whole, n_kept = size or self._size(training), earlier.model.n_rounds if earlier else 0
-        stops_early = self._stops_early(validation is not None)
-
-        def fit(members: list[Settings], n_before: int = n_kept) -> Outcome:
-            members = [
-                self._settle(each, whole.n_rows, len(training.schema.fields)) for each in members
-            ]
-            options = [
-                self._options(each, training.schema)
-                | {"n_rounds": n_before + each["n_estimators"], "seed": (seed + place) % 2**64}
-                for place, each in enumerate(members)
-            ]
-            held_out = _hold_out(training, members, seed)
-            total = sum(each["n_rounds"] - n_kept for each in options)
-            with progress(self.verbose, type(self).__name__, total, "round") as watch:
-                found = _native.fit_booster(
-                    (training.native(), train[1]),
-                    validation and (validation[0].native(), validation[1]),
-                    list(zip(options, held_out, strict=True)),
-                    earlier.model if earlier else None,
-                    self.n_jobs,
-                    watch,
-                )
-            return Outcome(*found, members)
-
+        whole, stops_early = size or self._size(training), self._stops_early(validation is not None)
+        start = earlier.model if earlier else None
+        fitter = Fitter(self, train, validation, start, whole.n_rows, seed)
         if self.n_estimators is None and is_auto(self.early_stopping) and not stops_early:
             rate = None if isinstance(self.learning_rate, str) else self.learning_rate
-            outcome = _recipes.average(whole, rate, fit)
+            outcome = _recipes.average(whole, rate, fitter)
         else:
             one = _recipes.plain(whole)
-            one["n_estimators"] = self.n_estimators or (1000 if stops_early else 100)
+            total = self.n_estimators or (1000 if stops_early else 100)
+            one["n_estimators"] = total - fitter.n_kept
             if stops_early:
                 one["n_iter_no_change"] = self.n_iter_no_change or 10
                 one |= {} if validation else {"validation_fraction": 0.1}
-            outcome = fit([one], 0)
+            outcome = fitter.fit([fitter.settle(one)], "validation_fraction" in one)
         return training.fitted(outcome.model, self.get_params(), _results(outcome, earlier, seed))
 
     def _size(self, training: Training) -> Size:
@@ -196,25 +171,6 @@ class Booster(BoostedShape, Estimator):
     def _leaves(self, X: Any) -> Integers:
         leaves = self._fitted.model.apply(self._encode(X), self.n_jobs)
         return leaves.reshape(len(leaves), self.n_estimators_, self.n_trees_per_iteration_)
-
-
-def _hold_out(training: Training, members: list[Settings], seed: int) -> list[Any]:
-    """Each member's validation rows, or None. No two share any, while the rows last."""
-    if (share := members[0].get("validation_fraction")) is None:
-        return [None] * len(members)
-    rows, rng = training.counted_rows(), np.random.RandomState(seed % 2**32)
-    count = int(share) if is_integer(share) else max(1, round(share * len(rows)))
-    if count >= len(rows):
-        raise ValueError(
-            f"validation_fraction={share} cannot divide {len(rows)} rows to stop early"
-        )
-    parts, rest = [], rows
-    for _ in members:
-        rest = rest if len(rest) > count else rows
-        places = stratified_share(training.y[rest], count, rng, bool(training.labels))
-        parts.append(rest[places])
-        rest = np.delete(rest, places)
-    return parts
 
 
 def _results(outcome: Outcome, earlier: Fitted | None, seed: int) -> dict[str, Any]:

@@ -33,6 +33,7 @@ SHOWN = [
     "max_leaf_nodes",
     "min_samples_leaf",
     "l2_regularization",
+    "depth_decay",
     "max_features",
     "splitter",
 ]
@@ -100,6 +101,12 @@ class BoostedShape(Rounds, Monotonic):
         allowed=number(0) | AUTO,
         doc=f"Added to each leaf's curvature, which shrinks small leaves. {_by_data(0)}",
     )
+    depth_decay: float | Literal["auto"] = param(
+        default="auto",
+        allowed=number(0, 1, ends="[)") | AUTO,
+        doc="The share by which each level of a tree shrinks its splits' steps more than the one "
+        f"above. {_by_data(0)}",
+    )
     splitter: Literal["best", "random", "auto"] = param(
         default="auto",
         allowed=one_of("best", "random", "auto"),
@@ -120,13 +127,11 @@ class BoostedShape(Rounds, Monotonic):
 
     def _settle(self, settings: Settings, n_rows: int, n_features: int) -> Settings:
         """Automatic settings, overruled by those that the user gave, with shares as counts."""
-        given = {name: getattr(self, name) for name in _AUTOMATIC if name in settings}
+        given: Settings = {name: getattr(self, name) for name in _AUTOMATIC if name in settings}
         given = {name: value for name, value in given.items() if not is_auto(value)}
         if "max_leaf_nodes" in given or self.max_depth is not None:
-            given.setdefault("splitter", "best")
-            if settings.get("pace") is not None:
-                given.setdefault("max_features", 0.4)
-        settled = settings | given
+            given = {"splitter": "best", "depth_decay": 0.0} | given
+        settled: Settings = settings | given
         settled["max_features"] = count_features(settled["max_features"], n_features)
         settled["min_samples_leaf"] = count_rows(settled["min_samples_leaf"], n_rows)
         return settled
@@ -139,7 +144,7 @@ class BoostedShape(Rounds, Monotonic):
                 f"quantile is given, but loss is {params['loss']!r}; set loss='quantile'"
             )
         return (
-            {"free_levels": 32, "patience_share": 0.0}
+            {"free_levels": 32, "patience_share": 0.0, "rate_rises": False}
             | settled
             | {
                 "loss": params["loss"],

@@ -22,8 +22,9 @@ __all__ = [
     "fit_tree",
     "force_instruction_set",
     "instruction_sets",
+    "pilot_boosters",
+    "pilot_forest",
     "predict_quantiles",
-    "run_pilot",
     "shuffle_out_of_bag",
     "squares",
 ]
@@ -117,13 +118,21 @@ def fit_forest(
 ) -> tuple[Model, tuple[_Floats, _Floats, tuple[float, _Floats] | None] | None]: ...
 def fit_booster(
     train: tuple[_Fields, _Floats | None],
-    validation: tuple[_Fields, _Floats | None] | None,
-    members: Sequence[tuple[_Fields, NDArray[np.uint32] | None]],
+    validation: tuple[_Fields, _Floats | None] | NDArray[np.uint32] | None,
+    members: Sequence[_Fields],
     start: Model | None,
     n_jobs: int | None,
     watch: _Watch,
 ) -> tuple[Model, list[float], list[float], list[int]]: ...
-def run_pilot(
+def pilot_boosters(
+    train: tuple[_Fields, _Floats | None],
+    plan: tuple[Sequence[NDArray[np.uint32]], int],
+    kinds: Sequence[_Fields],
+    start: Model | None,
+    n_jobs: int | None,
+    watch: _Watch,
+) -> list[tuple[int, list[list[float]]]]: ...
+def pilot_forest(
     data: _Fields, options: _Fields, tries_leaves: bool, n_jobs: int | None, watch: _Watch
 ) -> tuple[int, int, bool]: ...
 def instruction_sets() -> list[str]: ...

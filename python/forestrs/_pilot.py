@@ -45,7 +45,7 @@ class Piloted(Buckets, Forest):
             sample = training.take(np.sort(rng.permutation(training.counted_rows())[:most]))
         options = self._with(chosen)._tree_options(sample, seed)
         with progress(False, "", 0, "") as watch:
-            chosen["max_features"], leaf, wants_more_rows = _native.run_pilot(
+            chosen["max_features"], leaf, wants_more_rows = _native.pilot_forest(
                 sample.native(), options, "min_samples_leaf" in chosen, self.n_jobs, watch
             )
         if "min_samples_leaf" in chosen:

@@ -4,24 +4,21 @@
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 Settings = dict[str, Any]
 """A booster's parameters, by the estimator's names."""
 
 _LEAST_ROWS_TO_HOLD_OUT = 50
-_MOST_SCORES_TO_REFIT = 32_000
-_PILOT_RATE = 0.2
-_PILOT_DISTANCE = 80
-_MOST_ROUNDS = 4000
-_WANTED_ROUNDS = 260
-_RATES = (0.02, 0.12)
+_ROWS_HELD_OUT = 20_000
 # All rows bear more rounds than a pilot's part of them, and an average more than one booster.
-_STRETCH = 1.25
-# Where the small trees' loss is within these times the large trees', both kinds are averaged.
-_TIE = (0.99, 1.02)
-_STOPPING = {"n_iter_no_change": 15, "patience_share": 0.15}
+# A pilot that used all its rounds wanted more still.
+_STRETCH = {False: 1.25, True: 1.75}
+# A rising rate ends at 1.8 times its mean, and a rate over one overshoots.
+_MOST_MEAN_RATE = 0.5
+_MOST_ROUNDS = 4000
 
 
 class Size(NamedTuple):
@@ -42,9 +39,16 @@ class Outcome(NamedTuple):
     members: list[Settings]
 
 
-Fit = Callable[[list[Settings]], Outcome]
-"""Fits an average. A member with a `validation_fraction` holds out rows that no other does, as far
-as the rows go, and stops by them."""
+class Fitter(Protocol):
+    def settle(self, settings: Settings) -> Settings:
+        """Lets each value that the user gave overrule these."""
+
+    def fit(self, members: list[Settings]) -> Outcome: ...
+
+    def pilot(
+        self, kinds: list[Settings], n_folds: int, n_places: int
+    ) -> list[tuple[int, list[list[float]]]]:
+        """Each kind's places in the average, and its held-out losses on each fold."""
 
 
 def plain(size: Size) -> Settings:
@@ -54,60 +58,78 @@ def plain(size: Size) -> Settings:
         "max_leaf_nodes": 31,
         "min_samples_leaf": min(20, math.ceil(size.n_rows / 50)),
         "l2_regularization": 0.0,
+        "depth_decay": 0.0,
         "max_features": None,
         "splitter": "best",
     }
 
 
-def _shapes(size: Size, is_small: bool = False) -> list[Settings]:
-    """Each with a `pace`: the rate, relative to the first's, at which it needs as many rounds."""
-    leaves = 6 if is_small else round(31 * min(4, max(1, math.sqrt(size.n_rows / 20_000))))
-    first = {
-        "max_leaf_nodes": leaves,
-        "min_samples_leaf": min(5, math.ceil(size.n_rows / _LEAST_ROWS_TO_HOLD_OUT)),
-        "l2_regularization": size.unit,
-        "max_features": None,
-        "splitter": "random",
-        "pace": 1.0,
-    }
-    greedy = first | {"splitter": "best", "max_features": 0.4, "free_levels": 2, "pace": 0.7}
-    return [first, greedy, first | {"max_leaf_nodes": leaves // 2, "pace": 1.4}, first]
+def _kinds(size: Size) -> list[Settings]:
+    """Each with its pilots' rate, and the most rounds that it is worth."""
+    growth = min(3, max(1, math.sqrt(size.n_rows / 20_000)))
+    # Each class has its own trees.
+    brevity = min(1, (2 / size.n_scores) ** (1 / 3))
+
+    def kind(leaves: int, decay: float, rate: float, rounds: int, leaf_rows: int = 2) -> Settings:
+        return {
+            "max_leaf_nodes": round(leaves * growth),
+            "depth_decay": decay,
+            "learning_rate": rate,
+            "n_estimators": round(rounds * brevity),
+            "min_samples_leaf": min(leaf_rows, math.ceil(size.n_rows / _LEAST_ROWS_TO_HOLD_OUT)),
+            "l2_regularization": size.unit,
+            "max_features": None,
+            "splitter": "random",
+            "free_levels": 2,
+        }
+
+    greedy = kind(31, 0.1, 0.18, 260, 5) | {"splitter": "best", "max_features": 0.4}
+    return [kind(63, 0.12, 0.3, 260), greedy, kind(31, 0.25, 0.4, 260), kind(4, 0.2, 0.5, 260)]
 
 
-def _at(rate: float, shapes: list[Settings], **more: Any) -> list[Settings]:
-    return [shape | {"learning_rate": rate * shape["pace"]} | more for shape in shapes]
-
-
-def average(size: Size, given_rate: float | None, fit: Fit) -> Outcome:
-    """`fit` lets each value that the user gave overrule these, as `given_rate` will."""
+def average(size: Size, given_rate: float | None, fitter: Fitter) -> Outcome:
+    """Quick pilots choose the kinds and their rounds, for a fit on all rows."""
     if size.n_rows < _LEAST_ROWS_TO_HOLD_OUT:
-        few = {"max_leaf_nodes": 4, "l2_regularization": min(1, size.unit), "n_estimators": 60}
-        return fit(_at(0.05, _shapes(size), **few))
-    if size.n_rows * size.n_scores <= _MOST_SCORES_TO_REFIT:
-        return _after_pilots(size, given_rate, fit)
-    # A refit would cost more than the few rows that these leave out.
-    rate, most = (0.1, 1000) if size.n_scores == 1 else (0.25, 250)
-    most = min(_MOST_ROUNDS, math.ceil(most * rate / (given_rate or rate)))
-    share = min(0.1, max(0.02, 10_000 / size.n_rows))
-    shapes = _shapes(size)[:2]
-    return fit(_at(rate, shapes, n_estimators=most, validation_fraction=share, **_STOPPING))
-
-
-def _after_pilots(size: Size, given_rate: float | None, fit: Fit) -> Outcome:
-    """Quick pilots with large trees and with small ones give the rounds for a fit on all rows."""
-    pilot_rate, plans, pilots = given_rate or _PILOT_RATE, [], []
-    stopping = _STOPPING | {"validation_fraction": 0.2}
-    most = min(_MOST_ROUNDS, math.ceil(_PILOT_DISTANCE / pilot_rate))
-    for is_small in (False, True):
-        shapes = _shapes(size, is_small)
-        pilots.append(fit(_at(pilot_rate, shapes, n_estimators=most, **stopping)))
+        few = {"max_leaf_nodes": 4, "depth_decay": 0.0, "learning_rate": 0.05, "n_estimators": 60}
+        few["l2_regularization"] = min(1, size.unit)
+        return fitter.fit([fitter.settle(kind | few) for kind in _kinds(size)])
+    kinds = _pilots(size, given_rate, fitter)
+    n_cells = size.n_rows * max(1, size.n_scores / 2)
+    trials = fitter.pilot(kinds, min(4, max(1, int(_ROWS_HELD_OUT / n_cells))), 4)
+    # Chance errors matter less in a tall table, so its rate need not fall as far.
+    slowing = 1 if given_rate else min(12, max(1.5, 700 / math.sqrt(n_cells)))
+    members, curves = [], []
+    for kind, (n_places, losses) in zip(kinds, trials, strict=True):
+        # After a warm start, no round may help.
+        found = (
+            sum(len(each) * _STRETCH[_ran_out(kind, each)] for each in losses) / len(losses) or 0.1
+        )
+        n_rounds = max(
+            1, round(found) if given_rate else min(kind["n_estimators"], round(found * slowing))
+        )
         # The rounds that a booster needs are in inverse proportion to its rate.
-        distance = _STRETCH * sum(pilots[-1].n_rounds) / len(shapes) * pilot_rate
-        rate = given_rate or min(max(distance / _WANTED_ROUNDS, _RATES[0]), _RATES[1])
-        plans.append(_at(rate, shapes, n_estimators=max(1, round(distance / rate))))
-    large, small = (min(pilot.validation_loss, default=0.0) for pilot in pilots)
-    n_large = 0 if small < large * _TIE[0] else 2 if small < large * _TIE[1] else 4
-    final = fit(plans[0][:n_large] + plans[1][n_large:])
-    seen, n_rounds = pilots[n_large == 0].validation_loss, len(final.train_loss)
-    places = range(0, n_rounds * len(seen), len(seen)) if seen else ()
-    return final._replace(validation_loss=[seen[place // n_rounds] for place in places])
+        rate = given_rate or min(_MOST_MEAN_RATE, kind["learning_rate"] * found / n_rounds)
+        member = {"n_estimators": n_rounds, "learning_rate": rate, "rate_rises": not given_rate}
+        members += [kind | member | {"n_iter_no_change": None}] * n_places
+        curves += [each for each in losses if each] * n_places
+    final = fitter.fit(members)
+    shares = np.linspace(0, 1, len(final.train_loss))
+    stretched = [np.interp(shares, np.linspace(0, 1, len(each)), each) for each in curves]
+    return final._replace(validation_loss=np.mean(stretched, 0).tolist() if curves else [])
+
+
+def _pilots(size: Size, given_rate: float | None, fitter: Fitter) -> list[Settings]:
+    stopping = {"n_iter_no_change": 12, "patience_share": 0.15}
+    stopping["validation_fraction"] = min(0.2, _ROWS_HELD_OUT / size.n_rows)
+    kinds = []
+    for kind in _kinds(size):
+        if given_rate:
+            kind["n_estimators"] = min(_MOST_ROUNDS, math.ceil(80 / given_rate))
+        # Each kind's rate suits only its own splitter.
+        if (settled := fitter.settle(kind | stopping))["splitter"] == kind["splitter"]:
+            kinds.append(settled)
+    return kinds
+
+
+def _ran_out(kind: Settings, losses: list[float]) -> bool:
+    return bool(len(losses) > kind["n_estimators"] - kind["n_iter_no_change"])

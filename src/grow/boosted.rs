@@ -91,6 +91,9 @@ pub(crate) struct Twig {
     choice: Option<Choice>,
 }
 
+/// A node's sums, whether it may try each feature, and its stream.
+type Open = (Bin, Vec<bool>, Rng);
+
 pub(crate) struct BoostSplitter<'a, S> {
     pub simd: S,
     pub newton: Newton<'a>,
@@ -124,31 +127,32 @@ impl<S: Simd> BoostSplitter<'_, S> {
         let (allowed, sums) = (self.constraints.at_root(), Bin::default());
         let mut root =
             Twig { number: 0, sums, depth: 0, rng, allowed, histogram: None, choice: None };
-        self.sum(&mut root, true, None);
+        let is_binned = self.needs_histogram(self.newton.table.n_rows as i64);
+        self.sum(&mut root, is_binned, None);
         self.search(&mut root, None);
         root
     }
 
-    /// Sums a node's rows, into a histogram for each shard if it `is_searched`. Each shard first
+    /// Sums a node's rows, into a histogram for each shard if it `is_binned`. Each shard first
     /// applies the split that makes the node, if there is one.
     fn sum(
         &mut self,
         twig: &mut Twig,
-        is_searched: bool,
+        is_binned: bool,
         made_by: Option<(&Twig, &Choice)>,
     ) -> Option<Split> {
         let Self { simd, newton: Newton { layout, table, .. }, features, slopes, .. } = *self;
         let n_rows =
             made_by.map_or(table.n_rows, |(parent, _)| layout.unpack(parent.sums)[2] as usize);
         let work = n_rows * (2 + layout.n_dense / 3) + layout.n_bins;
-        twig.histogram = is_searched.then(|| self.workshop.histogram(layout));
+        twig.histogram = is_binned.then(|| self.workshop.histogram(layout));
         let mut own = twig.histogram.as_deref_mut();
         let shards = self.workshop.shards.iter_mut().map(|shard| (shard, own.take())).collect();
         let results = each(shards, work, |(shard, own): (&mut Shard, _)| {
             let split = made_by.map(|(parent, choice)| {
                 shard.divide(simd, (table, features), parent.number, choice)
             });
-            (split, shard.sum(simd, (layout, slopes), twig.number, is_searched, own))
+            (split, shard.sum(simd, (layout, slopes), twig.number, is_binned, own))
         });
         twig.sums = results.iter().fold(Bin::default(), |total, (_, sums)| total + *sums);
         if !self.team.is_alone() {
@@ -160,52 +164,16 @@ impl<S: Simd> BoostSplitter<'_, S> {
         results.into_iter().next()?.0
     }
 
-    /// Merges the shards' histograms into that of the node just summed, subtracts it from the
-    /// parent's that its `sibling` holds, and finds the best split of each.
+    /// Finds the best split of the node just summed, and of any sibling. If the first has a
+    /// histogram, that is subtracted from the parent's, which the sibling holds.
     fn search(&mut self, summed: &mut Twig, sibling: Option<&mut Twig>) {
-        let (simd, newton, layout) = (self.simd, self.newton, self.newton.layout);
         let mut twigs: Vec<_> = std::iter::once(summed).chain(sibling).collect();
         let nodes: Vec<_> = twigs.iter().map(|twig| self.prepare(twig)).collect();
-        let Workshop { shards, scanners, has_helpers, .. } = &mut *self.workshop;
-        let unmerged = if self.team.is_alone() { &shards[1..] } else { &[] };
-        let mut rests: Vec<_> =
-            twigs.iter_mut().filter_map(|twig| twig.histogram.as_deref_mut()).collect();
-        // Histograms that one thread filled are slow to reach from another.
-        let work = layout.n_bins
-            * nodes.len()
-            * if shards.len() > 1 { 5 } else { usize::from(*has_helpers) };
-        let groups =
-            scanners.iter_mut().filter(|(_, range)| !range.is_empty()).map(|(scanner, range)| {
-                let slots = &layout.slots[range.clone()];
-                let end = layout.slots.get(range.end).map(|next| next.bins.start);
-                let len = end.unwrap_or(slots[slots.len() - 1].bins.end) - slots[0].bins.start;
-                let mut parts = rests.iter_mut().filter_map(|rest| rest.split_off_mut(..len));
-                (scanner, slots, [parts.next(), parts.next()])
-            });
-        let found = each(groups.collect(), work, |(scanner, slots, mut parts)| {
-            if let [Some(summed), sibling] = &mut parts {
-                merge(simd, slots, unmerged, summed, sibling.as_deref_mut());
-            }
-            [0, 1].map(|side| {
-                let (sums, allowed, rng) = nodes.get(side)?.as_ref()?;
-                scanner.scan_bins(
-                    simd,
-                    &newton,
-                    (*sums, allowed, rng),
-                    slots,
-                    parts[side].as_mut()?,
-                )
-            })
-        });
-        let mut best = [None, None];
-        for choices in found {
-            best.iter_mut()
-                .zip(choices)
-                .for_each(|(best, new)| *best = Newton::better(best.take(), new));
-        }
+        let is_binned = twigs[0].histogram.is_some();
+        let best = if is_binned { self.search_bins(&mut twigs, &nodes) } else { [None, None] };
         for ((twig, node), best) in twigs.into_iter().zip(nodes).zip(best) {
             let from_rows = node.and_then(|(_, allowed, _)| self.search_rows(twig, &allowed));
-            twig.choice = newton.settle(Newton::better(best, from_rows), twig.sums);
+            twig.choice = self.newton.settle(Newton::better(best, from_rows), twig.sums);
             let kept = self.workshop.n_histograms - self.workshop.spare_histograms.len();
             if twig.choice.is_none()
                 || twig
@@ -218,13 +186,57 @@ impl<S: Simd> BoostSplitter<'_, S> {
         }
     }
 
+    fn search_bins(
+        &mut self,
+        twigs: &mut [&mut Twig],
+        nodes: &[Option<Open>],
+    ) -> [Option<Choice>; 2] {
+        let (simd, newton, layout) = (self.simd, self.newton, self.newton.layout);
+        let Workshop { shards, scanners, has_helpers, .. } = &mut *self.workshop;
+        let unmerged = if self.team.is_alone() { &shards[1..] } else { &[] };
+        let mut rests: Vec<_> =
+            twigs.iter_mut().filter_map(|twig| twig.histogram.as_deref_mut()).collect();
+        // Histograms that one thread filled are slow to reach from another.
+        let haste = if shards.len() > 1 { 5 } else { usize::from(*has_helpers) };
+        let groups =
+            scanners.iter_mut().filter(|(_, range)| !range.is_empty()).map(|(scanner, range)| {
+                let slots = &layout.slots[range.clone()];
+                let end = layout.slots.get(range.end).map(|next| next.bins.start);
+                let len = end.unwrap_or(slots[slots.len() - 1].bins.end) - slots[0].bins.start;
+                let mut parts = rests.iter_mut().filter_map(|rest| rest.split_off_mut(..len));
+                (scanner, slots, [parts.next(), parts.next()])
+            });
+        let work = layout.n_bins * nodes.len() * haste;
+        let found = each(groups.collect(), work, |(scanner, slots, mut parts)| {
+            if let [Some(summed), sibling] = &mut parts {
+                merge(simd, slots, unmerged, summed, sibling.as_deref_mut());
+            }
+            [0, 1].map(|side| {
+                let ((sums, allowed, rng), bins) =
+                    (nodes.get(side)?.as_ref()?, parts[side].as_mut()?);
+                scanner.scan_bins(simd, &newton, (*sums, allowed, rng), slots, bins)
+            })
+        });
+        let better = |[a, b]: [_; 2], [c, d]: [_; 2]| [Newton::better(a, c), Newton::better(b, d)];
+        found.into_iter().fold([None, None], better)
+    }
+
+    /// A node of far fewer rows than bins is searched faster from its rows.
+    fn needs_histogram(&self, n_rows: i64) -> bool {
+        let Newton { layout, is_random, .. } = self.newton;
+        // About the cycles for a bin of one child, and for a row and a start of one feature.
+        let [of_bin, of_row, of_feature] = if is_random { [2, 3, 90] } else { [4, 12, 100] };
+        !self.team.is_alone()
+            || layout.slots.len() * (of_feature + of_row * n_rows as usize) > of_bin * layout.n_bins
+    }
+
     fn may_split(&self, n_rows: i64, depth: usize) -> bool {
         let has_room = self.splits_left > 0 && depth < self.max_depth;
         has_room && n_rows as usize / 2 >= self.newton.min_rows && !self.progress.is_cancelled()
     }
 
-    /// The node's sums and the features that it may try, if it may be split at all.
-    fn prepare(&mut self, twig: &Twig) -> Option<(Bin, Vec<bool>, Rng)> {
+    /// `None` if it may not be split.
+    fn prepare(&mut self, twig: &Twig) -> Option<Open> {
         let [curvature, _, n_rows] = self.newton.layout.unpack(twig.sums);
         (self.may_split(n_rows, twig.depth) && curvature >= 2 * self.newton.min_curvature).then(
             || {
@@ -239,7 +251,9 @@ impl<S: Simd> BoostSplitter<'_, S> {
 
     fn search_rows(&mut self, twig: &Twig, allowed: &[bool]) -> Option<Choice> {
         let (simd, newton, progress) = (self.simd, self.newton, self.progress);
+        let slots = if twig.histogram.is_none() { &newton.layout.slots[..] } else { &[] };
         let mut features = newton.layout.unbinned.clone();
+        features.extend(slots.iter().map(|slot| slot.feature));
         features.retain(|&feature| allowed.get(feature) != Some(&false));
         features.first()?;
         let Workshop { shards, scanners, rows, points, has_helpers, .. } = &mut *self.workshop;
@@ -262,8 +276,9 @@ impl<S: Simd> BoostSplitter<'_, S> {
         rows.iter_mut().zip(own).for_each(|(place, &row)| *place = row);
         newton.load_rows(points, twig.sums, &rows[..len], self.slopes);
         let node = (RowIds::new(simd, rows, 0, len), &*points, &twig.rng);
-        let parts =
-            features.chunks(features.len().div_ceil(scanners.len())).zip(scanners).collect();
+        // Sizes alone decide the parts, since they break ties.
+        let n_parts = (8 * len * features.len() / LEAST_SHARED_WORK).clamp(1, scanners.len());
+        let parts = features.chunks(features.len().div_ceil(n_parts)).zip(scanners).collect();
         let found = each(
             parts,
             8 * len * features.len() * usize::from(*has_helpers),
@@ -330,15 +345,17 @@ impl<S: Simd> Splitter for BoostSplitter<'_, S> {
         let is_searched = self.may_split(n_left.max(n_right), depth);
         let [left, right] = &mut children;
         let (small, large) = if n_left <= n_right { (left, right) } else { (right, left) };
-        let split = self.sum(small, is_searched, Some((&parent, &choice)));
+        let is_binned = is_searched && self.needs_histogram(n_left.max(n_right));
+        let split = self.sum(small, is_binned, Some((&parent, &choice)));
         large.sums = parent.sums - small.sums;
-        large.histogram = parent.histogram.take();
-        if is_searched && large.histogram.is_some() {
-            self.search(small, Some(large));
-        } else if is_searched {
+        large.histogram = parent.histogram.take_if(|_| is_binned);
+        self.workshop.spare_histograms.extend(parent.histogram);
+        if is_binned && large.histogram.is_none() {
             self.search(small, None);
             self.sum(large, true, None);
             self.search(large, None);
+        } else if is_searched {
+            self.search(small, Some(large));
         }
         (split.expect("there is at least one shard"), children)
     }

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use ndarray::ArrayView2;
 
+use super::BoostParams;
 use super::boost_round::Rounds;
-use super::{BoostParams, Member};
 use crate::data::{Dataset, Features, MAX_ROWS, Spacing, Table};
 use crate::error::ensure;
 use crate::loss::{Loss, Scores, Slopes};
 use crate::memory::ensure_room;
 use crate::model::{Additive, Criterion, Model, Output, Tree};
+use crate::parallel::hand_out;
 use crate::split::Layout;
 use crate::{Progress, Result};
 
@@ -59,9 +60,11 @@ pub(super) struct Ground<'a> {
 }
 
 /// The rounds that one booster adds, and the losses before the first and after each.
-pub(super) struct Run {
+pub(super) struct Run<'a> {
     pub trees: Vec<Arc<Tree>>,
     pub losses: [Vec<f64>; 2],
+    /// The validation rows' scores at the best round.
+    pub best_scores: Option<Scores<'a>>,
 }
 
 impl BoostParams {
@@ -78,21 +81,27 @@ impl BoostParams {
         validation: Validation,
         progress: &Progress,
     ) -> Result<Boosted> {
-        let member = Member { params: self.clone(), validation };
-        Ok(Boosted::average(&[member], start, train, progress)?.0)
+        Ok(Boosted::average(std::slice::from_ref(self), start, train, validation, progress)?.0)
     }
 }
 
 impl<'a> Ground<'a> {
-    /// Also gives the rows' scores at the start. No booster may allow leaves under `min_rows`.
+    /// Also gives the rows' scores at the start.
     pub fn new<'t: 'a>(
-        params: &BoostParams,
-        min_rows: usize,
+        boosters: &[BoostParams],
         start: Option<&Model>,
         train: Offset<'t>,
         progress: &'a Progress,
     ) -> Result<(Self, Scores<'a>)> {
         let (data, output) = (train.data, Output::of(train.data.target));
+        let shared = |each: &BoostParams| (each.loss, each.max_bins, each.start_from_zero);
+        ensure!(
+            !boosters.is_empty() && boosters.iter().all(|b| shared(b) == shared(&boosters[0])),
+            "there must be boosters, with the same loss, bins and start"
+        );
+        boosters.iter().try_for_each(|params| params.check(data, output))?;
+        let params = &boosters[0];
+        let min_rows = boosters.iter().fold(usize::MAX, |n, each| n.min(each.min_samples_leaf));
         let usual = if output == Output::Number { Loss::SquaredError } else { Loss::LogLoss };
         let loss = params.loss.unwrap_or(usual);
         loss.check(data, "y")?;
@@ -128,14 +137,32 @@ impl<'a> Ground<'a> {
         table_of(self.data, &self.encoded)
     }
 
+    /// Runs boosters side by side, each from `scores`.
+    pub fn boost_each<'s, 'v: 's>(
+        &self,
+        boosters: &[(BoostParams, Validation<'v>)],
+        scores: Scores<'s>,
+    ) -> Result<Vec<Run<'s>>> {
+        // A team's messages must come in one order.
+        let n_at_once = if self.data.team.is_alone() { boosters.len() } else { 1 };
+        let mut workers = vec![(); rayon::current_num_threads().min(n_at_once)];
+        let n_each = rayon::current_num_threads() / workers.len();
+        // The last booster takes the scores, so a lone one copies nothing.
+        let tasks = boosters.iter().zip(std::iter::repeat_n(scores, boosters.len()));
+        let runs = hand_out(&mut workers, tasks, |(), ((params, validation), scores)| {
+            self.boost(params, scores, *validation, n_each)
+        });
+        runs.into_iter().collect()
+    }
+
     /// Runs one booster, which may count on `n_threads`.
-    pub fn boost<'s, 'v: 's>(
+    fn boost<'s, 'v: 's>(
         &self,
         params: &BoostParams,
         mut scores: Scores<'s>,
         validation: Validation<'v>,
         n_threads: usize,
-    ) -> Result<Run> {
+    ) -> Result<Run<'s>> {
         let (n_outputs, first) = (scores.raw.nrows(), self.model.n_rounds());
         ensure!(
             params.n_rounds >= first,
@@ -147,7 +174,7 @@ impl<'a> Ground<'a> {
         let rounds = Rounds::new(self, params, held_out)?;
         let (mut workshops, mut slopes) = (rounds.workshops(n_outputs, n_threads), scores.slopes());
         let mut losses = [Vec::new(), Vec::new()];
-        let (mut trees, mut best) = (Vec::<Arc<Tree>>::new(), 0);
+        let (mut trees, mut best, mut best_scores) = (Vec::<Arc<Tree>>::new(), 0, None);
         for (done, round) in (first..=params.n_rounds).enumerate() {
             scores.update_corner();
             losses[0].push(scores.evaluate(&mut slopes));
@@ -159,8 +186,8 @@ impl<'a> Ground<'a> {
                 )?;
                 losses[1].push(latest);
                 // A model has at least one round.
-                if latest < losses[1][best] * (1.0 - params.tolerance) || round == 1 {
-                    best = done;
+                if latest < losses[1][best] * (1.0 - params.tolerance) || round == 1 || done == 0 {
+                    (best, best_scores) = (done, Some(watched.scores.clone()));
                 }
             }
             let patience = params.patience.filter(|_| watched.is_some());
@@ -182,7 +209,7 @@ impl<'a> Ground<'a> {
         self.progress.check()?;
         trees.truncate(best * n_outputs);
         losses.iter_mut().for_each(|losses| losses.truncate(best + 1));
-        Ok(Run { trees, losses })
+        Ok(Run { trees, losses, best_scores })
     }
 }
 

@@ -4,51 +4,24 @@ use std::sync::Arc;
 
 use super::boost::{Ground, Run};
 use super::{BoostParams, Boosted, Offset, Validation};
-use crate::error::ensure;
-use crate::model::{Model, Output, Tree};
-use crate::parallel::hand_out;
+use crate::model::{Model, Tree};
 use crate::{Progress, Result};
-
-/// One booster of an average.
-pub struct Member<'a> {
-    /// All members must have the same loss, bins and start.
-    pub params: BoostParams,
-    /// What it stops by.
-    pub validation: Validation<'a>,
-}
 
 impl Boosted {
     /// Fits the members side by side, each from `start`, and adds the mean of their raw scores to
     /// it. Their rounds are interleaved, so any first rounds hold the same share of each member.
     /// The losses are the means of the members' own. Also gives the rounds that each kept.
     pub fn average(
-        members: &[Member],
+        members: &[BoostParams],
         start: Option<&Model>,
         train: Offset,
+        validation: Validation,
         progress: &Progress,
     ) -> Result<(Self, Vec<usize>)> {
-        let shared = |m: &Member| (m.params.loss, m.params.max_bins, m.params.start_from_zero);
-        ensure!(
-            !members.is_empty() && members.iter().all(|m| shared(m) == shared(&members[0])),
-            "an average needs members, with the same loss, bins and start"
-        );
-        for member in members {
-            member.params.check(train.data, Output::of(train.data.target))?;
-        }
-        let min_rows = members.iter().fold(usize::MAX, |n, m| n.min(m.params.min_samples_leaf));
-        let (ground, scores) = Ground::new(&members[0].params, min_rows, start, train, progress)?;
-        let (n_outputs, n_threads) = (scores.raw.nrows(), rayon::current_num_threads());
-        // A team's messages must come in one order.
-        let n_at_once = if train.data.team.is_alone() { members.len() } else { 1 };
-        let mut workers = vec![(); n_threads.min(n_at_once)];
-        let n_each = n_threads / workers.len();
-        // The last member takes the scores, so a lone one copies nothing.
-        let tasks = members.iter().zip(std::iter::repeat_n(scores, members.len()));
-        let runs = hand_out(&mut workers, tasks, |(), (member, scores)| {
-            ground.boost(&member.params, scores, member.validation, n_each)
-        });
-        let runs: Vec<_> = runs.into_iter().collect::<Result<_>>()?;
-        let n_rounds = runs.iter().map(|run| run.trees.len() / n_outputs).collect();
+        let (ground, scores) = Ground::new(members, start, train, progress)?;
+        let boosters: Vec<_> = members.iter().map(|params| (params.clone(), validation)).collect();
+        let runs = ground.boost_each(&boosters, scores)?;
+        let n_rounds = runs.iter().map(|run| run.trees.len() / ground.model.n_scores()).collect();
         Ok((interleave(&ground.model, &runs), n_rounds))
     }
 }

@@ -17,6 +17,11 @@ pub struct BoostParams {
     pub n_rounds: usize,
     /// The factor that shrinks each tree.
     pub learning_rate: f64,
+    /// Whether that is only the mean of a rate that rises evenly, to nine times its start. The first
+    /// trees take the longest steps, so their chance errors are the most worth averaging.
+    pub rate_rises: bool,
+    /// The share by which each level of a tree shrinks its splits' steps more than the one above.
+    pub depth_decay: f64,
     /// The most leaves in a tree, which grows best first.
     pub max_leaf_nodes: Option<usize>,
     /// The most splits on a path.
@@ -31,7 +36,7 @@ pub struct BoostParams {
     pub max_features: f64,
     /// The most bins of a numeric feature, up to 255. `None` tries every threshold.
     pub max_bins: Option<usize>,
-    /// Whether a node tries one random cut of each feature, or one random subset of its levels.
+    /// Whether a node tries one random cut of each feature, or mostly one random subset of its levels.
     pub random_thresholds: bool,
     /// A split pays for each level past this many in its node, since even noise gains from many.
     pub free_levels: usize,
@@ -57,6 +62,8 @@ impl Default for BoostParams {
             loss: None,
             n_rounds: 100,
             learning_rate: 0.1,
+            rate_rises: false,
+            depth_decay: 0.0,
             max_leaf_nodes: Some(31),
             max_depth: None,
             min_samples_leaf: 20,
@@ -103,6 +110,7 @@ impl BoostParams {
             self.max_leaf_nodes.is_none_or(|most| most >= 2),
             "max_leaf_nodes must be at least 2"
         );
+        ensure!((0.0..1.0).contains(&self.depth_decay), "depth_decay must be in [0, 1)");
         ensure!(self.min_samples_leaf >= 1, "min_samples_leaf must be at least 1");
         ensure!(self.l2_regularization >= 0.0, "l2_regularization must not be negative");
         ensure!(

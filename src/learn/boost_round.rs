@@ -35,6 +35,8 @@ pub(super) struct Rounds<'a> {
     /// Whether trees may be grown on each row. Empty if on all.
     is_open: Vec<bool>,
     n_open: usize,
+    /// The rounds that were kept from an earlier fit.
+    n_kept: usize,
 }
 
 impl<'a> Rounds<'a> {
@@ -58,6 +60,7 @@ impl<'a> Rounds<'a> {
             n_rows,
             is_open,
             n_open,
+            n_kept: ground.model.n_rounds(),
         })
     }
 
@@ -102,6 +105,7 @@ impl<'a> Rounds<'a> {
                 units: *units,
                 is_drawn: is_drawn.as_deref(),
                 rng,
+                rate: self.rate(round),
             }
         };
         let mut tasks = rows_of(bits).enumerate().map(task);
@@ -122,6 +126,12 @@ impl<'a> Rounds<'a> {
         });
         scores.raw = raw;
         trees
+    }
+
+    fn rate(&self, round: usize) -> f64 {
+        let BoostParams { learning_rate, rate_rises, n_rounds, .. } = *self.params;
+        let done = ((round - self.n_kept) as f64 + 0.5) / (n_rounds - self.n_kept) as f64;
+        learning_rate * if rate_rises { 0.2 + 1.6 * done } else { 1.0 }
     }
 
     /// Exactly the share asked for, each subset as likely as any other.

@@ -30,6 +30,7 @@ pub(super) struct Task<'a> {
     pub units: [f64; 2],
     pub is_drawn: Option<&'a [bool]>,
     pub rng: Rng,
+    pub rate: f64,
 }
 
 /// A tree, with the number of each leaf in the workshop's shards and its value.
@@ -44,7 +45,7 @@ impl Rounds<'_> {
     }
 
     pub fn grow(&self, workshop: &mut Workshop, task: Task, scores: &Scores) -> Grown {
-        let (params, Task { slopes, extent, units, is_drawn, rng }) = (self.params, task);
+        let (params, Task { slopes, extent, units, is_drawn, rng, rate }) = (self.params, task);
         let (n_rows, len) = (self.n_rows, self.shard_rows(workshop));
         let ridge = (params.l2_regularization / scores.weight_unit / units[1]).min(1e100);
         let scales = self.scales(slopes, extent, ridge);
@@ -53,7 +54,8 @@ impl Rounds<'_> {
             with_simd!(_simd => round_slopes(slopes, scales));
             shard.fill(index * len..index * len + slopes.len(), is_drawn);
         });
-        let has_levels = self.table.columns.iter().any(|column| column.levels.is_some());
+        let mut levels = self.table.columns.iter().filter_map(|column| column.levels.as_ref());
+        let has_many_levels = levels.any(|levels| levels.len() >= params.free_levels);
         let has_link = self.loss.link() != Link::Identity;
         let newton = Newton {
             table: self.table,
@@ -64,7 +66,7 @@ impl Rounds<'_> {
             min_curvature: if has_link { (MIN_CURVATURE * scales[1]).min(1e15) as i64 } else { 0 },
             min_rows: params.min_samples_leaf.min(n_rows),
             level_prior: if params.max_bins.is_some() { LEVEL_PRIOR_ROWS } else { 0.0 },
-            level_cost: if params.max_bins.is_some() && has_levels {
+            level_cost: if params.max_bins.is_some() && has_many_levels {
                 LEVEL_COST * chance_gain(self.team, slopes)
             } else {
                 0.0
@@ -112,7 +114,7 @@ impl Rounds<'_> {
             } else {
                 rows().map(|row| scores.weight(row)).sum()
             };
-            (step * params.learning_rate, weight * scores.weight_unit)
+            (step * rate, weight * scores.weight_unit)
         };
         let reads_rows =
             (self.loss.needs_residuals() || scores.is_weighted) && workshop.shards.len() > 1;
@@ -182,6 +184,11 @@ impl Rounds<'_> {
                 newton.score(sums[left]) + newton.score(sums[right]) - newton.score(sums[node]);
             gains[node] = gain.max(0.0) * gain_unit;
         }
+        if self.params.depth_decay > 0.0 {
+            let ridge = if self.loss.needs_residuals() { 0 } else { newton.ridge };
+            let mass = |node: usize| (self.layout.unpack(sums[node])[0] + ridge) as f64;
+            decay(skeleton, &mut values, mass, self.params.depth_decay);
+        }
         for (node, view) in skeleton.preorder().enumerate() {
             let (value, n_rows) = (
                 Value::Scalar(values[node].clamp(f64::MIN, f64::MAX)),
@@ -214,15 +221,29 @@ impl Rounds<'_> {
     }
 }
 
-/// What a split of two levels would gain on average if the slopes were noise, from a sample of them.
-fn chance_gain(team: Team, slopes: &[[i32; 2]]) -> f64 {
-    let (mut squares, mut curvatures) = (0.0, 0.0);
-    for &[pull, curvature] in slopes.iter().step_by(slopes.len().div_ceil(512)) {
-        squares += f64::from(pull) * f64::from(pull);
-        curvatures += f64::from(curvature);
+/// Shrinks the step from each node's value to its children's, the more the deeper it lies.
+/// `values` has the leaves', and each node's value is its pull over its `mass`.
+fn decay(tree: &Tree, values: &mut [f64], mass: impl Fn(usize) -> f64, share: f64) {
+    for (node, children) in tree.splits().rev() {
+        values[node] = children.iter().map(|&c| mass(c) / mass(node) * values[c]).sum();
     }
-    let rows_each = slopes.len().div_ceil(512) as f64;
-    let [squares, curvatures] = team.sums([squares, curvatures].map(|sum| sum * rows_each));
+    let (whole, mut kept) = (values.to_vec(), vec![1.0; values.len()]);
+    for (node, children) in tree.splits() {
+        for child in children {
+            values[child] = values[node] + kept[node] * (whole[child] - whole[node]);
+            kept[child] = kept[node] * (1.0 - share);
+        }
+    }
+}
+
+/// What a split of two levels would gain on average if the slopes were noise.
+fn chance_gain(team: Team, slopes: &[[i32; 2]]) -> f64 {
+    let add = |a: [u128; 2], b: [u128; 2]| [a[0] + b[0], a[1] + b[1]];
+    let terms = |&[pull, curvature]: &[i32; 2]| {
+        [i64::from(pull).pow(2) as u64, curvature as u64].map(u128::from)
+    };
+    let parts = slopes.par_chunks(1 << 14).map(|part| part.iter().map(terms).fold([0; 2], add));
+    let [squares, curvatures] = team.sums(parts.reduce(|| [0; 2], add).map(|sum| sum as f64));
     squares / curvatures
 }
 

@@ -3,6 +3,7 @@
 mod boost;
 mod boost_average;
 mod boost_params;
+mod boost_pilot;
 mod boost_round;
 mod boost_tree;
 mod bootstrap;
@@ -14,8 +15,8 @@ mod pilot;
 mod training;
 
 pub use boost::{Boosted, Offset, Validation};
-pub use boost_average::Member;
 pub use boost_params::BoostParams;
+pub use boost_pilot::Trial;
 #[cfg(feature = "python")]
 pub(crate) use bootstrap::Bootstrap;
 pub use cart::TreeParams;

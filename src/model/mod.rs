@@ -15,6 +15,6 @@ pub(crate) use builder::Builder;
 pub use ensemble::{Criterion, Model, Output};
 pub(crate) use node::Node;
 pub use node::{Rule, Split};
-pub(crate) use shallow::{PAGE_LEVELS, Planes, Shallow, ShallowTree};
+pub(crate) use shallow::{MOST_LEAVES, Questions, Shallow, ShallowTree};
 pub use stats::NodeStats;
 pub use tree::{Entry, Leaf, NodeView, Tree, Value};

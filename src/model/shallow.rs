@@ -1,141 +1,151 @@
-//! Small trees as tests on bytes, so that one instruction tests a node for a vector of rows.
+//! Small trees as operations on sets of rows, so that one instruction serves hundreds of them.
 //!
-//! A block of rows becomes *planes* of a byte a row. Each row holds the number of the leftmost
-//! leaf that it can still reach. Going through the splits in preorder, a row is at a split just
-//! when that number is the split's own leftmost leaf, so no row needs to follow a pointer.
+//! Number a tree's leaves from the left, and let *from(k)* be the rows that end in leaf k or later.
+//! A split over leaves `first..end`, whose right child starts at `middle`, gives
+//! from(middle) = from(end) ∪ (from(first) ∩ right), where *right* is all rows that its rule sends
+//! right. Many splits ask the same *question*, which is answered once for all of them.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 
-use super::{NodeView, Rule, Tree, Value};
+use super::{Rule, Tree, Value};
 use crate::data::{Finder, key};
 
-const MOST_LEAVES: usize = 256;
-/// Beyond this, testing a set of levels costs more than walking.
-const MOST_LEVELS: u32 = 4096;
-/// The levels that one byte shuffle can look up.
-pub(crate) const PAGE_LEVELS: u32 = 128;
+pub(crate) const MOST_LEAVES: usize = 256;
+/// With more listed levels than this for each tree, walking is faster.
+const MOST_LEVELS_A_TREE: usize = 1 << 13;
 
-/// How two adjacent planes are made from a feature.
+/// The questions that one pass over a feature answers.
 #[derive(Debug)]
-pub(crate) enum Planes {
-    /// How many of these thresholds are below the value; a gap counts as 255, then as 0.
-    Ranks(Box<Finder>),
-    /// For a level on this page, its byte in the page's set, then its bit in that byte.
-    Page(u32),
+pub(crate) enum Questions {
+    /// Thresholds from the highest down: each one's place in the finder, and whether gaps go right.
+    Above(Box<Finder>, Vec<(u8, bool)>),
+    /// Sets of levels, as places among those used, and whether the others go right.
+    Among { places: Vec<u32>, n_used: usize, sets: Vec<(Vec<u32>, bool)> },
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Test {
-    pub plane: u32,
-    /// A row goes right if its rank is above this. For levels, it is 0 if those listed go right.
-    pub rank: u8,
-    pub leftmost: u8,
-    /// The leftmost leaf of the right child.
-    pub right: u8,
-    /// For levels, their sets in [`Shallow::pages`], each for the next pair of planes.
-    pub pages: Range<u32>,
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Step {
+    pub question: u32,
+    pub first: u8,
+    pub middle: u8,
+    pub end: u16,
 }
 
 #[derive(Debug)]
 pub(crate) struct ShallowTree {
-    pub tests: Vec<Test>,
+    /// Each split comes after those above it.
+    pub steps: Vec<Step>,
     /// Where its leaves start in [`Shallow::values`].
     pub first_value: usize,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Shallow {
-    /// The feature and the making of each pair of planes.
-    pub planes: Vec<(usize, Planes)>,
+    /// Each with its feature. Questions are numbered in this order.
+    pub passes: Vec<(usize, Questions)>,
+    pub n_questions: usize,
     pub trees: Vec<ShallowTree>,
-    pub pages: Vec<[u8; 16]>,
-    /// With spare ones at the end, so that any byte can index any tree's.
+    /// Each tree's by the Gray code of the leaf's number, with spare ones at the end so that any
+    /// byte can index any tree's.
     pub values: Vec<f64>,
 }
+
+/// A question that a split asks of its feature, with the split's tree and step.
+type Asked<T> = Vec<((T, bool), [u32; 2])>;
 
 impl Shallow {
     /// `None` if the trees do not suit this form.
     pub(super) fn new(trees: &[Arc<Tree>]) -> Option<Self> {
-        if trees.iter().any(|tree| tree.n_leaves() > MOST_LEAVES) {
-            return None;
-        }
-        // For each feature: its thresholds' keys or its highest level, and its first plane.
-        let mut uses = BTreeMap::<usize, (Vec<i64>, u32, u32)>::new();
-        for split in
-            trees.iter().flat_map(|tree| (0..tree.n_nodes()).filter_map(|node| tree.split(node)))
-        {
-            let (thresholds, n_pages, _) = uses.entry(split.feature).or_default();
-            match split.rule {
-                Rule::Threshold(threshold) => thresholds.push(key::of(threshold)),
-                Rule::Levels(levels) => {
-                    let last = Some(levels.last().copied().unwrap_or(0))
-                        .filter(|last| *last < MOST_LEVELS)?;
-                    *n_pages = (*n_pages).max(last / PAGE_LEVELS + 1);
+        let mut shallow = Self::default();
+        let mut by_feature = BTreeMap::<usize, (Asked<i64>, Asked<Vec<u32>>)>::new();
+        let mut n_levels = 0;
+        for (index, tree) in (0..).zip(trees) {
+            for (place, node) in (0..).zip(shallow.add_tree(tree)?) {
+                let split = tree.split(node)?;
+                let (thresholds, sets) = by_feature.entry(split.feature).or_default();
+                let (gaps_right, asker) = (!split.missing_left, [index, place]);
+                match split.rule {
+                    Rule::Threshold(x) => thresholds.push(((key::of(x), gaps_right), asker)),
+                    Rule::Levels(levels) => {
+                        n_levels += levels.len();
+                        sets.push(((levels, gaps_right), asker));
+                    }
                 }
             }
         }
-        let mut shallow = Self::default();
-        for (&feature, (thresholds, n_pages, first_plane)) in &mut uses {
-            *first_plane = 2 * shallow.planes.len() as u32;
-            thresholds.sort_unstable();
-            thresholds.dedup();
-            let finders = thresholds
-                .chunks(255)
-                .map(|keys| Finder::new(keys.iter().copied().map(key::value)));
-            let planes = finders
-                .map(|finder| Planes::Ranks(finder.into()))
-                .chain((0..*n_pages).map(Planes::Page));
-            shallow.planes.extend(planes.map(|planes| (feature, planes)));
-        }
-        for tree in trees {
-            let (mut tests, first_value) = (Vec::new(), shallow.values.len());
-            let views: Vec<_> = tree.preorder().collect();
-            let mut n_leaves = 0;
-            let count = |view: &NodeView| {
-                n_leaves += usize::from(matches!(view, NodeView::Leaf(_)));
-                (n_leaves - usize::from(matches!(view, NodeView::Leaf(_)))) as u8
-            };
-            let leftmost: Vec<_> = views.iter().map(count).collect();
-            for (node, view) in views.into_iter().enumerate() {
-                let split = match view {
-                    NodeView::Split(split) => split,
-                    NodeView::Leaf(leaf) => {
-                        let Value::Scalar(value) = leaf.value else { return None };
-                        shallow.values.push(value);
-                        continue;
-                    }
-                };
-                let ((thresholds, _, first_plane), right) =
-                    (&uses[&split.feature], tree.children(node)?[1]);
-                let (plane, rank, pages) = match split.rule {
-                    Rule::Threshold(threshold) => {
-                        let place = thresholds.binary_search(&key::of(threshold)).ok()?;
-                        (
-                            2 * (place / 255) as u32 + u32::from(split.missing_left),
-                            (place % 255) as u8,
-                            0..0,
-                        )
-                    }
-                    Rule::Levels(levels) => {
-                        (0, u8::from(!split.missing_left), shallow.add_pages(&levels))
-                    }
-                };
-                let (leftmost, right) = (leftmost[node], leftmost[right]);
-                tests.push(Test { plane: first_plane + plane, rank, leftmost, right, pages });
-            }
-            shallow.trees.push(ShallowTree { tests, first_value });
+        for (feature, (thresholds, sets)) in by_feature {
+            shallow.add_thresholds(feature, thresholds);
+            shallow.add_sets(feature, sets);
         }
         shallow.values.extend([0.0; MOST_LEAVES]);
-        Some(shallow)
+        (n_levels <= MOST_LEVELS_A_TREE * trees.len()).then_some(shallow)
     }
 
-    fn add_pages(&mut self, levels: &[u32]) -> Range<u32> {
-        let (first, last) = (self.pages.len(), levels.last().copied().unwrap_or(0));
-        self.pages.resize(first + (last / PAGE_LEVELS) as usize + 1, [0; 16]);
-        let bytes = self.pages[first..].as_flattened_mut();
-        levels.iter().for_each(|&level| bytes[level as usize / 8] |= 1 << (level % 8));
-        first as u32..self.pages.len() as u32
+    /// Adds its steps, without their questions, and returns their nodes. They go level by level,
+    /// so that few wait for the one before.
+    fn add_tree(&mut self, tree: &Tree) -> Option<Vec<usize>> {
+        let (n_leaves, first_value) = (tree.n_leaves(), self.values.len());
+        (n_leaves <= MOST_LEAVES).then_some(())?;
+        self.values.resize(first_value + n_leaves.next_power_of_two(), 0.0);
+        let (mut spans, mut steps, mut nodes) = (vec![(0, 0, n_leaves)], Vec::new(), Vec::new());
+        for turn in 0..tree.n_nodes() {
+            let (node, first, end) = spans[turn];
+            if let Some([left, right]) = tree.children(node) {
+                let middle = first + (right - left).div_ceil(2);
+                spans.extend([(left, first, middle), (right, middle, end)]);
+                let (first, middle, end) = (first as u8, middle as u8, end as u16);
+                steps.push(Step { question: 0, first, middle, end });
+                nodes.push(node);
+            } else {
+                let Value::Scalar(value) = tree.value(&tree.nodes()[node]) else { return None };
+                self.values[first_value + (first ^ first >> 1)] = value;
+            }
+        }
+        self.trees.push(ShallowTree { steps, first_value });
+        Some(nodes)
+    }
+
+    /// Gives each distinct question, in the order that they have, the next number.
+    fn number<T: PartialEq>(&mut self, asked: Asked<T>) -> Vec<(T, bool)> {
+        let mut distinct = Vec::new();
+        for (question, [tree, step]) in asked {
+            if distinct.last() != Some(&question) {
+                distinct.push(question);
+                self.n_questions += 1;
+            }
+            self.trees[tree as usize].steps[step as usize].question = self.n_questions as u32 - 1;
+        }
+        distinct
+    }
+
+    fn add_thresholds(&mut self, feature: usize, mut asked: Asked<i64>) {
+        asked.sort_unstable_by_key(|(question, _)| std::cmp::Reverse(*question));
+        let questions = self.number(asked);
+        let by_threshold: Vec<_> = questions.chunk_by(|a, b| a.0 == b.0).collect();
+        for run in by_threshold.chunks(255) {
+            let finder = Finder::new(run.iter().rev().map(|same| key::value(same[0].0)));
+            let places = (0..run.len() as u8).rev().zip(run);
+            let each = places.flat_map(|(place, same)| same.iter().map(move |q| (place, q.1)));
+            self.passes.push((feature, Questions::Above(finder.into(), each.collect())));
+        }
+    }
+
+    fn add_sets(&mut self, feature: usize, mut asked: Asked<Vec<u32>>) {
+        // By length, so that the kernel's loops are predictable.
+        asked.sort_unstable_by(|(a, _), (b, _)| (a.0.len(), a).cmp(&(b.0.len(), b)));
+        let mut sets = self.number(asked);
+        let Some(&last) = sets.iter().filter_map(|(levels, _)| levels.last()).max() else { return };
+        // Place zero is for all levels that no set lists.
+        let (mut places, mut n_used) = (vec![0; last as usize + 1], 0);
+        for level in sets.iter_mut().flat_map(|(levels, _)| levels) {
+            let place = &mut places[*level as usize];
+            if *place == 0 {
+                n_used += 1;
+                *place = n_used;
+            }
+            *level = *place;
+        }
+        self.passes.push((feature, Questions::Among { places, n_used: n_used as usize, sets }));
     }
 }

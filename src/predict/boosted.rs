@@ -12,7 +12,7 @@ use crate::model::Model;
 use crate::simd::with_simd;
 use crate::{Error, Progress, Result};
 
-/// With fewer rows or rounds than these, walking beats making planes.
+/// With fewer rows or rounds than these, walking beats answering every question.
 const LEAST_SHALLOW_ROWS: usize = 5;
 const LEAST_SHALLOW_TREES: usize = 8;
 

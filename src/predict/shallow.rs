@@ -1,28 +1,51 @@
-//! The kernel for [`Shallow`] trees: every split is tested for a block of rows at once.
+//! The kernel for [`Shallow`] trees, on a block of rows with a bit for each.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{i8x16, u8x16};
+use fearless_simd::{u8x32, u32x8};
 use fearless_simd_macros::simd;
 use ndarray::{ArrayViewMut2, ShapeBuilder};
 
+use crate::buffer::steps;
 use crate::data::{Features, Kind, key};
-use crate::model::{PAGE_LEVELS, Planes, Shallow, ShallowTree};
+use crate::model::{MOST_LEAVES, Questions, Shallow, ShallowTree};
 
-/// The rows in a plane.
+/// The rows in a block.
 pub(super) const BLOCK: usize = 256;
+const SET_BYTES: usize = BLOCK / 8;
 /// Trees whose values are added to a row's score while it is in a register.
 const TREES_TOGETHER: usize = 4;
 
-/// Ranks are stored less 128, since SSE2 and AVX2 compare only signed bytes.
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-struct Plane([i8; BLOCK]);
+/// Row `r` is bit `r / 32` of byte `r % 32`, so eight sets transpose into a byte a row, in order.
+#[derive(Clone, Copy, Default)]
+#[repr(align(32))]
+struct RowSet([u8; SET_BYTES]);
+
+impl RowSet {
+    #[inline(always)]
+    fn insert(&mut self, row: usize) {
+        self.0[row % SET_BYTES] |= 1 << (row / SET_BYTES % 8);
+    }
+
+    #[inline(always)]
+    fn load<S: Simd>(&self, simd: S) -> u32x8<S> {
+        u8x32::load_array(simd, self.0).bitcast()
+    }
+
+    #[inline(always)]
+    fn of<S: Simd>(bits: u32x8<S>) -> Self {
+        Self(*bits.bitcast::<u8x32<S>>())
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Buffers {
     keys: Vec<i64>,
-    planes: Vec<Plane>,
-    scores: Vec<[f64; BLOCK]>,
+    /// The rows between each two thresholds, or with each level.
+    groups: Vec<RowSet>,
+    /// For each question, the rows that go right.
+    answers: Vec<RowSet>,
+    /// For each leaf, the rows that end in it or later.
+    from: Vec<RowSet>,
 }
 
 impl Buffers {
@@ -36,31 +59,26 @@ impl Buffers {
         rows: (&Features, usize),
         mut outputs: ArrayViewMut2<f64>,
     ) {
-        let ((shallow, kinds, n_scores), n_rows) = (model, outputs.nrows());
-        self.fill_planes(shallow, kinds, rows, n_rows);
-        let mut leaves = [Plane([0; BLOCK]); TREES_TOGETHER];
-        self.scores.resize(n_scores, [0.0; BLOCK]);
-        for (score, sums) in self.scores.iter_mut().enumerate() {
+        let ((shallow, kinds, n_scores), n_rows) = (model, outputs.nrows().min(BLOCK));
+        self.answer(simd, (shallow, kinds), rows, n_rows);
+        self.from.resize(2 * MOST_LEAVES, RowSet::default());
+        let from = self.from.first_chunk_mut().expect("it has this size");
+        let (mut leaves, mut sums) = ([[0; BLOCK]; TREES_TOGETHER], [0.0; BLOCK]);
+        for score in 0..n_scores {
             let sums = &mut sums[..n_rows];
             sums.iter_mut().zip(outputs.column(score)).for_each(|(sum, start)| *sum = *start);
             let mut trees = shallow.trees[score..].iter().step_by(n_scores).peekable();
             while trees.peek().is_some() {
                 // Adding negative zero changes no number.
-                let mut values = [&[-0.0; 256]; TREES_TOGETHER];
+                let mut values = [&[-0.0; MOST_LEAVES]; TREES_TOGETHER];
                 for (place, tree) in trees.by_ref().take(TREES_TOGETHER).enumerate() {
-                    let (planes, leaves) = (&self.planes, (&mut leaves[place], n_rows));
-                    if n_rows <= S::i8s::LEN {
-                        find_leaves::<S, 1>(simd, shallow, tree, planes, leaves);
-                    } else {
-                        find_leaves::<S, 4>(simd, shallow, tree, planes, leaves);
-                    }
-                    values[place] = shallow.values[tree.first_value..]
-                        .first_chunk()
-                        .expect("there are spare values");
+                    find_leaves(simd, tree, &self.answers, from, &mut leaves[place]);
+                    let own = shallow.values[tree.first_value..].first_chunk();
+                    values[place] = own.expect("there are spare values");
                 }
                 for (row, sum) in sums.iter_mut().enumerate() {
                     for place in 0..TREES_TOGETHER {
-                        *sum += values[place][leaves[place].0[row] as u8 as usize];
+                        *sum += values[place][usize::from(leaves[place][row])];
                     }
                 }
             }
@@ -68,45 +86,59 @@ impl Buffers {
         }
     }
 
-    #[inline(always)]
-    fn fill_planes(
+    #[simd]
+    fn answer<S: Simd>(
         &mut self,
-        shallow: &Shallow,
-        kinds: &[Kind],
-        (features, first_row): (&Features, usize),
+        simd: S,
+        model: (&Shallow, &[Kind]),
+        rows: (&Features, usize),
         n_rows: usize,
     ) {
-        self.planes.resize(2 * shallow.planes.len(), Plane([0; BLOCK]));
-        self.keys.resize(n_rows, 0);
-        let mut read = None;
-        for ((feature, making), [first, second]) in
-            shallow.planes.iter().zip(self.planes.as_chunks_mut().0)
-        {
+        let ((shallow, kinds), (features, first_row)) = (model, rows);
+        let Self { keys, groups, answers, .. } = self;
+        let (mut read, mut rest) = (None, {
+            answers.resize(shallow.n_questions, RowSet::default());
+            &mut answers[..]
+        });
+        keys.resize(n_rows, 0);
+        let all_if = |is_all: bool| u32::from(is_all).wrapping_neg();
+        for (feature, questions) in &shallow.passes {
             if read.replace(feature) != Some(feature) {
-                let keys = ArrayViewMut2::from_shape((n_rows, 1).f(), &mut self.keys);
-                features.read_keys(
-                    [first_row, *feature],
-                    kinds,
-                    keys.expect("the buffer has this size"),
-                );
+                let view = ArrayViewMut2::from_shape((n_rows, 1).f(), keys);
+                let view = view.expect("the buffer has this size");
+                features.read_keys([first_row, *feature], kinds, view);
             }
-            let keys = &self.keys[..n_rows.min(BLOCK)];
-            match making {
-                Planes::Ranks(finder) => {
-                    finder
-                        .count_below(keys, |row, rank| first.0[row % BLOCK] = rank as i8 ^ i8::MIN);
-                    for (row, &key) in keys.iter().enumerate() {
-                        let is_gap = key == key::MISSING;
-                        second.0[row] = if is_gap { i8::MIN } else { first.0[row] };
-                        first.0[row] = if is_gap { i8::MAX } else { first.0[row] };
+            groups.clear();
+            match questions {
+                Questions::Above(finder, thresholds) => {
+                    groups.resize(usize::from(thresholds[0].0) + 2, RowSet::default());
+                    let mut gaps = RowSet::default();
+                    finder.count_below(keys, |row, rank| groups[usize::from(rank)].insert(row));
+                    if keys.contains(&key::MISSING) {
+                        (0..n_rows)
+                            .filter(|&r| keys[r] == key::MISSING)
+                            .for_each(|r| gaps.insert(r));
+                    }
+                    let (mut above, gaps) = (u32x8::splat(simd, 0), gaps.load(simd));
+                    let own = rest.split_off_mut(..thresholds.len()).unwrap_or_default();
+                    for (answer, &(place, gaps_right)) in own.iter_mut().zip(thresholds) {
+                        // The gaps lie above every threshold.
+                        above |= groups[usize::from(place) + 1].load(simd);
+                        *answer = RowSet::of(above ^ (gaps & all_if(!gaps_right)));
                     }
                 }
-                Planes::Page(page) => {
+                Questions::Among { places, n_used, sets } => {
+                    groups.resize(n_used + 1, RowSet::default());
                     for (row, &level) in keys.iter().enumerate() {
-                        first.0[row] = (level / 8 % 16) as i8;
-                        second.0[row] =
-                            i8::from(level / i64::from(PAGE_LEVELS) == i64::from(*page))
-                                << (level % 8);
+                        groups[places.get(level as usize).map_or(0, |&at| at as usize)].insert(row);
+                    }
+                    let own = rest.split_off_mut(..sets.len()).unwrap_or_default();
+                    for (answer, (listed, others_right)) in own.iter_mut().zip(sets) {
+                        let mut right = u32x8::splat(simd, all_if(*others_right));
+                        for place in steps(listed.len(), 1) {
+                            right ^= groups[listed[place] as usize].load(simd);
+                        }
+                        *answer = RowSet::of(right);
                     }
                 }
             }
@@ -114,55 +146,46 @@ impl Buffers {
     }
 }
 
-/// `GROUP` vectors of rows are held in registers.
+/// Gives each row the Gray code of its leaf's number. From one number to the next only one bit of
+/// that changes, so each set of `from` counts towards just one bit.
 #[inline(always)]
-fn find_leaves<S: Simd, const GROUP: usize>(
+fn find_leaves<S: Simd>(
     simd: S,
-    shallow: &Shallow,
     tree: &ShallowTree,
-    planes: &[Plane],
-    (leaves, n_rows): (&mut Plane, usize),
+    answers: &[RowSet],
+    from: &mut [RowSet; 2 * MOST_LEAVES],
+    leaves: &mut [u8; BLOCK],
 ) {
-    let (lanes, zero) = (S::i8s::LEN, S::i8s::splat(simd, 0));
-    for start in (0..BLOCK).step_by(GROUP * lanes).take_while(|&start| start < n_rows) {
-        let mut reached = [zero; GROUP];
-        for test in &tree.tests {
-            let (leftmost, right) =
-                (S::i8s::splat(simd, test.leftmost as i8), S::i8s::splat(simd, test.right as i8));
-            if test.pages.is_empty() {
-                let (plane, rank) =
-                    (&planes[test.plane as usize], S::i8s::splat(simd, test.rank as i8 ^ i8::MIN));
-                for (index, reached) in reached.iter_mut().enumerate() {
-                    let goes_right = load(simd, plane, start + index * lanes).simd_gt(rank);
-                    *reached = (reached.simd_eq(leftmost) & goes_right).select(right, *reached);
-                }
-                continue;
-            }
-            let mut listed = [zero; GROUP];
-            let pages = &shallow.pages[test.pages.start as usize..test.pages.end as usize];
-            for (page, [bytes, bits]) in
-                pages.iter().zip(planes[test.plane as usize..].as_chunks().0)
-            {
-                let set = S::i8s::block_splat(u8x16::load_array(simd, *page).bitcast::<i8x16<S>>());
-                for (index, listed) in listed.iter_mut().enumerate() {
-                    let places: S::u8s = load(simd, bytes, start + index * lanes).bitcast();
-                    *listed |= set.swizzle_dyn_within_blocks(places)
-                        & load(simd, bits, start + index * lanes);
-                }
-            }
-            let listed_go_right = S::mask8s::splat(simd, test.rank == 0);
-            for (reached, listed) in reached.iter_mut().zip(listed) {
-                let goes_right = listed.simd_eq(zero) ^ listed_go_right;
-                *reached = (reached.simd_eq(leftmost) & goes_right).select(right, *reached);
-            }
-        }
-        for (index, reached) in reached.into_iter().enumerate() {
-            reached.store_slice(&mut leaves.0[start + index * lanes..][..lanes]);
+    let n_leaves = tree.steps.len() % MOST_LEAVES + 1;
+    from[0] = RowSet([u8::MAX; _]);
+    from[n_leaves..][..8].fill(RowSet::default());
+    for step in &tree.steps {
+        let right =
+            from[usize::from(step.first)].load(simd) & answers[step.question as usize].load(simd);
+        let later = from[usize::from(step.end) % from.len()].load(simd);
+        from[usize::from(step.middle)] = RowSet::of(right | later);
+    }
+    let mut bits = [u32x8::splat(simd, 0); 8];
+    for eight in &from.as_chunks::<8>().0[..n_leaves.div_ceil(8)] {
+        for leaf in 1..8 {
+            bits[(leaf as u8).trailing_zeros() as usize] ^= eight[leaf].load(simd);
         }
     }
-}
-
-#[inline(always)]
-fn load<S: Simd>(simd: S, plane: &Plane, start: usize) -> S::i8s {
-    S::i8s::from_slice(simd, &plane.0[start..start + S::i8s::LEN])
+    for bit in 3..8 {
+        for offset in steps(n_leaves.saturating_sub(1 << bit), 2 << bit) {
+            bits[bit] ^= from[(offset + (1 << bit)) % from.len()].load(simd);
+        }
+    }
+    for (distance, mask) in [(1, 0x5555_5555), (2, 0x3333_3333), (4, 0x0f0f_0f0f)] {
+        for low in 0..8 {
+            if low & distance == 0 {
+                let swapped = ((bits[low] >> distance as u32) ^ bits[low + distance]) & mask;
+                bits[low + distance] ^= swapped;
+                bits[low] ^= swapped << distance as u32;
+            }
+        }
+    }
+    for (bytes, bits) in leaves.as_chunks_mut().0.iter_mut().zip(bits) {
+        *bytes = RowSet::of(bits).0;
+    }
 }

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use super::fit::Data;
 use super::model::PyModel;
 use super::run;
-use crate::{BoostParams, Boosted, Error, Loss, Member, Offset, Validation};
+use crate::{BoostParams, Boosted, Error, Loss, Offset, Validation};
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -15,6 +15,8 @@ pub(super) struct BoostOptions {
     quantile: f64,
     n_rounds: usize,
     learning_rate: f64,
+    rate_rises: bool,
+    depth_decay: f64,
     max_leaf_nodes: Option<usize>,
     max_depth: Option<usize>,
     min_samples_leaf: usize,
@@ -49,6 +51,8 @@ impl BoostOptions {
             loss: Some(loss),
             n_rounds: self.n_rounds,
             learning_rate: self.learning_rate,
+            rate_rises: self.rate_rises,
+            depth_decay: self.depth_decay,
             max_leaf_nodes: self.max_leaf_nodes,
             max_depth: self.max_depth,
             min_samples_leaf: self.min_samples_leaf,
@@ -73,35 +77,67 @@ type WithOffset<'py> = (Data<'py>, Option<PyReadonlyArray2<'py, f64>>);
 
 type Curve = Vec<f64>;
 
-/// The mean of boosters, each with any rows that it holds out. Gives the model, the training and
-/// validation loss of each new round, and the rounds that each booster kept.
+fn with_offset<T>(
+    (data, offset): &WithOffset,
+    job: impl FnOnce(Offset) -> PyResult<T>,
+) -> PyResult<T> {
+    let features = data.blocks.features()?;
+    job(Offset { data: &data.dataset(&features)?, offset: offset.as_ref().map(|o| o.as_array()) })
+}
+
+/// Other rows, or the places of some training rows.
+#[derive(FromPyObject)]
+pub(super) enum Watched<'py> {
+    HeldOut(PyReadonlyArray1<'py, u32>),
+    Apart(WithOffset<'py>),
+}
+
+/// The mean of boosters. Gives the model, the training and validation loss of each new round, and
+/// the rounds that each booster kept.
 #[pyfunction]
 pub(super) fn fit_booster(
     py: Python,
     train: WithOffset,
-    validation: Option<WithOffset>,
-    members: Vec<(BoostOptions, Option<PyReadonlyArray1<u32>>)>,
+    validation: Option<Watched>,
+    members: Vec<BoostOptions>,
     start: Option<&PyModel>,
     n_jobs: Option<i64>,
     watch: Py<PyAny>,
 ) -> PyResult<(PyModel, Curve, Curve, Vec<usize>)> {
-    let sets: Vec<_> = [Some(&train), validation.as_ref()].into_iter().flatten().collect();
-    let features = sets.iter().map(|(data, _)| data.blocks.features());
-    let features: Vec<_> = features.collect::<crate::Result<_>>()?;
-    let datasets = sets.iter().zip(&features).map(|((data, _), features)| data.dataset(features));
-    let datasets: Vec<_> = datasets.collect::<PyResult<_>>()?;
-    let offsets = sets.iter().map(|(_, offset)| offset.as_ref().map(|offset| offset.as_array()));
-    let sets: Vec<_> =
-        datasets.iter().zip(offsets).map(|(data, offset)| Offset { data, offset }).collect();
-    let apart = sets.get(1).copied().map_or(Validation::None, Validation::Apart);
-    let members = members.iter().map(|(options, held_out)| {
-        let held_out = held_out.as_ref().map(PyReadonlyArray1::as_slice).transpose()?;
-        let validation = held_out.map_or(apart, Validation::HeldOut);
-        Ok(Member { params: options.params()?, validation })
-    });
-    let members: Vec<_> = members.collect::<PyResult<_>>()?;
-    let (boosted, n_rounds) = run(py, n_jobs, Some(&watch), |progress| {
-        Boosted::average(&members, start.map(|model| &model.0), sets[0], progress)
-    })?;
+    let members: Vec<_> = members.iter().map(BoostOptions::params).collect::<PyResult<_>>()?;
+    let fit = |validation: Validation| {
+        with_offset(&train, |train| {
+            run(py, n_jobs, Some(&watch), |progress| {
+                Boosted::average(&members, start.map(|model| &model.0), train, validation, progress)
+            })
+        })
+    };
+    let (boosted, n_rounds) = match &validation {
+        None => fit(Validation::None),
+        Some(Watched::HeldOut(rows)) => fit(Validation::HeldOut(rows.as_slice()?)),
+        Some(Watched::Apart(rows)) => with_offset(rows, |rows| fit(Validation::Apart(rows))),
+    }?;
     Ok((PyModel(boosted.model), boosted.train_loss, boosted.validation_loss, n_rounds))
+}
+
+/// `plan` is each fold's rows, and the places in the average. Gives each kind's places, and its
+/// held-out losses on each fold.
+#[pyfunction]
+pub(super) fn pilot_boosters(
+    py: Python,
+    train: WithOffset,
+    plan: (Vec<PyReadonlyArray1<u32>>, usize),
+    kinds: Vec<BoostOptions>,
+    start: Option<&PyModel>,
+    n_jobs: Option<i64>,
+    watch: Py<PyAny>,
+) -> PyResult<Vec<(usize, Vec<Curve>)>> {
+    let kinds: Vec<_> = kinds.iter().map(BoostOptions::params).collect::<PyResult<_>>()?;
+    let folds: Vec<_> = plan.0.iter().map(PyReadonlyArray1::as_slice).collect::<Result<_, _>>()?;
+    let (plan, start) = ((&folds[..], plan.1), start.map(|model| &model.0));
+    let trials = with_offset(&train, |train| {
+        let job = |progress: &_| BoostParams::pilot(&kinds, plan, start, train, progress);
+        run(py, n_jobs, Some(&watch), job)
+    })?;
+    Ok(trials.into_iter().map(|trial| (trial.n_places, trial.losses)).collect())
 }

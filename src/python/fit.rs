@@ -158,7 +158,7 @@ pub(super) fn fit_tree(
 
 /// The features for a node, the rows in a leaf, and whether trees should see more rows.
 #[pyfunction]
-pub(super) fn run_pilot(
+pub(super) fn pilot_forest(
     py: Python,
     data: Data,
     options: TreeOptions,

@@ -73,10 +73,10 @@ fn force_instruction_set(name: &str) -> PyResult<()> {
 mod _native {
     #[pymodule_export]
     use super::{
-        boost::fit_booster,
+        boost::{fit_booster, pilot_boosters},
         count_threads,
         explain::{PyExplainer, predict_quantiles, shuffle_out_of_bag, squares},
-        fit::{PyBootstrap, PySorted, fit_forest, fit_pruned_tree, fit_tree, run_pilot},
+        fit::{PyBootstrap, PySorted, fit_forest, fit_pruned_tree, fit_tree, pilot_forest},
         force_instruction_set, instruction_sets,
         model::PyModel,
         share::{PyGrid, PyShare, bin_edges},

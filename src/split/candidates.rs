@@ -100,6 +100,14 @@ impl<F: Fixed> Room<'_, F> {
         &mut self.table[(channel + 1) * self.stride + self.start..]
     }
 
+    /// Sets the first candidate.
+    #[inline(always)]
+    pub fn put(&mut self, cut: F, sums: impl IntoIterator<Item = F>) {
+        for (row, amount) in std::iter::once(cut).chain(sums).enumerate() {
+            *self.table.at_mut(row * self.stride + self.start) = amount;
+        }
+    }
+
     #[inline(always)]
     pub fn three_sums(&mut self, len: usize) -> [&mut [F]; 3] {
         let (first, rest) = self.table[self.stride + self.start..].split_at_mut(self.stride);

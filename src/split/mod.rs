@@ -16,6 +16,7 @@ mod medians;
 mod moments;
 mod newton;
 mod points;
+mod scanner;
 mod search;
 mod sums;
 
@@ -24,7 +25,8 @@ pub(crate) use candidates::{Choice, Test};
 pub(crate) use fill::{Filler, SMALL};
 pub(crate) use fixed::Fixed;
 pub(crate) use moments::Moments;
-pub(crate) use newton::{Newton, Scanner};
+pub(crate) use newton::Newton;
 pub(crate) use points::{LeafLimits, Points};
+pub(crate) use scanner::Scanner;
 pub(crate) use search::Search;
 pub use search::Thresholds;

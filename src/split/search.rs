@@ -150,13 +150,12 @@ impl<F: Fixed> Search<F> {
         table: &Table,
         node: &Points<F>,
         feature: usize,
-        rng: &mut Rng,
     ) {
         let (source, largest) = (
             Source { feature: feature as u32, meaning: Meaning::Codes },
             table.columns[feature].largest,
         );
-        self.feature.offer_levels(simd, node, &mut self.codes, source, largest, rng);
+        self.feature.offer_levels(simd, node, &mut self.codes, source, largest, &mut Rng::unused());
     }
 
     /// The levels in the node, of the categorical features offered.

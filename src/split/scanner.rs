@@ -1,0 +1,286 @@
+//! The search of a boosted tree's node, from its histogram or from its rows.
+
+use fearless_simd::prelude::*;
+use fearless_simd_macros::simd;
+
+use super::bins::{Bin, Slot};
+use super::candidates::{Candidates, Meaning, Source};
+use super::points::COUNTS;
+use super::sums::Grid;
+use super::{Choice, Newton, Points, Search, Thresholds};
+use crate::buffer::steps;
+use crate::data::RowIds;
+use crate::data::sort::bit_length;
+use crate::model::Criterion;
+use crate::parallel::Team;
+use crate::rng::Rng;
+
+/// The buffers for searching some of the features.
+pub(crate) struct Scanner {
+    candidates: Candidates<i32>,
+    totals: Points<i32>,
+    search: Search<i64>,
+    levels: Points<i64>,
+}
+
+impl Default for Scanner {
+    fn default() -> Self {
+        let criterion = Criterion::SquaredError;
+        let (search, candidates) = (Search::new(criterion, Thresholds::All), Candidates::default());
+        Self { candidates, totals: Points::new(criterion), search, levels: Points::new(criterion) }
+    }
+}
+
+impl Scanner {
+    /// The best split of the allowed `slots`, whose bins `histogram` starts with.
+    #[simd]
+    pub fn scan_bins<S: Simd>(
+        &mut self,
+        simd: S,
+        newton: &Newton,
+        node: (Bin, &[bool], &Rng),
+        slots: &[Slot],
+        histogram: &mut [Bin],
+    ) -> Option<Choice> {
+        let ((sums, allowed, rng), first, layout) =
+            (node, slots.first()?.bins.start, newton.layout);
+        let [curvature, _, count] = layout.unpack(sums);
+        // Sums, not rows, are rounded to 32 bits, which costs next to no precision.
+        let shifts = [curvature + 2 * newton.ridge, count * newton.most_pull]
+            .map(|most| bit_length(most as u64).saturating_sub(30));
+        newton.describe(&mut self.totals, sums, 0, shifts);
+        self.candidates.start(&self.totals);
+        let mut best_of_levels = None;
+        let has_one_subset = |bins: &[Bin]| {
+            bins.iter().filter(|bin| layout.unpack(**bin)[COUNTS] > 0).nth(2).is_none()
+        };
+        for slot in slots.iter().filter(|slot| allowed.get(slot.feature) != Some(&false)) {
+            let bins = &mut histogram[slot.bins.start - first..slot.bins.end - first];
+            if let Some(skipped) = slot.skipped {
+                let others = steps(bins.len(), 1).fold(Bin::default(), |sum, bin| sum + bins[bin])
+                    - bins[skipped];
+                if layout.unpack(others)[COUNTS] < newton.min_rows as i64 {
+                    continue;
+                }
+                bins[skipped] = sums - others;
+            }
+            let mut rng = rng.child(slot.feature as u64);
+            let drawn = (slot.feature, &mut rng);
+            if newton.table.columns[slot.feature].levels.is_none() {
+                self.offer_bins(simd, newton, drawn, bins, shifts);
+            } else if newton.draws_levels(drawn.1) || has_one_subset(bins) {
+                self.offer_subset(simd, newton, drawn, bins, shifts);
+            } else {
+                let choice = self.scan_levels(simd, newton, sums, slot.feature, bins);
+                best_of_levels = Newton::better(best_of_levels, choice);
+            }
+        }
+        self.candidates.score(simd, &self.totals);
+        Newton::better(
+            self.candidates.choice(&self.totals, |feature| newton.table.columns[feature].gap()),
+            best_of_levels,
+        )
+    }
+
+    #[inline(always)]
+    fn offer_bins<S: Simd>(
+        &mut self,
+        simd: S,
+        newton: &Newton,
+        drawn: (usize, &mut Rng),
+        bins: &[Bin],
+        shifts: [u32; 2],
+    ) {
+        let (Self { candidates, totals, .. }, (feature, rng)) = (self, drawn);
+        let narrow = |bin: Bin| newton.narrow(bin, shifts);
+        // The last bin is either the gaps or one that can only go right.
+        let (&last, bins) = bins.split_last().expect("a slot has two bins or more");
+        let mut source = Source { feature: feature as u32, meaning: Meaning::Codes };
+        if newton.table.columns[feature].has_gaps && narrow(last)[COUNTS] > 0 {
+            source.meaning = Meaning::CodesAndGaps { left: false };
+            candidates.gap_sums.clear();
+            candidates.gap_sums.extend(narrow(last));
+        }
+        candidates.direct(simd, totals, newton.directions.get(feature).copied().unwrap_or(0));
+        // Only the cuts that can leave enough rows on both sides are worth scoring.
+        let count = |bin: Bin| newton.layout.unpack(bin)[COUNTS];
+        let n_gaps = if newton.table.columns[feature].has_gaps { count(last) } else { 0 };
+        let (least, total) = (newton.min_rows as i64, i64::from(totals.channels[COUNTS].total));
+        let is_short = |sums: Bin| count(sums) < least - n_gaps;
+        let ((mut left, low), mut len) = (short_run::<false>(bins, Bin::default(), is_short), 0);
+        let mut room = candidates.room();
+        if newton.is_random {
+            let beyond = if n_gaps > 0 { Bin::default() } else { last };
+            let n_short = short_run::<true>(&bins[low..], beyond, is_short).1;
+            let end =
+                bins.len() - n_short - usize::from(is_short(beyond) && low + n_short < bins.len());
+            if end > low {
+                let cut = low + rng.below(end - low);
+                left = bins[low..=cut].iter().fold(left, |sum, &bin| sum + bin);
+                room.put(cut as i32, narrow(left));
+                candidates.add(simd, totals, source, 1);
+            }
+            return;
+        }
+        let [curvatures, pulls, counts] = room.three_sums(bins.len() - low);
+        for (place, &bin) in bins[low..].iter().enumerate() {
+            left = left + bin;
+            if count(left) > total - least {
+                break;
+            }
+            [curvatures[place], pulls[place], counts[place]] = narrow(left);
+            len = place + 1;
+        }
+        let grid = Grid { low: low as i32, high: i32::MAX, shift: 0, count: len };
+        for start in steps(grid.count, S::i32s::LEN) {
+            room.store_cuts::<S>(start, grid.cuts::<S, i32>(simd, start));
+        }
+        candidates.add(simd, totals, source, grid.count);
+    }
+
+    /// One random division of the levels that have rows, in which all sizes are equally likely.
+    #[inline(always)]
+    fn offer_subset<S: Simd>(
+        &mut self,
+        simd: S,
+        newton: &Newton,
+        (feature, rng): (usize, &mut Rng),
+        bins: &[Bin],
+        shifts: [u32; 2],
+    ) {
+        let (Self { candidates, totals, .. }, mut left) = (self, Bin::default());
+        candidates.direct(simd, totals, 0);
+        let (start, mut len) = (candidates.orders.len(), 0);
+        candidates.orders.resize(start + bins.len(), 0);
+        let order = &mut candidates.orders[start..];
+        for (code, &bin) in (0..).zip(bins) {
+            order[len] = code;
+            len += usize::from(newton.layout.unpack(bin)[COUNTS] > 0);
+        }
+        if len > 1 {
+            let cut = rng.below(len - 1);
+            for place in 0..=cut {
+                order.swap(place, place + rng.below(len - place));
+                left = left + bins[order[place] as usize];
+            }
+            candidates.room().put(cut as i32, newton.narrow(left, shifts));
+            let meaning = Meaning::Levels { start: start as u32, len: len as u32, masks: false };
+            candidates.add(simd, totals, Source { feature: feature as u32, meaning }, 1);
+        }
+    }
+
+    /// Each level that has rows becomes one point.
+    #[simd]
+    fn scan_levels<S: Simd>(
+        &mut self,
+        simd: S,
+        newton: &Newton,
+        sums: Bin,
+        feature: usize,
+        bins: &[Bin],
+    ) -> Option<Choice> {
+        let Self { search, levels, .. } = self;
+        levels.make_room(bins.len());
+        search.codes.make_room(bins.len());
+        let mut len = 0;
+        for (code, &bin) in (0..).zip(bins) {
+            let amounts = newton.layout.unpack(bin);
+            levels.set(len, amounts);
+            *search.codes.at_mut(len) = code;
+            len += usize::from(amounts[COUNTS] > 0);
+        }
+        newton.describe(levels, sums, len, [0; 2]);
+        search.start(levels);
+        search.set_random(false);
+        search.offer_gathered_levels(simd, newton.table, levels, feature);
+        search.has_split(simd, levels);
+        newton.charge_levels(search.choice(newton.table, levels), search)
+    }
+
+    /// As [`Self::scan_rows`], for categories whose rows are spread over a team. `visit` shows its
+    /// argument each of this process's rows in the node, with its slopes.
+    pub fn scan_spread_levels<S: Simd>(
+        &mut self,
+        simd: S,
+        newton: &Newton,
+        team: Team,
+        features: &[usize],
+        sums: Bin,
+        visit: impl Fn(&mut dyn FnMut(usize, [i32; 2])),
+    ) -> Option<Choice> {
+        let (Newton { table, layout, .. }, mut numbers) = (newton, Vec::new());
+        for column in features.iter().map(|&feature| &table.columns[feature]) {
+            let mut bins = vec![Bin::default(); column.largest as usize + 1];
+            visit(&mut |row, slopes| {
+                let bin = &mut bins[table.code(column, row) as usize];
+                *bin = *bin + layout.bin(slopes);
+            });
+            numbers.extend(bins.into_iter().flat_map(|bin| bin.0));
+        }
+        team.add_up(&mut numbers);
+        let mut totals = numbers.as_chunks().0.iter().copied().map(Bin);
+        let scan = |&feature: &usize| {
+            let bins: Vec<_> =
+                totals.by_ref().take(table.columns[feature].largest as usize + 1).collect();
+            self.scan_levels(simd, newton, sums, feature, &bins)
+        };
+        features.iter().map(scan).fold(None, Newton::better)
+    }
+
+    /// The best split of features without a histogram, from [`Newton::load_rows`].
+    #[simd]
+    pub fn scan_rows<S: Simd>(
+        &mut self,
+        simd: S,
+        newton: &Newton,
+        node: (RowIds, &Points<i64>, &Rng),
+        features: impl Iterator<Item = usize>,
+    ) -> Option<Choice> {
+        let ((rows, points, rng), search, mut charged) = (node, &mut self.search, Vec::new());
+        let table = newton.table;
+        search.start(points);
+        search.set_random(newton.is_random);
+        for feature in features {
+            let (column, rng) = (&table.columns[feature], &mut rng.child(feature as u64));
+            // A random half of hundreds of levels would tell next to nothing.
+            if column.levels.is_some() && !(column.largest < 256 && newton.draws_levels(rng)) {
+                charged.push(feature);
+                continue;
+            }
+            search.direct(simd, points, newton.directions.get(feature));
+            search.offer(simd, (table, rows, points), (feature, None), rng);
+        }
+        search.has_split(simd, points);
+        let mut best = search.choice(table, points);
+        search.set_random(false);
+        for feature in charged {
+            search.restart(points);
+            search.offer(simd, (table, rows, points), (feature, None), &mut Rng::unused());
+            search.has_split(simd, points);
+            best = Newton::better(best, newton.charge_levels(search.choice(table, points), search));
+        }
+        best
+    }
+}
+
+/// The most bins from one end that, added to `sums`, are still short: those sums, and how many.
+#[inline(always)]
+fn short_run<const FROM_END: bool>(
+    bins: &[Bin],
+    mut sums: Bin,
+    is_short: impl Fn(Bin) -> bool,
+) -> (Bin, usize) {
+    let mut len = 0;
+    // A deep node leaves long runs of bins empty.
+    for step in [8, 1] {
+        while len + step <= bins.len() {
+            let run = &bins[if FROM_END { bins.len() - len - step } else { len }..][..step];
+            let more = run.iter().fold(sums, |sum, &bin| sum + bin);
+            if !is_short(more) {
+                break;
+            }
+            (sums, len) = (more, len + step);
+        }
+    }
+    (sums, len)
+}
