@@ -62,3 +62,14 @@ fn bad_data_and_cancelling_are_errors() -> forestrs::Result<()> {
     assert!(matches!(ForestParams::default().fit(&data, &progress), Err(Error::Cancelled)));
     Ok(())
 }
+
+#[test]
+fn a_rising_rate_has_the_given_mean() -> forestrs::Result<()> {
+    let x = Array2::<f32>::zeros((4, 1));
+    let features = Features::from(x.view());
+    let data = Dataset::new(&features, Target::Numbers(&[1.0; 4]))?;
+    let usual = BoostParams { n_rounds: 2, start_from_zero: true, ..BoostParams::default() };
+    let model = BoostParams { rate_rises: true, ..usual }.fit(&data, &Progress::default())?.model;
+    assert!((model.predict(&features)?[[0, 0]] - (1.0 - 0.94 * 0.86)).abs() < 1e-6);
+    Ok(())
+}

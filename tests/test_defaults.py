@@ -143,3 +143,36 @@ def test_a_forest_with_given_features_is_the_plain_one():
     forest = fr.RandomForestRegressor(9, max_features=3, random_state=0).fit(X, Y)
     bagged = fr.BaggedTreesRegressor(9, max_features=3, random_state=0).fit(X, Y)
     assert trees_of(forest) == trees_of(bagged)
+
+
+def test_many_levels_of_noise_do_not_crowd_out_a_forests_other_features():
+    def table(seed):
+        x, y = numbers(2000, 1, seed)
+        return np.c_[x, np.random.default_rng(seed).integers(200, size=len(y))], y
+
+    usual, plain = (
+        fr.RandomForestRegressor(30, categorical_features=[6], random_state=0, **more).fit(
+            *table(0)
+        )
+        for more in ({}, {"shuffle_levels": False})
+    )
+    assert usual.feature_importances_[6] < plain.feature_importances_[6] / 2
+    assert usual.score(*table(1)) > plain.score(*table(1)) + 0.02
+
+
+def test_the_boosters_pilots_follow_the_noise():
+    x = numbers(1500, 0)[0]
+    additive = x.sum(axis=1) + np.random.default_rng(1).normal(size=len(x))
+    simple, tangled = (
+        Regressor(random_state=0).fit(x, y).boosters_["max_leaf_nodes"]
+        for y in (additive, np.prod(x[:, :3], axis=1))
+    )
+    assert (simple.min(), tangled.max()) == (4, 63)
+    assert simple.max() <= 31 <= tangled.min()
+
+
+def test_depth_decay_shrinks_each_level_more():
+    x = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+    shape = {"learning_rate": 1, "max_depth": 2, "min_samples_leaf": 1}
+    model = Regressor(1, depth_decay=0.25, **shape).fit(x, [0, 2, 8, 12])
+    assert_allclose(model.predict(x), [1 - 0.75, 1 + 0.75, 10 - 1.5, 10 + 1.5], atol=1e-6)

@@ -55,6 +55,7 @@ CHANGES = {
     "n_estimators": (3, {}),
     "prune_on": ("error", {"ccp_alpha": 0.006}),
     "random_state": (1, {"max_features": 2}),
+    "shuffle_levels": (False, {"categorical_features": ["count"]}),
     "splitter": ("random", {}),
     "voting": ("hard", {"max_depth": 2}),
 }

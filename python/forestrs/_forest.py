@@ -28,7 +28,7 @@ from ._tree import Grower, SingleTree
 from .tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 _NEEDS_OOB = "oob_score=True"
-_AUTOMATIC = ("max_features", "min_samples_leaf", "max_samples")
+_AUTOMATIC = ("max_features", "min_samples_leaf", "max_samples", "shuffle_levels")
 
 
 class _Odds(NamedTuple):
@@ -53,7 +53,7 @@ class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
         """The options for the native code, and the results that need no trees."""
         params, known = self.get_params(), earlier.results["chosen"] if earlier else {}
         seed = earlier.results["seed"] if earlier else draw_seed(self.random_state)
-        names = [name for name in _AUTOMATIC if is_auto(params[name])]
+        names = [name for name in _AUTOMATIC if is_auto(params.get(name))]
         chosen = known if known.keys() >= {*names} else self._choose(training, seed)
         chosen = {name: chosen[name] for name in names}
         settled = self._with(chosen)

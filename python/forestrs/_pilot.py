@@ -1,7 +1,7 @@
 """A random forest's automatic settings."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -9,11 +9,11 @@ from . import _native
 from ._fitted import Training
 from ._forest import Forest
 from ._groups import Bootstrap, Buckets, TreeShape
-from ._params import automatic, is_auto
+from ._params import FLAG, automatic, is_auto, one_of, param
 from ._progress import progress
 
 _LEAST_ROWS = 200
-_MOST_ROWS = 8000
+_SAMPLED_ROWS = (8000, 40_000)
 _MOST_OUTPUTS = 2**22
 
 
@@ -30,15 +30,23 @@ class Piloted(Buckets, Forest):
         doc="'auto': None, or twice that if both the others are 'auto' and find little noise, "
         "without oob_score.",
     )
+    shuffle_levels: bool | Literal["auto"] = param(
+        default="auto",
+        allowed=FLAG | one_of("auto"),
+        doc="Whether a node cuts a category's levels in a random order where their means differ "
+        "little more than noise's would. 'auto': if max_features is.",
+    )
 
     def _choose(self, training: Training, seed: int) -> dict[str, Any]:
         n_features = len(training.schema.fields)
         first = math.isqrt(n_features) if training.labels else math.ceil(n_features / 3)
         plain = {"max_features": first, "min_samples_leaf": 1, "max_samples": None}
+        plain["shuffle_levels"] = is_auto(self.max_features)
         chosen = {name: value for name, value in plain.items() if is_auto(getattr(self, name))}
         if "max_features" not in chosen or training.n_rows < _LEAST_ROWS:
             return chosen
-        most = min(_MOST_ROWS, _MOST_OUTPUTS // max(1, sum(map(len, training.labels))))
+        quarter = min(max(training.n_rows // 4, _SAMPLED_ROWS[0]), _SAMPLED_ROWS[1])
+        most = min(quarter, _MOST_OUTPUTS // max(1, sum(map(len, training.labels))))
         sample = training
         if training.n_rows > most:
             rng = np.random.RandomState(seed % 2**32)

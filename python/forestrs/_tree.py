@@ -41,6 +41,7 @@ class Grower(TreeShape, Monotonic, Estimator):
             "max_bins": params.get("max_bins"),
             "count_repeats": bool(params.get("bootstrap") and params["count_repeats"]),
             "random_thresholds": self._splitter() == "random",
+            "shuffle_levels": bool(params.get("shuffle_levels")),
             "ccp_alpha": 0.0 if params["ccp_alpha"] == "cv" else params["ccp_alpha"],
             "prune_on_error": self._prunes_on_error(),
             "monotonic": self._directions(training.schema),

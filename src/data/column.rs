@@ -28,7 +28,7 @@ pub(crate) struct Column {
     pub sparse: Option<Sparse>,
     /// In a binned column, each bin's upper edge.
     pub edges: Vec<f64>,
-    /// Numeric, dense and without gaps.
+    /// Dense and without gaps.
     pub is_plain: bool,
     /// The value behind each code, where those are few enough to keep.
     values: Vec<f64>,
@@ -66,7 +66,7 @@ impl Column {
             has_gaps,
             edges: Vec::new(),
             levels: (kind != Kind::Numeric).then(|| present.iter().map(|&l| l as u32).collect()),
-            is_plain: kind == Kind::Numeric && sparse.is_none() && !has_gaps,
+            is_plain: sparse.is_none() && !has_gaps,
             sparse,
             bytes: codes::pack(ranks, width),
             width,
@@ -118,6 +118,12 @@ impl Column {
         let sparse =
             Some(Sparse { common, others: others.filter(|other| other.1 != common).collect() });
         Self { sparse, is_plain: false, bytes: Vec::new(), width: 0, ..self }
+    }
+
+    /// Whether it has just two codes, and neither is for gaps.
+    #[inline(always)]
+    pub fn is_flag(&self) -> bool {
+        self.largest == 1 && !self.has_gaps
     }
 
     /// Present if the column has no code for each row.

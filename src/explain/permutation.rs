@@ -95,9 +95,7 @@ impl Shuffler<'_, '_> {
             (&model.trees[self.index..=self.index], Tally::new(model, Voting::Soft));
         let mut outputs = vec![0.0; model.output.width()];
         let mut error = |place: u32, leaf: &Node| {
-            outputs.fill(0.0);
-            tally.add(trees[0].value(leaf), &mut outputs);
-            tally.finish(&mut outputs, 1);
+            tally.of_one(trees[0].value(leaf), &mut outputs);
             data.target.error(rows[place as usize] as usize, &outputs)
         };
         keys.gather(data.features, &model.kinds, rows);

@@ -20,6 +20,7 @@ pub(crate) struct Problem<'a> {
     pub targets: Targets,
     pub criterion: Criterion,
     pub thresholds: Thresholds,
+    pub shuffles_levels: bool,
     /// How many features are drawn for each node. With `None`, all are tried in their own order.
     pub n_drawn: Option<usize>,
     pub min_rows_to_split: usize,
@@ -38,6 +39,10 @@ pub(super) struct Draws {
 }
 
 impl Problem<'_> {
+    pub(super) fn searcher<F: Fixed>(&self) -> Search<F> {
+        Search::new(self.criterion, self.thresholds, self.shuffles_levels)
+    }
+
     pub(super) fn draws(&self) -> Draws {
         Draws { urn: Urn::new(self.table.columns.len()), varying: Varying::default() }
     }

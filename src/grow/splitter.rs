@@ -70,7 +70,6 @@ pub(crate) struct NodeSplitter<'a, S> {
 
 impl<'a, S: Simd> NodeSplitter<'a, S> {
     pub fn new(simd: S, problem: &'a Problem<'a>) -> Self {
-        let Problem { criterion, thresholds, .. } = *problem;
         Self {
             simd,
             problem,
@@ -78,8 +77,8 @@ impl<'a, S: Simd> NodeSplitter<'a, S> {
             limits: LeafLimits { rows: problem.min_leaf_rows, weight: 0.0 },
             is_heavy: false,
             draws: problem.draws(),
-            narrow: (Points::new(criterion), Search::new(criterion, thresholds)),
-            wide: (Points::new(criterion), Search::new(criterion, thresholds)),
+            narrow: (Points::new(problem.criterion), problem.searcher()),
+            wide: (Points::new(problem.criterion), problem.searcher()),
             helpers: Vec::new(),
             divider: Divider::default(),
             entries: Vec::new(),

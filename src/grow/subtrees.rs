@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::splitter::Region;
 use super::{Crown, NodeSplitter, Shape, grow};
 use crate::model::{Builder, Tree};
-use crate::split::{Search, Thresholds};
+use crate::split::Thresholds;
 
 /// Smaller nodes are not worth sharing out.
 pub(super) const LEAST_ROWS: usize = 2048;
@@ -22,8 +22,7 @@ pub(crate) fn grow_in_parallel<S: Simd>(
 ) -> Tree {
     let (simd, problem) = (splitter.simd, splitter.problem);
     if problem.thresholds == Thresholds::All {
-        let helper = || Search::new(problem.criterion, problem.thresholds);
-        splitter.helpers.resize_with(rayon::current_num_threads(), helper);
+        splitter.helpers.resize_with(rayon::current_num_threads(), || problem.searcher());
     }
     if shape.max_leaves.is_some() {
         return grow(splitter, root, shape, builder);

@@ -17,6 +17,9 @@ pub struct TreeParams {
     pub criterion: Option<Criterion>,
     /// Which thresholds are tried.
     pub thresholds: Thresholds,
+    /// Whether a node cuts a category's levels in a random order where their means differ little
+    /// more than noise's would.
+    pub shuffle_levels: bool,
     /// The most splits on a path.
     pub max_depth: Option<usize>,
     /// The most leaves. With it, the best split in the whole tree is made first.
@@ -49,6 +52,7 @@ impl Default for TreeParams {
         Self {
             criterion: None,
             thresholds: Thresholds::All,
+            shuffle_levels: false,
             max_depth: None,
             max_leaf_nodes: None,
             min_samples_split: 2,

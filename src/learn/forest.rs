@@ -98,7 +98,7 @@ impl ForestParams {
         let model = training.model(trees);
         let mut forest = Forest { model, out_of_bag: None, squares: None };
         if let Some(voting) = self.out_of_bag {
-            let score = |model: &Model| training.out_of_bag(model, (&bootstrap, 0), voting);
+            let score = |model: &Model| training.out_of_bag(model, &bootstrap, voting);
             forest.out_of_bag = Some(score(&forest.model)?);
             if forest.model.output == Output::Number {
                 let (centre, squares) = forest.model.squares()?;
@@ -214,17 +214,11 @@ impl Training<'_> {
         tree.with_kept(&counts, kept)
     }
 
-    /// For a model whose first tree has the given index in the bootstrap.
-    pub(super) fn out_of_bag(
-        &self,
-        model: &Model,
-        (bootstrap, first): (&Bootstrap, usize),
-        voting: Voting,
-    ) -> Result<OutOfBag> {
+    fn out_of_bag(&self, model: &Model, bootstrap: &Bootstrap, voting: Voting) -> Result<OutOfBag> {
         let (Problem { table, progress, .. }, n_rows) =
             (&self.problem, self.data.features.n_rows());
         let in_bag = |copies: &mut Vec<u32>, index| {
-            bootstrap.draw(first + index, copies);
+            bootstrap.draw(index, copies);
             let seen = (0..).zip(copies.iter()).map(|(row, &n)| (table.source_row(row), n > 0));
             progress.check().map(|()| InBag::new(n_rows, seen))
         };

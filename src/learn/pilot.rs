@@ -5,16 +5,18 @@ use super::training::Training;
 use super::{ForestParams, TreeParams};
 use crate::data::Dataset;
 use crate::math::power_of_two_below;
-use crate::predict::Voting;
+use crate::predict::{Tally, Voting};
 use crate::{Progress, Result};
 
 /// The shares by which the squared error must fall. More features cost time; larger leaves save it.
 const GAIN_FROM_FEATURES: f64 = 0.01;
 const GAIN_FROM_LEAVES: f64 = 0.002;
-/// If larger leaves raise the error by this share, the target has little noise.
-const LOSS_WITHOUT_NOISE: f64 = 0.03;
-/// A full forest averages away this share of the variance that is left in a pilot.
-const VARIANCE_SAVED: f64 = 0.9;
+/// A smaller rise from larger leaves may be chance, and a size between the two is safest.
+const CLEAR_LOSS: f64 = 0.03;
+/// Noise alone makes full trees vary by less than the error that lasts.
+const MOST_VARIANCE_OF_NOISE: f64 = 1.1;
+/// The trees of the forest whose error is estimated.
+const FULL_SIZE: f64 = 100.0;
 
 /// What a pilot found best.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +29,24 @@ pub struct Pilot {
     pub wants_more_rows: bool,
 }
 
+/// A tree's squared error, as the part that stays in any forest and the part that averages out.
+#[derive(Clone, Copy, Default)]
+struct Errors {
+    lasting: f64,
+    variance: f64,
+}
+
+impl Errors {
+    /// Without this, a few smooth trees would always beat a few rough ones.
+    fn of_forest(self) -> f64 {
+        self.lasting + self.variance / FULL_SIZE
+    }
+
+    fn over(self, other: Self) -> f64 {
+        (self.of_forest() - other.of_forest()) / other.of_forest().abs()
+    }
+}
+
 impl TreeParams {
     /// Doubles `max_features` while that helps, and then with `tries_leaves` quadruples
     /// `min_samples_leaf`. It grows up to a few hundred trees, so give it a sample of a large table.
@@ -35,11 +55,11 @@ impl TreeParams {
         let mut training = Training::new(data, &tree, true, progress)?;
         let (n_rows, n_features) = (training.problem.table.n_rows, data.kinds.len());
         let bootstrap = Bootstrap::new(n_rows, training.weights.as_deref(), n_rows, self.seed);
-        let n_trees = (24_000 / n_rows).clamp(6, 12);
+        let n_trees = (48_000 / n_rows).clamp(10, 24);
         let mut error_of = |n_drawn, n_leaf_rows| {
             (training.problem.n_drawn, training.problem.min_leaf_rows) =
                 (Some(n_drawn), n_leaf_rows);
-            training.error_of_many_trees(&bootstrap, n_trees)
+            training.errors(&bootstrap, n_trees)
         };
         let mut max_features = self.max_features.unwrap_or(n_features).min(n_features);
         let mut min_samples_leaf = self.min_samples_leaf;
@@ -47,7 +67,7 @@ impl TreeParams {
         while max_features < n_features {
             let more = n_features.min(2 * max_features);
             match error_of(more, min_samples_leaf)? {
-                error if error < least * (1.0 - GAIN_FROM_FEATURES) => {
+                error if error.over(least) < -GAIN_FROM_FEATURES => {
                     (max_features, least) = (more, error)
                 }
                 _ => break,
@@ -56,12 +76,14 @@ impl TreeParams {
         let mut wants_more_rows = false;
         while tries_leaves && 64 * min_samples_leaf < n_rows {
             match error_of(max_features, 4 * min_samples_leaf)? {
-                error if error < least * (1.0 - GAIN_FROM_LEAVES) => {
+                error if error.over(least) < -GAIN_FROM_LEAVES => {
                     (min_samples_leaf, least) = (4 * min_samples_leaf, error);
                 }
                 error => {
-                    wants_more_rows =
-                        min_samples_leaf == 1 && error > least * (1.0 + LOSS_WITHOUT_NOISE);
+                    let is_clear = error.over(least) > CLEAR_LOSS;
+                    let is_quiet = least.variance > MOST_VARIANCE_OF_NOISE * least.lasting;
+                    wants_more_rows = is_clear && is_quiet && min_samples_leaf == 1;
+                    min_samples_leaf *= if is_clear { 1 } else { 2 };
                     break;
                 }
             }
@@ -71,28 +93,40 @@ impl TreeParams {
 }
 
 impl Training<'_> {
-    /// Two forests of `n_trees` differ only by their variance, which tells how much of their
-    /// squared error more trees would remove. Without that, smooth trees would always win.
-    fn error_of_many_trees(&self, bootstrap: &Bootstrap, n_trees: usize) -> Result<f64> {
-        let forest = ForestParams { n_trees: 2 * n_trees, ..ForestParams::default() };
-        let trees = forest.grow_from(0, self, bootstrap)?;
-        let half = |first: usize| {
-            let model = self.model(trees[first..first + n_trees].to_vec());
-            self.out_of_bag(&model, (bootstrap, first), Voting::Soft).map(|found| found.predictions)
-        };
-        let (halves, mut total) = ([half(0)?, half(n_trees)?], 0.0);
-        // Squares in the user's unit could overflow or vanish. The targets give one that is the
-        // same for every trial.
-        let targets = (halves[0].indexed_iter())
-            .filter(|((row, _), _)| self.data.weight(*row) > 0.0)
-            .map(|((row, output), _)| self.data.target.component(row, output).abs());
-        let unit = power_of_two_below(targets.fold(0.0, f64::max));
-        for ((row, output), a) in halves[0].indexed_iter() {
-            let (b, weight) = (halves[1][[row, output]], self.data.weight(row));
-            if !(a + b).is_nan() && weight > 0.0 {
-                let [a, b, y] = [*a, b, self.data.target.component(row, output)].map(|x| x / unit);
-                total +=
-                    weight * (((a + b) / 2.0 - y).powi(2) - VARIANCE_SAVED * (a - b).powi(2) / 4.0);
+    /// From each row's errors in the trees that did not see it.
+    fn errors(&self, bootstrap: &Bootstrap, n_trees: usize) -> Result<Errors> {
+        let forest = ForestParams { n_trees, ..ForestParams::default() };
+        let model = self.model(forest.grow_from(0, self, bootstrap)?);
+        let (table, target, width) = (&self.problem.table, self.data.target, model.output.width());
+        let leaves = model.apply(self.data.features, self.problem.progress)?;
+        let mut copies = vec![Vec::new(); n_trees];
+        copies.iter_mut().enumerate().for_each(|(tree, copies)| bootstrap.draw(tree, copies));
+        let rows = || (0..table.n_rows).map(|place| (place, table.source_row(place as u32)));
+        // Squares in the user's unit could overflow or vanish.
+        let sizes = rows().flat_map(|(_, row)| (0..width).map(move |at| target.component(row, at)));
+        let unit = power_of_two_below(sizes.fold(0.0, |most, y| y.abs().max(most)));
+        let (tally, mut total) = (Tally::new(&model, Voting::Soft), Errors::default());
+        let (mut sums, mut outputs) = (vec![0.0; width], vec![0.0; width]);
+        for (place, row) in rows() {
+            let (mut squares, mut count) = (0.0, 0.0);
+            sums.fill(0.0);
+            for (index, tree) in
+                model.trees.iter().enumerate().filter(|(i, _)| copies[*i][place] == 0)
+            {
+                tally
+                    .of_one(tree.value(&tree.nodes()[leaves[[row, index]] as usize]), &mut outputs);
+                for (at, (sum, output)) in sums.iter_mut().zip(&outputs).enumerate() {
+                    let error = output / unit - target.component(row, at) / unit;
+                    (*sum, squares) = (*sum + error, squares + error * error);
+                }
+                count += 1.0;
+            }
+            if count > 1.0 {
+                let of_pairs = sums.iter().map(|sum| sum * sum).sum::<f64>() - squares;
+                let lasting = of_pairs / (count * (count - 1.0));
+                let weight = self.data.weight(row) * (count - 1.0);
+                total.lasting += weight * lasting;
+                total.variance += weight * (squares / count - lasting);
             }
         }
         Ok(total)

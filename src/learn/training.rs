@@ -68,6 +68,7 @@ impl<'a> Training<'a> {
             targets,
             criterion,
             thresholds,
+            shuffles_levels: params.shuffle_levels,
             n_drawn: (shuffle || n_drawn < n_features).then_some(n_drawn),
             min_rows_to_split: params.min_samples_split,
             count_repeats: params.count_repeats,

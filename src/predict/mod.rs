@@ -198,6 +198,14 @@ impl Tally {
         }
     }
 
+    /// Sets `outputs` to what one leaf alone predicts.
+    #[inline(always)]
+    pub fn of_one(self, value: Value, outputs: &mut [f64]) {
+        outputs.fill(0.0);
+        self.add(value, outputs);
+        self.finish(outputs, 1);
+    }
+
     #[inline(always)]
     pub fn finish(self, sums: &mut [f64], n_trees: usize) {
         sums.iter_mut().for_each(|sum| *sum /= n_trees as f64 * self.scale);

@@ -81,6 +81,7 @@ pub(super) fn kinds(n_levels: &[Option<u32>]) -> Vec<Kind> {
 pub(super) struct TreeOptions {
     criterion: String,
     random_thresholds: bool,
+    shuffle_levels: bool,
     max_bins: Option<usize>,
     max_depth: Option<usize>,
     max_leaf_nodes: Option<usize>,
@@ -111,6 +112,7 @@ impl TreeOptions {
         Ok(TreeParams {
             criterion: Some(criterion),
             thresholds: if self.random_thresholds { Thresholds::Random } else { searched },
+            shuffle_levels: self.shuffle_levels,
             max_depth: self.max_depth,
             max_leaf_nodes: self.max_leaf_nodes,
             min_samples_split: self.min_samples_split,

@@ -11,6 +11,7 @@ use super::Fixed;
 use super::gain::{self, LeftSums};
 use super::points::Points;
 use crate::buffer::{Buffer, SLACK, steps};
+use crate::data::Table;
 
 /// A table with this many candidates is scored before it takes more, to stay in the first cache.
 const SCORE_AT: usize = 384;
@@ -41,7 +42,7 @@ pub(crate) struct Choice {
 /// What the cuts of a run of candidates mean.
 #[derive(Clone, Copy)]
 pub(super) enum Meaning {
-    /// Codes, in a node where the feature has no gaps.
+    /// Codes, in a node where the feature has no gaps. They may be those of two levels.
     Codes,
     /// Codes, with the gaps on the left or not.
     CodesAndGaps { left: bool },
@@ -247,17 +248,20 @@ impl<F: Fixed> Candidates<F> {
         self.best.is_some()
     }
 
-    /// The best of those scored. `gap_of` gives a feature's code for a missing value.
+    /// The best of those scored.
     #[inline(always)]
-    pub fn choice(&self, node: &Points<F>, gap_of: impl FnOnce(usize) -> i32) -> Option<Choice> {
+    pub fn choice(&self, node: &Points<F>, table: &Table) -> Option<Choice> {
         let Best { score, source, cut, left_is_heavier, n_left } = self.best?;
         let feature = source.feature as usize;
         let (test, missing_left) = match source.meaning {
+            Meaning::Codes if table.columns[feature].levels.is_some() => {
+                (Test::Levels(vec![left_is_heavier.into()]), left_is_heavier)
+            }
             Meaning::Codes => (Test::Cut(cut as i32), left_is_heavier),
             Meaning::CodesAndGaps { left } => (Test::Cut(cut as i32), left),
             Meaning::Levels { start, len, masks } => {
                 let (order, gap) =
-                    (&self.orders[start as usize..][..len as usize], gap_of(feature));
+                    (&self.orders[start as usize..][..len as usize], table.columns[feature].gap());
                 let goes_left = |place: usize| {
                     if masks { (cut >> place) & 1 != 0 } else { place as i64 <= cut }
                 };

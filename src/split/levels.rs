@@ -11,6 +11,10 @@ use crate::rng::Rng;
 
 /// With more than two classes, every subset is tried up to this many levels in the node.
 pub(super) const MOST_FOR_ALL_SUBSETS: usize = 10;
+/// Up to this many levels in a node gain little from noise.
+pub(super) const MOST_TRUSTED: usize = 3;
+/// As an F statistic.
+const LEAST_SPREAD: f64 = 1.7;
 const POWER_ITERATIONS: usize = 4;
 const ABSENT: i32 = -1;
 
@@ -19,10 +23,11 @@ pub(super) struct Levels {
     /// Each code's place in `present`; all `ABSENT` between calls.
     place_of: Vec<i32>,
     /// The codes in the node. A gap is a level like any other.
-    present: Vec<i32>,
+    pub present: Vec<i32>,
     weights: Vec<f64>,
     means: Vec<f64>,
     direction: Vec<f64>,
+    deviations: Vec<f64>,
     sorted: Vec<(i64, i32, usize)>,
     ranks: Vec<i32>,
 }
@@ -45,24 +50,39 @@ impl Levels {
         self.present.len()
     }
 
-    /// Replaces each place by its level's rank, and adds the codes to `order` by rank.
-    /// The order is random if there is an `rng`.
-    pub fn sort<F: Fixed>(
-        &mut self,
-        points: &Points<F>,
-        places: &mut [i32],
-        rng: Option<&mut Rng>,
-        order: &mut Vec<i32>,
-    ) {
-        if let Some(rng) = rng {
-            // By code, so that the order of the rows does not matter.
-            let shuffle = rng.child(0);
-            rng.unit();
-            self.means.clear();
-            self.means.extend(self.present.iter().map(|&code| shuffle.child(code as u64).unit()));
-        } else {
-            self.find_means(points, places);
+    /// Gives the levels a random order.
+    pub fn draw_means(&mut self, rng: &mut Rng) {
+        // By code, so that the order of the rows does not matter.
+        let shuffle = rng.child(0);
+        rng.unit();
+        self.means.clear();
+        self.means.extend(self.present.iter().map(|&code| shuffle.child(code as u64).unit()));
+    }
+
+    /// Even noise splits many levels well once they are ordered by it, and so crowds out better
+    /// features. This says whether the means just found are spread little more than noise's would be.
+    pub fn seem_alike<F: Fixed>(&mut self, points: &Points<F>, places: &[i32]) -> bool {
+        let Self { weights, means, direction, deviations, .. } = self;
+        if weights.len() <= MOST_TRUSTED {
+            return false;
         }
+        let real = |amount: &F| amount.as_() as f64;
+        let pairs = || means.iter().zip(weights.iter());
+        let centre =
+            pairs().map(|(mean, weight)| mean * weight).sum::<f64>() / real(&points.scoring.weight);
+        deviations.clear();
+        deviations.extend(points.layer(WEIGHTS)[..places.len()].iter().map(|w| -centre * real(w)));
+        for (channel, along) in points.channels.iter().zip(direction.iter()) {
+            let own = deviations[channel.points.clone()].iter_mut().zip(points.amounts(channel));
+            own.for_each(|(deviation, amount)| *deviation += along * real(amount));
+        }
+        let spread: f64 = pairs().map(|(mean, weight)| (mean - centre).powi(2) * weight).sum();
+        let squares = deviations.iter().zip(places).map(|(d, &at)| d * d / weights[at as usize]);
+        spread < squares.sum::<f64>() * LEAST_SPREAD
+    }
+
+    /// Replaces each place by its level's rank, and adds the codes to `order` by rank.
+    pub fn sort(&mut self, places: &mut [i32], order: &mut Vec<i32>) {
         let levels = self.means.iter().zip(&self.present).enumerate();
         self.sorted.clear();
         self.sorted.extend(levels.map(|(place, (&mean, &code))| (key::of(mean), code, place)));
@@ -75,7 +95,7 @@ impl Levels {
         places.iter_mut().for_each(|place| *place = self.ranks[*place as usize]);
     }
 
-    fn find_means<F: Fixed>(&mut self, points: &Points<F>, places: &[i32]) {
+    pub fn find_means<F: Fixed>(&mut self, points: &Points<F>, places: &[i32]) {
         let statistics = &points.channels[..points.scoring.n_statistics];
         let amounts = |channel: usize| {
             let channel = &statistics[channel];

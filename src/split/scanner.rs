@@ -26,7 +26,8 @@ pub(crate) struct Scanner {
 impl Default for Scanner {
     fn default() -> Self {
         let criterion = Criterion::SquaredError;
-        let (search, candidates) = (Search::new(criterion, Thresholds::All), Candidates::default());
+        let (search, candidates) =
+            (Search::new(criterion, Thresholds::All, false), Candidates::default());
         Self { candidates, totals: Points::new(criterion), search, levels: Points::new(criterion) }
     }
 }
@@ -76,10 +77,7 @@ impl Scanner {
             }
         }
         self.candidates.score(simd, &self.totals);
-        Newton::better(
-            self.candidates.choice(&self.totals, |feature| newton.table.columns[feature].gap()),
-            best_of_levels,
-        )
+        Newton::better(self.candidates.choice(&self.totals, newton.table), best_of_levels)
     }
 
     #[inline(always)]

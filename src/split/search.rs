@@ -5,7 +5,7 @@ use fearless_simd_macros::simd;
 
 use super::candidates::{Candidates, Choice, Meaning, Source};
 use super::histogram::Histogram;
-use super::levels::{Levels, MOST_FOR_ALL_SUBSETS};
+use super::levels::{Levels, MOST_FOR_ALL_SUBSETS, MOST_TRUSTED};
 use super::sums::{self, Grid};
 use super::{Fixed, Points, medians};
 use crate::buffer::{Buffer, steps};
@@ -46,6 +46,7 @@ pub(crate) struct Search<F: Fixed> {
 /// The part that works on gathered codes.
 struct FeatureSearch<F: Fixed> {
     thresholds: Thresholds,
+    shuffles_levels: bool,
     candidates: Candidates<F>,
     histogram: Histogram<F>,
     levels: Levels,
@@ -54,9 +55,17 @@ struct FeatureSearch<F: Fixed> {
 }
 
 impl<F: Fixed> Search<F> {
-    pub fn new(criterion: Criterion, thresholds: Thresholds) -> Self {
+    pub fn new(criterion: Criterion, thresholds: Thresholds, shuffles_levels: bool) -> Self {
         let (candidates, histogram, levels, sorted, sorter) = Default::default();
-        let feature = FeatureSearch { thresholds, candidates, histogram, levels, sorted, sorter };
+        let feature = FeatureSearch {
+            thresholds,
+            shuffles_levels,
+            candidates,
+            histogram,
+            levels,
+            sorted,
+            sorter,
+        };
         let (codes, place_of, others) = Default::default();
         let condensed = Points::new(criterion);
         Self { feature, codes, place_of, places_are_known: false, others, condensed }
@@ -100,7 +109,11 @@ impl<F: Fixed> Search<F> {
     ) {
         let column = &table.columns[feature];
         let source = Source { feature: feature as u32, meaning: Meaning::Codes };
-        let is_plain = column.is_plain
+        // Two levels have one split, which a cut of their codes finds faster.
+        let is_ordered =
+            column.levels.is_none() || (column.is_flag() && self.feature.is_bucketed());
+        let is_plain = is_ordered
+            && column.is_plain
             && self.feature.thresholds != Thresholds::Random
             && !node.needs_each_row();
         if is_plain && node.len <= TINY {
@@ -135,7 +148,7 @@ impl<F: Fixed> Search<F> {
             }
         };
         let (search, codes) = (&mut self.feature, &mut self.codes);
-        if column.levels.is_some() {
+        if !is_ordered {
             search.offer_levels(simd, points, codes, source, column.largest, rng);
         } else {
             search.offer_ordered(simd, points, codes, source, column.gap(), rng);
@@ -172,7 +185,7 @@ impl<F: Fixed> Search<F> {
     /// The best split that [`Self::has_split`] has seen.
     #[inline(always)]
     pub fn choice(&self, table: &Table, node: &Points<F>) -> Option<Choice> {
-        self.feature.candidates.choice(node, |feature| table.columns[feature].gap())
+        self.feature.candidates.choice(node, table)
     }
 
     #[simd]
@@ -218,6 +231,11 @@ impl<F: Fixed> Search<F> {
 }
 
 impl<F: Fixed> FeatureSearch<F> {
+    #[inline(always)]
+    fn is_bucketed(&self) -> bool {
+        matches!(self.thresholds, Thresholds::Bucketed(_))
+    }
+
     /// Whether the node is large enough to give each of a column's codes a bucket unseen.
     #[inline(always)]
     fn reads_directly(&self, largest: i32, node: &Points<F>) -> bool {
@@ -241,13 +259,29 @@ impl<F: Fixed> FeatureSearch<F> {
         if n_levels < 2 {
             return;
         }
-        let random = self.thresholds == Thresholds::Random;
-        let has_no_order = points.scoring.n_statistics > 2 && !points.needs_each_row();
-        let masks = !random && has_no_order && n_levels <= MOST_FOR_ALL_SUBSETS;
+        let (random, places) = (self.thresholds == Thresholds::Random, &mut codes[..points.len]);
+        let most_for_subsets = match points.scoring.n_statistics {
+            _ if random || points.needs_each_row() => 0,
+            3.. => MOST_FOR_ALL_SUBSETS,
+            _ if self.is_bucketed() => MOST_TRUSTED,
+            _ => 0,
+        };
         let (start, len) = (self.candidates.orders.len() as u32, n_levels as u32);
+        let masks = n_levels <= most_for_subsets;
         let source = Source { meaning: Meaning::Levels { start, len, masks }, ..source };
-        let shuffle = random.then_some(&mut *rng);
-        self.levels.sort(points, &mut codes[..points.len], shuffle, &mut self.candidates.orders);
+        let (is_bucketed, levels) = (self.is_bucketed(), &mut self.levels);
+        if masks && is_bucketed {
+            // Only an exact search must break ties alike for any order of the rows.
+            self.candidates.orders.extend(&levels.present);
+        } else {
+            if !random {
+                levels.find_means(points, places);
+            }
+            if random || (self.shuffles_levels && !masks && levels.seem_alike(points, places)) {
+                levels.draw_means(rng);
+            }
+            levels.sort(places, &mut self.candidates.orders);
+        }
         if masks {
             let count = sums::of_subsets(points, codes, n_levels, self.candidates.room());
             self.candidates.add(simd, points, source, count);
