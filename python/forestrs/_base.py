@@ -1,6 +1,6 @@
 """What every tree estimator does: check, fit all or nothing, predict, score and save."""
 
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -108,15 +108,14 @@ class Estimator(Learner, Running):
     @property
     def feature_importances_(self) -> Floats:
         """Each feature's share of the fall in impurity."""
-        return self._fitted.model.importances(self._n_jobs())
+        fitted = self._fitted
+        return fitted.derive("importances", lambda: fitted.model.importances(self._n_jobs())).copy()
 
     def _explainer(self) -> _native.Explainer:
         fitted = self._fitted
-        if "explainer" not in fitted.derived:
-            fitted.derived["explainer"] = _native.Explainer(
-                fitted.model, fitted.is_hard, self._n_jobs()
-            )
-        return cast(_native.Explainer, fitted.derived["explainer"])
+        return fitted.derive(
+            "explainer", lambda: _native.Explainer(fitted.model, fitted.is_hard, self._n_jobs())
+        )
 
     def shap_values(self, X: Any) -> Floats:
         """Each feature's exact part in each row's output: (rows, features), with a third axis for

@@ -1,7 +1,8 @@
 """What goes into a fit, and what comes out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from . import _native
 from ._schema import Blocks, Schema
 from ._targets import Floats
 
+T = TypeVar("T")
 Classes = list[NDArray[Any]]
 """The labels of each target, in order. It is empty for numbers."""
 
@@ -26,11 +28,16 @@ class Fitted:
     """The parameters as they were in the fit."""
     results: dict[str, Any]
     is_hard: bool = field(init=False)
-    derived: dict[str, Any] = field(init=False, default_factory=dict)
-    """What was worked out from the model on first use. It is not saved."""
+    _derived: dict[str, Any] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "is_hard", self.params.get("voting") == "hard")
+
+    def derive(self, name: str, make: Callable[[], T]) -> T:
+        """Something that is worked out from the model on first use, and is not saved."""
+        if name not in self._derived:
+            self._derived[name] = make()
+        return cast(T, self._derived[name])
 
     def by_target(self, outputs: Floats) -> list[Floats]:
         """A classifier's probabilities, apart for each target."""

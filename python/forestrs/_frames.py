@@ -60,7 +60,10 @@ def read_frame(data: Any) -> Frame:
     if _is(data, "pandas", "DataFrame"):
         return _pandas_frame(data)
     if _is(data, "polars", "DataFrame"):
-        are_floats = {*map(str, data.dtypes)} in ({"Float32"}, {"Float64"})
+        are_floats = [kind.__name__ for kind in {*map(type, data.dtypes)}] in (
+            ["Float32"],
+            ["Float64"],
+        )
         matrix = data.to_numpy() if are_floats and data.height <= _MOST_ROWS_COPIED else None
         return _named(data.height, data.columns, lambda at: _polars(data.to_series(at)), matrix)
     if _is(data, "pyarrow", "Table", "RecordBatch"):

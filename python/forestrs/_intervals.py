@@ -54,9 +54,7 @@ def predict(fitted: Fitted, blocks: Blocks, coverage: float, n_jobs: int | None)
         raise ValueError(
             f"{len(errors)} out-of-bag errors can show a coverage of at most {most:.4g}"
         )
-    if "squares" not in fitted.derived:
-        fitted.derived["squares"] = _native.squares(fitted.model, n_jobs)
-    centre, squares = fitted.derived["squares"]
+    centre, squares = fitted.derive("squares", lambda: _native.squares(fitted.model, n_jobs))
     means = fitted.model.predict(blocks, False, n_jobs)
     scales = _spreads(means, squares.predict(blocks, False, n_jobs), centre)
     ends = np.array([min(errors[n_outside - 1], 0), max(errors[-n_outside], 0)])

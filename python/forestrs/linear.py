@@ -34,7 +34,8 @@ class _Design:
         self.n_levels = end
 
     def centred(self, means: Floats) -> Floats:
-        centred: Floats = np.nan_to_num(self.numbers - means)
+        centred = self.numbers - means
+        centred[np.isnan(centred)] = 0
         return centred
 
     def of_levels(self, effects: Floats, shares: Floats) -> Floats:
@@ -131,6 +132,7 @@ def _whiten(matrix: Floats) -> tuple[Floats, Floats]:
     sizes[sizes == 0] = 1
     # By length, so that a weight and as many repeats choose alike among equally good lines.
     sizes *= np.maximum(np.linalg.norm(matrix / sizes, axis=0), 1)
-    left, values, right = np.linalg.svd(matrix / sizes, full_matrices=False)
+    _, values, right = np.linalg.svd(np.linalg.qr(matrix / sizes, "r"), full_matrices=False)
     kept = values > values.max(initial=0) * max(matrix.shape) * np.finfo(np.float64).eps
-    return left[:, kept], right[kept].T / values[kept] / sizes[:, None]
+    to_slopes = right[kept].T / values[kept] / sizes[:, None]
+    return matrix @ to_slopes, to_slopes

@@ -14,6 +14,10 @@ pub(super) fn partition<S: Simd, const N: usize>(
     arrays: [&mut Buffer<i32>; N],
     spare: &mut Buffer<i32>,
 ) -> usize {
+    // SSE2 and Neon have no quick way to compress.
+    if S::i32s::LEN == 4 {
+        return one_by_one((&codes[..len], cut), first, arrays, spare);
+    }
     codes.store(len, S::i32s::splat(simd, i32::MAX));
     // Whole vectors are written, so the next node's first items are put back afterwards.
     let mut after = [S::i32s::splat(simd, 0); N];
@@ -57,6 +61,31 @@ pub(super) fn partition<S: Simd, const N: usize>(
     }
     for index in 0..N {
         arrays[index].store(first + len, after[index]);
+    }
+    n_left
+}
+
+#[inline(always)]
+fn one_by_one<const N: usize>(
+    (codes, cut): (&[i32], i32),
+    first: usize,
+    arrays: [&mut Buffer<i32>; N],
+    spare: &mut Buffer<i32>,
+) -> usize {
+    let (len, mut n_left) = (codes.len(), 0);
+    spare.make_room(N * len);
+    for place in steps(len, 1) {
+        for index in 0..N {
+            let item = arrays[index].at(first + place);
+            *arrays[index].at_mut(first + n_left) = item;
+            *spare.at_mut(index * len + place - n_left) = item;
+        }
+        n_left += usize::from(codes[place] <= cut);
+    }
+    for place in steps(len - n_left, 1) {
+        for index in 0..N {
+            *arrays[index].at_mut(first + n_left + place) = spare.at(index * len + place);
+        }
     }
     n_left
 }

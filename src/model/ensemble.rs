@@ -128,6 +128,16 @@ impl Model {
         self.output
     }
 
+    /// Whether any split reads each feature.
+    pub fn used_features(&self) -> Vec<bool> {
+        let mut is_used = vec![false; self.kinds.len()];
+        for tree in &self.trees {
+            let features = (0..tree.n_nodes()).filter_map(|node| tree.feature(node));
+            features.for_each(|feature| is_used[feature] = true);
+        }
+        is_used
+    }
+
     /// One of its trees, as a model.
     pub fn member(&self, index: usize) -> Option<Self> {
         let (trees, kinds) = (vec![self.trees.get(index)?.clone()], self.kinds.clone());

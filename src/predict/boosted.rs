@@ -14,7 +14,7 @@ use crate::{Error, Progress, Result};
 
 /// With fewer rows or rounds than these, walking beats answering every question.
 const LEAST_SHALLOW_ROWS: usize = 5;
-const LEAST_SHALLOW_TREES: usize = 8;
+const LEAST_SHALLOW_TREES: usize = 2;
 
 impl Model {
     /// A booster's [`Model::n_scores`] scores for each row, before the link.

@@ -22,6 +22,16 @@ pub(crate) struct Keys {
 impl Keys {
     /// Every call must be for the same features.
     pub fn read(&mut self, features: &Features, kinds: &[Kind], rows: Range<usize>) {
+        self.read_some(features, (kinds, None), rows);
+    }
+
+    /// As [`Self::read`], but it may leave out the features that are not `used`.
+    pub fn read_some(
+        &mut self,
+        features: &Features,
+        (kinds, used): (&[Kind], Option<&[usize]>),
+        rows: Range<usize>,
+    ) {
         if self.stride == 0 {
             self.stride = kinds.len() + 1;
             self.has_levels = kinds.iter().any(|kind| *kind != Kind::Numeric);
@@ -42,6 +52,14 @@ impl Keys {
                 }
             }
             self.has_gaps = self.stored.iter().any(|&place| self.keys[place] == key::MISSING);
+            return;
+        }
+        if let Some(used) = used {
+            for &feature in used {
+                let column = view.slice_mut(s![.., feature + 1..feature + 2]);
+                features.read_keys([rows.start, feature], kinds, column);
+            }
+            self.has_gaps = true;
             return;
         }
         features.read_keys([rows.start, 0], kinds, view.slice_mut(s![.., 1..]));

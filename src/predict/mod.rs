@@ -22,6 +22,9 @@ use crate::{Progress, Result};
 /// Fewer walks than this take less time than waking another thread.
 const LEAST_PARALLEL_WALKS: usize = 4096;
 
+/// Reading one column apart costs about as much as this many of its cells.
+const LEAST_ROWS_TO_SKIP: usize = 24;
+
 /// How a classifier's trees are combined.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Voting {
@@ -102,11 +105,24 @@ impl Model {
         progress: &Progress,
         fill: impl Fn(&Keys, &mut [T]) + Sync,
     ) -> Result<Array2<T>> {
+        let used = self.few_used_features(features.n_rows());
         let read_and_fill = |keys: &mut Keys, first_row: usize, results: &mut [T]| {
-            keys.read(features, &self.kinds, first_row..first_row + results.len() / width);
+            let rows = first_row..first_row + results.len() / width;
+            keys.read_some(features, (&self.kinds, used.as_deref()), rows);
             fill(keys, results);
         };
         self.by_blocks(features, (self.most_block_rows(), width), progress, read_and_fill)
+    }
+
+    /// The features that splits read, if the rest are so many that it pays to skip them.
+    fn few_used_features(&self, n_rows: usize) -> Option<Vec<usize>> {
+        let (n_features, nodes) = (self.kinds.len(), self.trees.iter().map(|tree| tree.n_nodes()));
+        if n_rows < LEAST_ROWS_TO_SKIP || 16 * nodes.sum::<usize>() > n_rows * n_features {
+            return None;
+        }
+        let used = self.used_features().into_iter().enumerate().filter(|(_, is_used)| *is_used);
+        Some(used.map(|(feature, _)| feature).collect::<Vec<_>>())
+            .filter(|used| 4 * used.len() < n_features)
     }
 
     /// Calls `fill` with a thread's buffers, a block's first row, and `width` results for each row.

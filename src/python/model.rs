@@ -103,13 +103,7 @@ impl PyModel {
 
     /// Whether any split reads each feature.
     fn used_features(&self) -> Vec<bool> {
-        let mut is_used = vec![false; self.0.kinds.len()];
-        for tree in &self.0.trees {
-            (0..tree.n_nodes())
-                .filter_map(|node| tree.feature(node))
-                .for_each(|f| is_used[f] = true);
-        }
-        is_used
+        self.0.used_features()
     }
 
     fn __len__(&self) -> usize {

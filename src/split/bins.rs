@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use fearless_simd::i64x2;
+use fearless_simd::prelude::*;
 use memmap2::MmapMut;
 use rayon::prelude::*;
 
@@ -23,6 +25,14 @@ const LEAST_SPARSE: usize = 8;
 #[derive(Clone, Copy, Default)]
 #[repr(align(16))]
 pub(crate) struct Bin(pub [i64; 2]);
+
+impl Bin {
+    /// The sum, surely in one instruction.
+    #[inline(always)]
+    pub(super) fn plus<S: Simd>(self, simd: S, other: Self) -> Self {
+        Self(*(i64x2::load_array(simd, self.0) + i64x2::load_array(simd, other.0)))
+    }
+}
 
 impl std::ops::Add for Bin {
     type Output = Self;

@@ -3,7 +3,7 @@
 //! Most rows' slopes are small integers. A chunk of those is summed with pull, curvature and count
 //! in one word, at half the instructions, and then widened. The others go straight to the wide bins.
 
-use fearless_simd::i64x2;
+use fearless_simd::i64x8;
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
@@ -23,6 +23,7 @@ const CACHED_BYTES: usize = 1 << 18;
 /// One thread's buffers.
 #[derive(Default)]
 pub(crate) struct Filler {
+    gathered: Vec<[i32; 2]>,
     packed_amounts: Vec<i64>,
     /// Zero between chunks.
     packed_bins: Vec<[i64; STRIDE]>,
@@ -51,7 +52,7 @@ impl Filler {
             let mut wide_rows = rows;
             // Widening a bin costs about as much as packing saves on three updates.
             if rows.len() * layout.n_dense > 2 * layout.dense.n_bins + bytes.n_bins
-                && self.pack(rows, slopes)
+                && self.pack(simd, rows, slopes)
             {
                 self.packed_bins.resize(bytes.digits.len(), [0; STRIDE]);
                 add_rows(simd, bytes, (rows, &self.packed_amounts), &mut self.packed_bins);
@@ -82,25 +83,38 @@ impl Filler {
 
     /// Packs the small rows and lists the others. It gives up, with `false`, if those are many.
     #[inline(always)]
-    fn pack(&mut self, rows: &[i32], slopes: &[[i32; 2]]) -> bool {
-        self.packed_amounts.resize(rows.len(), 0);
-        self.wide_rows.clear();
+    fn pack<S: Simd>(&mut self, simd: S, rows: &[i32], slopes: &[[i32; 2]]) -> bool {
+        let Self { gathered, packed_amounts, wide_rows, .. } = self;
         let ahead = rows_ahead(rows, 3 * ROWS_AHEAD, slopes);
-        for (place, (packed, &row)) in self.packed_amounts.iter_mut().zip(rows).enumerate() {
-            if let Some(&later) = ahead.get(place) {
-                prefetch(slopes, later as usize);
+        let (early, late) = rows.split_at(ahead.len());
+        gathered.clear();
+        gathered.extend(early.iter().zip(ahead).map(|(&row, &later)| {
+            prefetch(slopes, later as usize);
+            slopes[row as usize]
+        }));
+        gathered.extend(late.iter().map(|&row| slopes[row as usize]));
+        // Apart from the gathering, this vectorises.
+        packed_amounts.resize(rows.len(), 0);
+        for (packed, &[pull, curvature]) in packed_amounts.iter_mut().zip(&*gathered) {
+            const { assert!(SMALL[1] == 2 * SMALL[0]) };
+            let is_small = ((pull.wrapping_add(SMALL[0]) | curvature) as u32) < SMALL[1] as u32;
+            let word = i64::from(pull) << PULL_SHIFT | i64::from(curvature) << COUNT_BITS | 1;
+            *packed = if is_small { word } else { 0 };
+        }
+        wide_rows.clear();
+        let (runs, rest) = packed_amounts.as_chunks::<8>();
+        for (index, run) in runs.iter().enumerate() {
+            let mut wide = i64x8::load_array(simd, *run).simd_eq(0).to_bitmask();
+            while wide != 0 {
+                wide_rows.push(rows[8 * index + wide.trailing_zeros() as usize]);
+                wide &= wide - 1;
             }
-            let [pull, curvature] = slopes[row as usize];
-            *packed = (i64::from(pull) << PULL_SHIFT)
-                .wrapping_add(i64::from(curvature) << COUNT_BITS | 1);
-            if (pull.abs() >= SMALL[0]) | (curvature >= SMALL[1]) {
-                *packed = 0;
-                self.wide_rows.push(row);
-                if self.wide_rows.len() > 32 + rows.len() / 4 {
-                    return false;
-                }
+            if wide_rows.len() > 32 + 2 * index + rows.len() / 16 {
+                return false;
             }
         }
+        let last = rest.iter().zip(&rows[8 * runs.len()..]);
+        wide_rows.extend(last.filter(|(packed, _)| **packed == 0).map(|(_, row)| row));
         true
     }
 }
@@ -162,7 +176,7 @@ impl Sums for i64 {
 impl Sums for Bin {
     #[inline(always)]
     fn absorb<S: Simd>(&mut self, simd: S, amounts: Self) {
-        self.0 = *(i64x2::load_array(simd, self.0) + i64x2::load_array(simd, amounts.0));
+        *self = self.plus(simd, amounts);
     }
 }
 

@@ -93,8 +93,10 @@ impl Newton<'_> {
     /// A bin's sums, at the scale of [`Self::describe`].
     #[inline(always)]
     pub(super) fn narrow(&self, bin: Bin, shifts: [u32; 2]) -> [i32; 3] {
-        let [curvature, pull, count] = self.layout.unpack(bin);
-        [(curvature >> shifts[0]) as i32, (pull >> shifts[1]) as i32, count as i32]
+        // The bits that are kept are the same without the sign, for which AVX2 has no shift.
+        let ([curvature, pull, _], rest) = (self.layout.unpack(bin), bin.0[1]);
+        let low = |sum: i64, shift: u32| (sum as u64 >> shift) as i32;
+        [low(curvature, shifts[0]), low(pull, shifts[1]), low(rest, self.layout.count_shift)]
     }
 
     /// Whether a node tries one random subset of a binned category's levels.

@@ -21,6 +21,8 @@ pub(crate) struct Scanner {
     totals: Points<i32>,
     search: Search<i64>,
     levels: Points<i64>,
+    /// One feature's sums up to each cut.
+    running: Box<[Bin; 256]>,
 }
 
 impl Default for Scanner {
@@ -28,7 +30,8 @@ impl Default for Scanner {
         let criterion = Criterion::SquaredError;
         let (search, candidates) =
             (Search::new(criterion, Thresholds::All, false), Candidates::default());
-        Self { candidates, totals: Points::new(criterion), search, levels: Points::new(criterion) }
+        let (totals, levels) = (Points::new(criterion), Points::new(criterion));
+        Self { candidates, totals, search, levels, running: Box::new([Bin::default(); 256]) }
     }
 }
 
@@ -89,7 +92,7 @@ impl Scanner {
         bins: &[Bin],
         shifts: [u32; 2],
     ) {
-        let (Self { candidates, totals, .. }, (feature, rng)) = (self, drawn);
+        let (Self { candidates, totals, running, .. }, (feature, rng)) = (self, drawn);
         let narrow = |bin: Bin| newton.narrow(bin, shifts);
         // The last bin is either the gaps or one that can only go right.
         let (&last, bins) = bins.split_last().expect("a slot has two bins or more");
@@ -103,31 +106,29 @@ impl Scanner {
         // Only the cuts that can leave enough rows on both sides are worth scoring.
         let count = |bin: Bin| newton.layout.unpack(bin)[COUNTS];
         let n_gaps = if newton.table.columns[feature].has_gaps { count(last) } else { 0 };
-        let (least, total) = (newton.min_rows as i64, i64::from(totals.channels[COUNTS].total));
-        let is_short = |sums: Bin| count(sums) < least - n_gaps;
-        let ((mut left, low), mut len) = (short_run::<false>(bins, Bin::default(), is_short), 0);
-        let mut room = candidates.room();
+        let is_short = |sums: Bin| count(sums) + n_gaps < newton.min_rows as i64;
+        let (mut left, low) = short_run::<false>(bins, Bin::default(), is_short);
+        let beyond = if n_gaps > 0 { Bin::default() } else { last };
+        let n_short = short_run::<true>(&bins[low..], beyond, is_short).1;
+        let len = (bins.len() - low - n_short).saturating_sub(is_short(beyond).into());
+        let (bins, mut room) = (&bins[low..low + len], candidates.room());
         if newton.is_random {
-            let beyond = if n_gaps > 0 { Bin::default() } else { last };
-            let n_short = short_run::<true>(&bins[low..], beyond, is_short).1;
-            let end =
-                bins.len() - n_short - usize::from(is_short(beyond) && low + n_short < bins.len());
-            if end > low {
-                let cut = low + rng.below(end - low);
-                left = bins[low..=cut].iter().fold(left, |sum, &bin| sum + bin);
-                room.put(cut as i32, narrow(left));
+            if len > 0 {
+                let place = rng.below(len);
+                left = bins[..=place].iter().fold(left, |sum, &bin| sum + bin);
+                room.put((low + place) as i32, narrow(left));
                 candidates.add(simd, totals, source, 1);
             }
             return;
         }
-        let [curvatures, pulls, counts] = room.three_sums(bins.len() - low);
-        for (place, &bin) in bins[low..].iter().enumerate() {
-            left = left + bin;
-            if count(left) > total - least {
-                break;
-            }
-            [curvatures[place], pulls[place], counts[place]] = narrow(left);
-            len = place + 1;
+        // Two loops, so that the second vectorises.
+        for (sums, &bin) in running.iter_mut().zip(bins) {
+            left = left.plus(simd, bin);
+            *sums = left;
+        }
+        let [curvatures, pulls, counts] = room.three_sums(len.next_multiple_of(8));
+        for (place, &sums) in running[..curvatures.len()].iter().enumerate() {
+            [curvatures[place], pulls[place], counts[place]] = narrow(sums);
         }
         let grid = Grid { low: low as i32, high: i32::MAX, shift: 0, count: len };
         for start in steps(grid.count, S::i32s::LEN) {
