@@ -89,7 +89,6 @@ fn exponential<const IS_PRECISE: bool>(x: f64) -> f64 {
     let x = if x > 708.0 { 708.0 } else { x };
     let (exponent, whole) = (round(x * LOG2_E), (x * LOG2_E + ROUNDER) - ROUNDER);
     let rest = if IS_PRECISE { x - whole * LN_2_HIGH - whole * LN_2_LOW } else { x - whole * LN_2 };
-    // Even and odd terms apart, which halves the chain of dependent steps.
     // Estrin's scheme: its short chains of dependent steps let several rows go on at once.
     let pair = |k: usize| INVERSE_FACTORIALS[k] + rest * INVERSE_FACTORIALS[k + 1];
     let (second, fourth) = (rest * rest, (rest * rest) * (rest * rest));

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from ._groups import (
     MAX_TREES,
     Monotonic,
+    Running,
     TreeShape,
     WarmStart,
     count_features,
@@ -89,7 +90,7 @@ class Rounds(WarmStart):
     )
 
 
-class BoostedShape(Rounds, Monotonic):
+class BoostedShape(Rounds, Monotonic, Running):
     max_leaf_nodes: Any = automatic(TreeShape, "max_leaf_nodes", doc=_by_data(31))
     max_depth: int | None = redefault(TreeShape, "max_depth", default=None)
     max_features: Any = automatic(TreeShape, "max_features", doc=_by_data("all"))

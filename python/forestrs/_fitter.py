@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import _native
+from ._boosting_params import BoostedShape
 from ._fitted import Training
 from ._folds import stratified_share
 from ._params import is_integer
@@ -22,7 +23,7 @@ Rows = tuple[Training, Floats | None]
 class Fitter:
     """A booster's `n_estimators` are here the rounds that it adds to `start`."""
 
-    booster: Any
+    booster: BoostedShape
     train: Rows
     validation: Rows | None
     start: _native.Model | None
@@ -35,9 +36,7 @@ class Fitter:
         return 0 if self.start is None else self.start.n_rounds
 
     def settle(self, settings: Settings) -> Settings:
-        n_features = len(self.train[0].schema.fields)
-        settled: Settings = self.booster._settle(settings, self.n_rows, n_features)
-        return settled
+        return self.booster._settle(settings, self.n_rows, len(self.train[0].schema.fields))
 
     def fit(self, members: list[Settings], holds_out: bool = False) -> Outcome:
         watched: Any = self.validation and (self.validation[0].native(), self.validation[1])

@@ -57,7 +57,7 @@ def depth_for(tree: Tree, most_leaves: int) -> int | None:
     return None
 
 
-def plain(text: object) -> str:
+def printable(text: object) -> str:
     """On one line, with any control character spelt out."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
@@ -156,7 +156,7 @@ class Outliner:
             left, right = ("<=", [thresholds[node]]), (">", [thresholds[node]])
         else:
             codes = (sorted(side.get(feature, ())) for side in self._reach_below(node, reach))
-            left, right = (("in", [plain(levels[code]) for code in side]) for side in codes)
+            left, right = (("in", [printable(levels[code]) for code in side]) for side in codes)
             if not (left[1] and right[1]):
                 present, absent = (
                     Condition(name, "is present", [], False),
@@ -202,7 +202,7 @@ class Outliner:
 def _names(parameter: str, given: Sequence[object] | None, own: Sequence[object]) -> list[str]:
     if given is not None and len(given) != len(own):
         raise ValueError(f"{parameter} has {len(given)} names, and needs {len(own)}")
-    return [plain(name) for name in (own if given is None else given)]
+    return [printable(name) for name in (own if given is None else given)]
 
 
 def tint(hue: int, strength: float) -> str:

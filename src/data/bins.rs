@@ -33,9 +33,8 @@ pub(super) fn edges(ranker: &Ranker, n_rows: usize, max_bins: usize) -> Vec<f64>
 
 /// The bin of each key just ranked, with any gaps in one more.
 pub(super) fn of_ranks(ranker: &Ranker, edges: &[f64]) -> Vec<u8> {
-    let mut bin_of = vec![0; ranker.distinct.len()];
-    Finder::new(edges.iter().copied())
-        .count_below(&ranker.distinct, |rank, bin| bin_of[rank] = bin);
+    let mut bin_of = Vec::new();
+    Finder::new(edges.iter().copied()).add_bins(&ranker.distinct, &mut bin_of);
     let mut bins = Vec::with_capacity(ranker.ranks.len() + PADDING);
     bins.extend(ranker.ranks.iter().map(|&rank| bin_of[rank as usize]));
     bins
@@ -93,6 +92,14 @@ impl Finder {
         for (place, &key) in (keys.len() - rest.len()..).zip(rest) {
             found(place, self.search(&[key])[0] as u8);
         }
+    }
+
+    /// Appends the number of thresholds below each key.
+    pub(super) fn add_bins(&self, keys: &[i64], bins: &mut Vec<u8>) {
+        let start = bins.len();
+        bins.resize(start + keys.len(), 0);
+        let new = &mut bins[start..];
+        self.count_below(keys, |place, bin| new[place] = bin);
     }
 
     #[inline(always)]

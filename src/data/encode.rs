@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use ndarray::{ArrayViewMut2, ShapeBuilder};
 use rayon::prelude::*;
 
 use super::bins::{self, Finder, MOST_SAMPLED};
@@ -158,10 +157,7 @@ impl Source<'_> {
         features: Range<usize>,
         keys: &'k mut Vec<i64>,
     ) -> impl Iterator<Item = &'k [i64]> {
-        keys.resize(rows.len() * features.len(), 0);
-        let view = ArrayViewMut2::from_shape((rows.len(), features.len()).f(), keys);
-        let corner = [rows.start, features.start];
-        self.features.read_keys(corner, self.kinds, view.expect("the buffer has this size"));
+        self.features.read_columns([rows.clone(), features], self.kinds, keys);
         let kept = self.rows.map(|kept| {
             let place = |row| kept.partition_point(|&kept| (kept as usize) < row);
             &kept[place(rows.start)..place(rows.end)]
@@ -224,9 +220,7 @@ impl Source<'_> {
             for (keys, (finder, _, bytes)) in
                 self.read(rows, features.clone(), &mut keys).zip(&mut columns)
             {
-                let mut bins = [0; STREAMED[0]];
-                finder.count_below(keys, |row, bin| bins[row % STREAMED[0]] = bin);
-                bytes.extend_from_slice(&bins[..keys.len()]);
+                finder.add_bins(keys, bytes);
             }
         }
         let finish = |(_, edges, bytes): (_, Vec<_>, Vec<_>)| {

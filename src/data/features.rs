@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use fearless_simd::Simd;
-use ndarray::{ArrayView2, ArrayViewMut2, Axis, Zip, s};
+use ndarray::{ArrayView2, ArrayViewMut2, Axis, ShapeBuilder, Zip, s};
 use num_traits::AsPrimitive;
 use serde::{Deserialize, Serialize};
 
@@ -149,6 +149,22 @@ impl<'a> Features<'a> {
     pub(crate) fn values(&self, rows: [usize; 2], feature: usize) -> [f64; 2] {
         let block = self.block_of(feature);
         self.blocks[block].values(rows, feature - self.spans[block].start)
+    }
+
+    /// Sets `keys` to those of these rows, for one feature after another.
+    pub(crate) fn read_columns(
+        &self,
+        [rows, features]: [Range<usize>; 2],
+        kinds: &[Kind],
+        keys: &mut Vec<i64>,
+    ) {
+        keys.resize(rows.len() * features.len(), 0);
+        let view = ArrayViewMut2::from_shape((rows.len(), features.len()).f(), keys);
+        self.read_keys(
+            [rows.start, features.start],
+            kinds,
+            view.expect("the buffer has this size"),
+        );
     }
 
     /// Fills `keys`, which is rows by features from the given corner. `kinds` covers all features.

@@ -1,7 +1,5 @@
 //! Bins that several processes agree on, so that each can encode its own rows, a part at a time.
 
-use ndarray::{ArrayViewMut2, ShapeBuilder};
-
 use super::bins::Finder;
 use super::codes::{self, PADDING};
 use super::{Column, Dataset, Features, Kind, Spacing, Table};
@@ -68,19 +66,14 @@ impl Grid {
                 edges.iter().map(|edges| Finder::new(edges.iter().copied())).collect();
             for start in (0..n_rows).step_by(ROWS_TOGETHER) {
                 let len = ROWS_TOGETHER.min(n_rows - start);
-                keys.resize(len * tile.len(), 0);
-                let view = ArrayViewMut2::from_shape((len, tile.len()).f(), &mut keys);
-                features.read_keys(
-                    [start, first],
+                features.read_columns(
+                    [start..start + len, first..first + tile.len()],
                     &self.kinds,
-                    view.expect("the buffer has this size"),
+                    &mut keys,
                 );
                 for (place, (bytes, keys)) in tile.iter_mut().zip(keys.chunks(len)).enumerate() {
                     if self.kinds[first + place] == Kind::Numeric {
-                        let mut bins = [0; ROWS_TOGETHER];
-                        finders[place]
-                            .count_below(keys, |row, bin| bins[row % ROWS_TOGETHER] = bin);
-                        bytes.extend_from_slice(&bins[..len]);
+                        finders[place].add_bins(keys, bytes);
                     } else {
                         let gap = self.gap(first + place);
                         let levels: Vec<_> =

@@ -42,7 +42,7 @@ impl Explainer {
     /// It explains a booster's raw scores, and any other model's predictions.
     pub fn new(model: &Model, voting: Voting) -> Result<Self> {
         ensure_room([16, model.trees.iter().map(|tree| tree.n_nodes()).sum()])?;
-        let is_hard = voting == Voting::Hard && matches!(model.leaf_output(), Output::Classes(_));
+        let is_hard = model.counts_votes(voting);
         let shape = |tree: &Tree| (ratios(tree), most_features(tree).div_ceil(2 * LANES));
         let trees: Vec<_> = model.trees.par_iter().map(|tree| shape(tree)).collect();
         let mut points = BTreeMap::new();

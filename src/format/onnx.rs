@@ -1,6 +1,6 @@
 //! The attributes of ONNX's `TreeEnsemble` operator, version 5.
 
-use crate::model::{Entry, Model, Output, Rule, Tree, Value};
+use crate::model::{Entry, Model, Rule, Tree, Value};
 use crate::predict::{Voting, vote};
 
 const BRANCH_LEQ: u8 = 0;
@@ -38,7 +38,7 @@ struct Branch {
 impl Model {
     /// The trees as ONNX takes them.
     pub fn onnx_trees(&self, voting: Voting) -> OnnxTrees {
-        let is_hard = voting == Voting::Hard && matches!(self.leaf_output(), Output::Classes(_));
+        let is_hard = self.counts_votes(voting);
         let n_targets = if self.output.is_scalar() { 1 } else { self.output.width() };
         let mut onnx = OnnxTrees { n_targets, ..OnnxTrees::default() };
         for (index, tree) in self.trees.iter().enumerate() {

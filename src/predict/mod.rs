@@ -91,6 +91,11 @@ impl Model {
                 < LEAST_PARALLEL_WALKS
     }
 
+    /// Only trees whose leaves hold the shares of one target's classes can vote.
+    pub(crate) fn counts_votes(&self, voting: Voting) -> bool {
+        voting == Voting::Hard && matches!(self.leaf_output(), Output::Classes(_))
+    }
+
     pub(crate) fn check_columns(&self, features: &Features) -> Result<()> {
         let (found, expected) = (features.n_columns(), self.kinds.len());
         ensure!(found == expected, "X has {found} features, but the model expects {expected}");
@@ -190,11 +195,7 @@ impl Tally {
     pub fn new(model: &Model, voting: Voting) -> Self {
         let output = model.output;
         let scale = 1.0 / model.trees.len().next_power_of_two() as f64;
-        Self {
-            output,
-            is_hard: voting == Voting::Hard && matches!(output, Output::Classes(_)),
-            scale,
-        }
+        Self { output, is_hard: model.counts_votes(voting), scale }
     }
 
     /// Of two classes only the second is summed, in the first place.

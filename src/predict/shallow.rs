@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{u8x32, u32x8};
 use fearless_simd_macros::simd;
-use ndarray::{ArrayViewMut2, ShapeBuilder};
+use ndarray::ArrayViewMut2;
 
 use crate::buffer::steps;
 use crate::data::{Features, Kind, key};
@@ -96,17 +96,16 @@ impl Buffers {
     ) {
         let ((shallow, kinds), (features, first_row)) = (model, rows);
         let Self { keys, groups, answers, .. } = self;
-        let (mut read, mut rest) = (None, {
-            answers.resize(shallow.n_questions, RowSet::default());
-            &mut answers[..]
-        });
-        keys.resize(n_rows, 0);
+        answers.resize(shallow.n_questions, RowSet::default());
+        let (mut read, mut rest) = (None, &mut answers[..]);
         let all_if = |is_all: bool| u32::from(is_all).wrapping_neg();
         for (feature, questions) in &shallow.passes {
             if read.replace(feature) != Some(feature) {
-                let view = ArrayViewMut2::from_shape((n_rows, 1).f(), keys);
-                let view = view.expect("the buffer has this size");
-                features.read_keys([first_row, *feature], kinds, view);
+                features.read_columns(
+                    [first_row..first_row + n_rows, *feature..feature + 1],
+                    kinds,
+                    keys,
+                );
             }
             groups.clear();
             match questions {

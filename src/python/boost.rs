@@ -3,7 +3,7 @@
 use numpy::{PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
-use super::fit::Data;
+use super::data::Data;
 use super::model::PyModel;
 use super::run;
 use crate::{BoostParams, Boosted, Error, Loss, Offset, Validation};

@@ -4,7 +4,8 @@ use numpy::{IntoPyArray, PyArray3, PyReadonlyArray1};
 use pyo3::prelude::*;
 
 use super::arrays::Blocks;
-use super::fit::{Data, Matrix, PyBootstrap};
+use super::data::Data;
+use super::fit::{Matrix, PyBootstrap};
 use super::model::{PyModel, voting};
 use super::run;
 use crate::{Explainer, Progress};

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod boost;
+mod data;
 mod explain;
 mod fit;
 mod model;
@@ -75,8 +76,9 @@ mod _native {
     use super::{
         boost::{fit_booster, pilot_boosters},
         count_threads,
+        data::PySorted,
         explain::{PyExplainer, predict_quantiles, shuffle_out_of_bag, squares},
-        fit::{PyBootstrap, PySorted, fit_forest, fit_pruned_tree, fit_tree, pilot_forest},
+        fit::{PyBootstrap, fit_forest, fit_pruned_tree, fit_tree, pilot_forest},
         force_instruction_set, instruction_sets,
         model::PyModel,
         share::{PyGrid, PyShare, bin_edges},

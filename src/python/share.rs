@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use super::arrays::Blocks;
-use super::fit::{Data, kinds};
+use super::data::{Data, kinds};
 use super::run;
 use crate::{Binned, Grid, Peers};
 

@@ -8,7 +8,7 @@ use fearless_simd_macros::simd;
 use super::Fixed;
 use super::candidates::Room;
 use super::points::{Points, SUMS, WEIGHTS};
-use super::sums::Grid;
+use super::sums::Cuts;
 use crate::buffer::{Buffer, steps};
 use crate::data::{Codes, RowIds};
 
@@ -24,7 +24,7 @@ impl<F: Fixed> Histogram<F> {
         simd: S,
         points: &Points<F>,
         codes: &mut Buffer<i32>,
-        grid: Grid,
+        grid: Cuts,
         room: Room<F>,
     ) {
         let (len, stride) = (points.len, (grid.count + 1).next_multiple_of(4));
@@ -69,7 +69,7 @@ impl<F: Fixed> Histogram<F> {
         simd: S,
         points: &Points<F>,
         column: (Codes, RowIds),
-        grid: Grid,
+        grid: Cuts,
         room: Room<F>,
     ) {
         let ((codes, rows), stride) = (column, (grid.high as usize + 1).next_multiple_of(4));
@@ -101,7 +101,7 @@ impl<F: Fixed> Histogram<F> {
         simd: S,
         points: &Points<F>,
         stride: usize,
-        grid: Grid,
+        grid: Cuts,
         mut room: Room<F>,
     ) {
         let zeros = [F::default(); 4];
@@ -115,7 +115,7 @@ impl<F: Fixed> Histogram<F> {
             }
         }
         for start in steps(grid.count, F::lanes(simd)) {
-            room.store_cuts(start, grid.cuts::<S, F>(simd, start));
+            room.store_cuts(start, grid.lanes::<S, F>(simd, start));
         }
     }
 }

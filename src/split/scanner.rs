@@ -6,7 +6,7 @@ use fearless_simd_macros::simd;
 use super::bins::{Bin, Slot};
 use super::candidates::{Candidates, Meaning, Source};
 use super::points::COUNTS;
-use super::sums::Grid;
+use super::sums::Cuts;
 use super::{Choice, Newton, Points, Search, Thresholds};
 use crate::buffer::steps;
 use crate::data::RowIds;
@@ -130,9 +130,9 @@ impl Scanner {
         for (place, &sums) in running[..curvatures.len()].iter().enumerate() {
             [curvatures[place], pulls[place], counts[place]] = narrow(sums);
         }
-        let grid = Grid { low: low as i32, high: i32::MAX, shift: 0, count: len };
+        let grid = Cuts { low: low as i32, high: i32::MAX, shift: 0, count: len };
         for start in steps(grid.count, S::i32s::LEN) {
-            room.store_cuts::<S>(start, grid.cuts::<S, i32>(simd, start));
+            room.store_cuts::<S>(start, grid.lanes::<S, i32>(simd, start));
         }
         candidates.add(simd, totals, source, grid.count);
     }

@@ -6,7 +6,7 @@ use fearless_simd_macros::simd;
 use super::candidates::{Candidates, Choice, Meaning, Source};
 use super::histogram::Histogram;
 use super::levels::{Levels, MOST_FOR_ALL_SUBSETS, MOST_TRUSTED};
-use super::sums::{self, Grid};
+use super::sums::{self, Cuts};
 use super::{Fixed, Points, medians};
 use crate::buffer::{Buffer, steps};
 use crate::data::sort::{Sorter, bit_length};
@@ -125,7 +125,7 @@ impl<F: Fixed> Search<F> {
         if is_plain && self.feature.reads_directly(column.largest, node) {
             let FeatureSearch { histogram, candidates, .. } = &mut self.feature;
             let grid =
-                Grid { low: 0, high: column.largest, shift: 0, count: column.largest as usize };
+                Cuts { low: 0, high: column.largest, shift: 0, count: column.largest as usize };
             let codes = table.codes(column, node.len);
             histogram.of_bytes(simd, node, (codes, rows), grid, candidates.room());
             candidates.add(simd, node, source, grid.count);
@@ -335,7 +335,7 @@ impl<F: Fixed> FeatureSearch<F> {
         // With gaps, a cut at `high` is a split too: present against missing.
         let grid = |shift: u32| {
             let count = ((high - low) >> shift) as usize + usize::from(has_gaps);
-            Grid { low, high, shift, count }
+            Cuts { low, high, shift, count }
         };
         let (every_code, batch) = (grid(0), Candidates::batch(points));
         let n_buckets = match (self.thresholds, source.meaning) {
@@ -384,7 +384,7 @@ impl<F: Fixed> FeatureSearch<F> {
         points: &Points<F>,
         codes: &[i32],
         source: Source,
-        Grid { low, high, .. }: Grid,
+        Cuts { low, high, .. }: Cuts,
     ) {
         // Sorting distances from `low` takes fewer digits. Gaps come just after `high`.
         let item = |(&code, place): (&i32, u64)| ((code.min(high + 1) - low) as u64) << 32 | place;

@@ -12,16 +12,16 @@ use crate::simd::lane_numbers;
 
 /// `count` cuts, each `1 << shift` codes after the last, of which the first keeps `low` left.
 #[derive(Clone, Copy)]
-pub(super) struct Grid {
+pub(super) struct Cuts {
     pub low: i32,
     pub high: i32,
     pub shift: u32,
     pub count: usize,
 }
 
-impl Grid {
+impl Cuts {
     #[inline(always)]
-    pub fn cuts<S: Simd, F: Fixed>(self, simd: S, start: usize) -> F::Ints<S> {
+    pub fn lanes<S: Simd, F: Fixed>(self, simd: S, start: usize) -> F::Ints<S> {
         let numbers = lane_numbers::<S, F::Ints<S>>(simd) + F::from(start as i32 + 1);
         ((numbers << self.shift) + F::from(self.low - 1)).min(F::from(self.high))
     }
@@ -34,14 +34,14 @@ pub(super) fn by_comparing<S: Simd, F: Fixed>(
     simd: S,
     points: &Points<F>,
     codes: &Buffer<i32>,
-    grid: Option<Grid>,
+    grid: Option<Cuts>,
     mut room: Room<F>,
 ) {
     let (zero, len) = (F::splat(simd, F::default()), points.len);
     let weights = &points.layers[WEIGHTS][..len];
     for start in steps(grid.map_or(len, |grid| grid.count), F::lanes(simd)) {
         let cuts = match grid {
-            Some(grid) => grid.cuts::<S, F>(simd, start),
+            Some(grid) => grid.lanes::<S, F>(simd, start),
             None => F::widen(simd, codes, start),
         };
         room.store_cuts(start, cuts);

@@ -52,8 +52,8 @@ def fit(
     estimator._check_params()
     if estimator.warm_start:
         raise ValueError("warm_start does not work on a cluster")
-    family: Any = _boosting if isinstance(estimator, Booster) else _forests
-    family.check(estimator)
+    if isinstance(estimator, Booster):
+        _boosting.check(estimator)
     client = client or distributed.get_client()
     seeded = estimator.__sklearn_clone__().set_params(
         random_state=draw_seed(estimator.random_state)
@@ -62,6 +62,7 @@ def fit(
         table = Partitioned.of_collections(client, seeded, X, y, sample_weight)
     else:
         table = Partitioned.of_tables(client, seeded, X, y, sample_weight)
+    family: Any = _boosting if isinstance(estimator, Booster) else _forests
     model, results = family.fit(client, seeded, table, max_rows)
     estimator._state = table.fitted(model, estimator.get_params(), results)
     return estimator

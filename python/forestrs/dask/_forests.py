@@ -20,10 +20,6 @@ _PROGRESS_TOPIC = "forestrs-trees"
 Plan = tuple[dict[str, Any], dict[str, Any]]
 
 
-def check(forest: Forest) -> None:
-    """Every option of a forest works, if the table fits one worker."""
-
-
 def fit(
     client: Any, forest: Forest, table: Partitioned, max_rows: int | None
 ) -> tuple[_native.Model, dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::boost_round::Rounds;
+use super::round::Rounds;
 use crate::grow::{self, BoostSplitter, Shape, Workshop};
 use crate::loss::{Extent, Loss, Scores};
 use crate::math::{power_of_two_below, round};

@@ -1,14 +1,23 @@
 //! Gradient boosting: trees fitted in turn to the slopes of a loss.
 
+mod average;
+mod params;
+mod pilot;
+mod round;
+mod tree;
+mod watched;
+
 use std::sync::Arc;
 
 use ndarray::ArrayView2;
 
-use super::BoostParams;
-use super::boost_round::Rounds;
-use crate::data::{Dataset, Features, MAX_ROWS, Spacing, Table};
+pub use self::params::BoostParams;
+pub use self::pilot::Trial;
+use self::round::Rounds;
+use self::watched::Watched;
+use crate::data::{Dataset, MAX_ROWS, Spacing, Table};
 use crate::error::ensure;
-use crate::loss::{Loss, Scores, Slopes};
+use crate::loss::{Loss, Scores};
 use crate::memory::ensure_room;
 use crate::model::{Additive, Criterion, Model, Output, Tree};
 use crate::parallel::hand_out;
@@ -47,7 +56,7 @@ pub struct Boosted {
 }
 
 /// What any number of boosters on the same rows, with the same loss and bins, start from.
-pub(super) struct Ground<'a> {
+struct Ground<'a> {
     pub loss: Loss,
     pub data: &'a Dataset<'a>,
     /// The table, unless the dataset came with one.
@@ -60,7 +69,7 @@ pub(super) struct Ground<'a> {
 }
 
 /// The rounds that one booster adds, and the losses before the first and after each.
-pub(super) struct Run<'a> {
+struct Run<'a> {
     pub trees: Vec<Arc<Tree>>,
     pub losses: [Vec<f64>; 2],
     /// The validation rows' scores at the best round.
@@ -210,53 +219,6 @@ impl<'a> Ground<'a> {
         trees.truncate(best * n_outputs);
         losses.iter_mut().for_each(|losses| losses.truncate(best + 1));
         Ok(Run { trees, losses, best_scores })
-    }
-}
-
-/// Validation rows, whose scores follow the model.
-struct Watched<'a> {
-    scores: Scores<'a>,
-    slopes: Slopes,
-    /// Either their features, or their places among the training scores.
-    features: Option<&'a Features<'a>>,
-    places: Vec<u32>,
-}
-
-impl<'a> Watched<'a> {
-    fn new<'v: 'a>(
-        ground: &Ground,
-        train: &mut Scores<'a>,
-        rows: Validation<'v>,
-    ) -> Result<Option<Self>> {
-        let (mut scores, features, places) = match rows {
-            Validation::None => return Ok(None),
-            Validation::Apart(rows) => {
-                ground.loss.check(rows.data, "y_val")?;
-                let mut scores = offset_scores(ground.loss, rows)?;
-                add_model(&mut scores, ground.loss, &ground.model, rows.data, ground.progress)?;
-                (scores, Some(rows.data.features), Vec::new())
-            }
-            Validation::HeldOut(rows) => {
-                let (scores, places) = train.hold_out(rows)?;
-                (scores, None, places)
-            }
-        };
-        // One corner throughout, or Huber's loss would fall merely because it shrinks.
-        train.update_corner();
-        scores.corner = train.corner;
-        Ok(Some(Self { slopes: scores.slopes(), scores, features, places }))
-    }
-
-    /// The loss after the round that added `trees`.
-    fn follow(&mut self, ground: &Ground, train: &Scores, trees: &[Arc<Tree>]) -> Result<f64> {
-        match self.features {
-            Some(features) => {
-                let round = ground.model.steps(trees.to_vec());
-                self.scores.add(round.predict_raw(features, ground.progress)?.view());
-            }
-            None => self.scores.copy_from(train, &self.places),
-        }
-        Ok(self.scores.evaluate(&mut self.slopes))
     }
 }
 

@@ -1,10 +1,10 @@
 //! A booster's parameters, and their checks.
 
-use super::{MAX_TREES, directions};
 use crate::Result;
 use crate::data::Dataset;
 use crate::error::ensure;
 use crate::grow::Constraints;
+use crate::learn::{MAX_TREES, directions};
 use crate::loss::Loss;
 use crate::model::Output;
 

@@ -1,9 +1,9 @@
 //! Choosing a random forest's settings from the out-of-bag error of a few small forests.
 
-use super::bootstrap::Bootstrap;
-use super::training::Training;
-use super::{ForestParams, TreeParams};
+use super::{Bootstrap, ForestParams};
 use crate::data::Dataset;
+use crate::learn::TreeParams;
+use crate::learn::training::Training;
 use crate::math::power_of_two_below;
 use crate::predict::{Tally, Voting};
 use crate::{Progress, Result};

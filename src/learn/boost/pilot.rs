@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use super::boost::{Ground, Run};
-use super::{BoostParams, Offset, Validation};
+use super::{BoostParams, Ground, Offset, Run, Validation};
 use crate::data::key;
 use crate::error::ensure;
 use crate::model::Model;

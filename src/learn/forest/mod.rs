@@ -1,5 +1,8 @@
 //! Bagged trees, random forests and extra trees.
 
+mod bootstrap;
+mod pilot;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -7,9 +10,10 @@ use fearless_simd::Simd;
 use ndarray::Array2;
 use rayon::prelude::*;
 
-use super::TreeParams;
-use super::bootstrap::Bootstrap;
+pub(crate) use self::bootstrap::Bootstrap;
+pub use self::pilot::Pilot;
 use super::training::Training;
+use super::{MAX_TREES, TreeParams};
 use crate::data::{Dataset, MAX_ROWS, Sample};
 use crate::error::ensure;
 use crate::grow::{NodeSplitter, Problem};
@@ -20,9 +24,6 @@ use crate::predict::{InBag, OutOfBag, Voting};
 use crate::simd::with_simd;
 use crate::split::Thresholds;
 use crate::{Progress, Result};
-
-/// The most trees in a model.
-pub const MAX_TREES: usize = 1_000_000;
 
 /// How a forest is grown.
 #[derive(Clone, Debug)]
@@ -121,7 +122,7 @@ impl ForestParams {
     }
 
     /// The trees from index `first` on.
-    pub(super) fn grow_from(
+    fn grow_from(
         &self,
         first: usize,
         training: &Training,

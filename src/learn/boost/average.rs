@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use super::boost::{Ground, Run};
-use super::{BoostParams, Boosted, Offset, Validation};
+use super::{BoostParams, Boosted, Ground, Offset, Run, Validation};
 use crate::model::{Model, Tree};
 use crate::{Progress, Result};
 
@@ -22,7 +21,12 @@ impl Boosted {
         let boosters: Vec<_> = members.iter().map(|params| (params.clone(), validation)).collect();
         let runs = ground.boost_each(&boosters, scores)?;
         let n_rounds = runs.iter().map(|run| run.trees.len() / ground.model.n_scores()).collect();
-        Ok((interleave(&ground.model, &runs), n_rounds))
+        let boosted = interleave(&ground.model, &runs);
+        if members.len() > 1 {
+            // It is little beside such a fit, and much beside a first prediction.
+            boosted.model.shallow();
+        }
+        Ok((boosted, n_rounds))
     }
 }
 

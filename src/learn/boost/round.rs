@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use ndarray::{Array2, Axis};
 
-use super::BoostParams;
-use super::boost::Ground;
-use super::boost_tree::Task;
+use super::tree::Task;
+use super::{BoostParams, Ground};
 use crate::data::{Features, Table};
 use crate::grow::{Constraints, Workshop};
 use crate::loss::{Loss, Scores, Slopes};

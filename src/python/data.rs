@@ -1,0 +1,73 @@
+//! The rows to learn from, given as a dictionary.
+
+use numpy::{PyReadonlyArray1, PyReadonlyArray2};
+use pyo3::prelude::*;
+
+use super::arrays::Blocks;
+use super::run;
+use super::share::PyShare;
+use crate::{Dataset, Features, Kind, Sorted, Target};
+
+pub(super) type Indices<'py> = PyReadonlyArray1<'py, u32>;
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub(super) struct Data<'py> {
+    pub blocks: Blocks<'py>,
+    n_levels: Vec<Option<u32>>,
+    y: Y<'py>,
+    weights: Option<PyReadonlyArray1<'py, f64>>,
+    sorted: Option<(Py<PySorted>, Indices<'py>)>,
+    share: Option<Py<PyShare>>,
+}
+
+#[pyclass(frozen, name = "Sorted", module = "forestrs._native")]
+pub(super) struct PySorted(Sorted);
+
+#[pymethods]
+impl PySorted {
+    #[new]
+    fn new(py: Python, data: Data, n_jobs: Option<i64>) -> PyResult<Self> {
+        let features = data.blocks.features()?;
+        let data = data.dataset(&features)?;
+        run(py, n_jobs, None, |progress| Sorted::new(&data, progress)).map(Self)
+    }
+}
+
+#[derive(FromPyObject)]
+enum Y<'py> {
+    Numbers(PyReadonlyArray1<'py, f64>),
+    Classes(PyReadonlyArray1<'py, u32>, usize),
+    Vectors(PyReadonlyArray2<'py, f64>, usize),
+}
+
+impl Data<'_> {
+    pub fn dataset<'a>(&'a self, features: &'a Features) -> PyResult<Dataset<'a>> {
+        let target = match &self.y {
+            Y::Numbers(values) => Target::Numbers(values.as_slice()?),
+            Y::Classes(labels, n) => Target::Classes { labels: labels.as_slice()?, n_classes: *n },
+            Y::Vectors(values, n) => {
+                let (width, values) = (values.as_array().ncols(), values.as_array().to_slice());
+                Target::Vectors { values: values.unwrap_or_default(), width, n_targets: *n }
+            }
+        };
+        let mut data = Dataset::new(features, target)?.with_kinds(kinds(&self.n_levels))?;
+        if let Some(weights) = &self.weights {
+            data = data.with_weights(weights.as_slice()?)?;
+        }
+        if let Some((sorted, rows)) = &self.sorted {
+            data = data.with_sorted(&sorted.get().0, rows.as_slice()?)?;
+        }
+        if let Some(share) = &self.share {
+            data = data.shared_with(share.get(), &share.get().binned)?;
+        }
+        Ok(data)
+    }
+}
+
+pub(super) fn kinds(n_levels: &[Option<u32>]) -> Vec<Kind> {
+    n_levels
+        .iter()
+        .map(|n| n.map_or(Kind::Numeric, |n_levels| Kind::Categorical { n_levels }))
+        .collect()
+}
