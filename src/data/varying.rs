@@ -10,7 +10,7 @@ const MOST_MARK_WORDS: usize = 64;
 /// About as many words can be merged in the time that it takes to look at one column.
 const WORDS_PER_LOOK: usize = 128;
 /// Nodes that try at least one feature in this many read their rows' entries.
-const MANY_TRIED: usize = 4;
+const MANY_TRIED: usize = 10;
 
 /// The sparse columns by rows.
 pub(crate) enum RowIndex {

@@ -12,7 +12,7 @@ use crate::rng::Rng;
 /// With more than two classes, every subset is tried up to this many levels in the node.
 pub(super) const MOST_FOR_ALL_SUBSETS: usize = 10;
 /// Up to this many levels in a node gain little from noise.
-pub(super) const MOST_TRUSTED: usize = 3;
+pub(super) const MOST_TRUSTED: usize = 5;
 /// As an F statistic.
 const LEAST_SPREAD: f64 = 1.7;
 const POWER_ITERATIONS: usize = 4;

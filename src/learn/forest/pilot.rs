@@ -1,15 +1,16 @@
 //! Choosing a random forest's settings from the out-of-bag error of a few small forests.
 
 use super::{Bootstrap, ForestParams};
-use crate::data::Dataset;
+use crate::data::{Dataset, RowIndex};
 use crate::learn::TreeParams;
 use crate::learn::training::Training;
 use crate::math::power_of_two_below;
 use crate::predict::{Tally, Voting};
 use crate::{Progress, Result};
 
-/// The shares by which the squared error must fall. More features cost time; larger leaves save it.
-const GAIN_FROM_FEATURES: f64 = 0.01;
+/// The shares by which the squared error must fall. More features cost time, so each of them must
+/// gain a little, up to the second share, or more in a small and so noisy pilot. Larger leaves save time.
+const GAIN_FROM_FEATURES: [f64; 2] = [0.005, 0.04];
 const GAIN_FROM_LEAVES: f64 = 0.002;
 /// A smaller rise from larger leaves may be chance, and a size between the two is safest.
 const CLEAR_LOSS: f64 = 0.03;
@@ -55,22 +56,31 @@ impl TreeParams {
         let mut training = Training::new(data, &tree, true, progress)?;
         let (n_rows, n_features) = (training.problem.table.n_rows, data.kinds.len());
         let bootstrap = Bootstrap::new(n_rows, training.weights.as_deref(), n_rows, self.seed);
-        let n_trees = (48_000 / n_rows).clamp(10, 24);
+        let n_trees = (36_000 / n_rows).clamp(10, 24);
         let mut error_of = |n_drawn, n_leaf_rows| {
             (training.problem.n_drawn, training.problem.min_leaf_rows) =
                 (Some(n_drawn), n_leaf_rows);
+            training.problem.index = RowIndex::new(&training.problem.table, n_drawn)?;
             training.errors(&bootstrap, n_trees)
         };
         let mut max_features = self.max_features.unwrap_or(n_features).min(n_features);
         let mut min_samples_leaf = self.min_samples_leaf;
         let mut least = error_of(max_features, min_samples_leaf)?;
+        let mut last_gain = f64::INFINITY;
         while max_features < n_features {
-            let more = n_features.min(2 * max_features);
-            match error_of(more, min_samples_leaf)? {
-                error if error.over(least) < -GAIN_FROM_FEATURES => {
-                    (max_features, least) = (more, error)
-                }
-                _ => break,
+            let (more, [each, most]) = (n_features.min(2 * max_features), GAIN_FROM_FEATURES);
+            let most = most * (8000.0 / n_rows as f64).sqrt().max(1.0);
+            let wanted = most.min(each * (more - max_features) as f64);
+            // Each doubling gains about half as much as the last, once most nodes find a split.
+            if last_gain < 2.0 * wanted && 8 * more > n_features {
+                break;
+            }
+            let error = error_of(more, min_samples_leaf)?;
+            last_gain = -error.over(least);
+            if last_gain > wanted {
+                (max_features, least) = (more, error);
+            } else {
+                break;
             }
         }
         let mut wants_more_rows = false;
