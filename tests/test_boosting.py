@@ -289,15 +289,15 @@ def test_stages_warm_starts_and_sampled_rows_agree(loss, n_classes, max_bins):
 
 
 @pytest.mark.parametrize("max_bins", [None, 255])
-def test_batches_predict_as_single_rows_on_any_instructions(max_bins, instruction_sets):
+@pytest.mark.parametrize("n_leaves", [2, 9, 120, 256, 257])
+def test_batches_predict_as_single_rows_on_any_instructions(max_bins, n_leaves, instruction_sets):
     X, y = mixed_frame(3000)
     X = X.assign(town=pd.Categorical(np.arange(3000) % 300))
-    model = Regressor(41, max_leaf_nodes=120, min_samples_leaf=2, max_bins=max_bins).fit(
-        X[300:], y[300:]
-    )
-    expected = np.concatenate([model.predict(X[row : row + 10]) for row in range(0, 600, 10)])
+    model = Regressor(41, max_leaf_nodes=n_leaves, min_samples_leaf=2, max_bins=max_bins)
+    model.fit(X[300:], y[300:])
+    expected = [model.predict_one(record) for record in X[:600].to_dict("records")]
     for _ in instruction_sets():
-        for n_rows in (16, 255, 256, 257, 600):
+        for n_rows in (16, 33, 255, 256, 257, 600):
             assert_array_equal(model.predict(X[:n_rows]), expected[:n_rows])
 
 

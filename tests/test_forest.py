@@ -209,3 +209,12 @@ def test_a_forests_decision_path_joins_its_trees():
     forest = small(fr.RandomForestRegressor).fit(X, y)
     paths, starts = forest.decision_path(X)
     assert (paths[:, starts[3] : starts[4]] != forest.estimators_[3].decision_path(X)).nnz == 0
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_wide_table_predicts_as_its_rows_do(order):
+    rng = np.random.default_rng(0)
+    x = np.asarray(rng.normal(size=(60, 3000)), order=order)
+    x[rng.random(x.shape) < 0.1] = np.nan
+    forest = fr.RandomForestRegressor(4, random_state=0).fit(x[:30], rng.normal(size=30))
+    assert forest.predict(x).tolist() == [forest.predict_one(row) for row in x]

@@ -39,7 +39,11 @@ class Piloted(Buckets, Forest):
 
     def _choose(self, training: Training, seed: int) -> dict[str, Any]:
         n_features = len(training.schema.fields)
-        first = math.isqrt(n_features) if training.labels else max(math.ceil(n_features / 3), min(5, n_features // 2 + 1))
+        first = (
+            math.isqrt(n_features)
+            if training.labels
+            else max(math.ceil(n_features / 3), min(5, n_features // 2 + 1))
+        )
         plain = {"max_features": first, "min_samples_leaf": 1, "max_samples": None}
         plain["shuffle_levels"] = is_auto(self.max_features)
         chosen = {name: value for name, value in plain.items() if is_auto(getattr(self, name))}
