@@ -131,7 +131,7 @@ def test_the_forests_pilot_follows_the_noise():
     assert (clean.min_samples_leaf_, clean.max_samples_) == (1, 6000)
     x = numbers(3000, 0)[0]
     needle = fr.RandomForestRegressor(random_state=0).fit(x, np.sin(2 * x[:, 0]))
-    assert (needle.max_features_, noisy.max_features_) == (6, 2)
+    assert (needle.max_features_, noisy.max_features_) == (6, 4)
     assert noisy.min_samples_leaf_ >= 4
     assert noisy.max_samples_ == 3000
     names = ["max_features", "min_samples_leaf", "max_samples"]
@@ -176,3 +176,26 @@ def test_depth_decay_shrinks_each_level_more():
     shape = {"learning_rate": 1, "max_depth": 2, "min_samples_leaf": 1}
     model = Regressor(1, depth_decay=0.25, **shape).fit(x, [0, 2, 8, 12])
     assert_allclose(model.predict(x), [1 - 0.75, 1 + 0.75, 10 - 1.5, 10 + 1.5], atol=1e-6)
+
+
+@pytest.mark.parametrize("common", [0.85, 0.9])
+def test_rare_levels_keep_their_signal_beside_a_common_one(common):
+    rng = np.random.default_rng(0)
+    x, level = rng.normal(size=(9000, 8)), rng.integers(1, 61, 9000) * (rng.random(9000) > common)
+    y = np.where(level > 0, level % 2, x[:, 0] + rng.normal(size=9000) > 0)
+    x, is_tested = np.c_[x, level], (level > 0) & (np.arange(9000) >= 6000)
+    forest = fr.RandomForestClassifier(20, categorical_features=[8], random_state=0)
+    assert forest.fit(x[:6000], y[:6000]).score(x[is_tested], y[is_tested]) > 0.95
+
+
+def test_boosters_without_chance_are_not_repeated():
+    model = Regressor(max_depth=3, max_features=None, random_state=0).fit(X, Y)
+    assert len(model.boosters_["n_estimators"]) == 1
+
+
+def test_a_warm_start_reports_no_loss_on_rows_that_it_has_seen():
+    model = Regressor(warm_start=True, random_state=0).fit(X, Y)
+    n_first = model.n_estimators_
+    assert np.isnan(model.fit(X, Y).validation_score_).tolist() == [False] * n_first + [True] * (
+        model.n_estimators_ - n_first
+    )

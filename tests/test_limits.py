@@ -51,6 +51,7 @@ def test_past_a_limit_is_refused(kind):
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
+@pytest.mark.filterwarnings("ignore:.*learns by heart")
 def test_a_column_of_unique_strings_is_not_fatal(kind):
     x = np.random.default_rng(0).normal(size=4000)
     frame, y = (

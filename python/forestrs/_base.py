@@ -226,6 +226,9 @@ class Classifier(ClassWeight, Estimator):
         """The share of rows whose label is predicted, or all of whose labels are."""
         predicted = self.predict(X)
         observed = labelled(*read_class_columns(y, len(predicted)))
+        are_text = {isinstance(each.flat[0], str) for each in (observed, predicted) if each.size}
+        if len(are_text) > 1:
+            raise ValueError(f"y holds {observed.item(0)!r}, but the classes are {self.classes_}")
         return _metrics.accuracy(observed, predicted, read_weights(sample_weight, len(predicted)))
 
 

@@ -96,6 +96,9 @@ class Booster(BoostedShape, Estimator):
         if self.n_estimators is None and is_auto(self.early_stopping) and not stops_early:
             rate = None if isinstance(self.learning_rate, str) else self.learning_rate
             outcome = _recipes.average(whole, rate, fitter)
+            if earlier and outcome.validation_loss:
+                # The kept rounds may have been fitted on the rows that the pilots held out.
+                outcome = outcome._replace(validation_loss=[np.nan] * len(outcome.train_loss))
         else:
             one = _recipes.plain(whole)
             total = self.n_estimators or (1000 if stops_early else 100)

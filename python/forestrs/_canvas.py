@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 GREY = "#999999"
-_LONGEST_LABEL = 40
 
 
 def pyplot() -> Any:
@@ -31,10 +30,10 @@ def axes(ax: "Axes | None", inches: tuple[float, float] = (6.4, 4)) -> "Axes":
     return ax
 
 
-def plain(item: object) -> str:
+def plain(item: object, longest: int = 40) -> str:
     """A label of one short line, which matplotlib will not read as mathematics."""
     text = " ".join((f"{item:g}" if isinstance(item, float) else str(item)).split())
-    short = text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 1]}…"
+    short = text if len(text) <= longest else f"{text[: longest - 1]}…"
     return short.replace("$", r"\$")
 
 
@@ -56,5 +55,5 @@ def bars(names: Any, sizes: Any, errors: Any, title: str, top: int, ax: "Axes | 
         range(len(order)), sizes[order], 0.7, xerr=spreads, color=PALETTE[0], error_kw={"lw": 1}
     )
     label_rows(ax, (names[place] for place in order))
-    ax.set_xlabel(title + f" ({len(order)} of {len(sizes)} features)" * (len(order) < len(sizes)))
+    ax.set_xlabel(title + f"\n({len(order)} of {len(sizes)} features)" * (len(order) < len(sizes)))
     return ax

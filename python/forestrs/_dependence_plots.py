@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_CURVES = 60
-_MOST_TICKS = 30
+_MOST_TICKS = 50
 
 
 def draw(result: Dependence, output: str | None, ax: "Axes | None") -> "Axes":
@@ -29,18 +29,20 @@ def draw(result: Dependence, output: str | None, ax: "Axes | None") -> "Axes":
         ax.figure.colorbar(mesh, ax=ax, label=f"mean {title}")
         ax.set_ylabel(plain(result.features_[1]))
         return ax
-    # Levels have no order, so no line joins their means.
-    style: Any = {"marker": "o", "ls": ""} if result.grid_values[0].dtype == object else {"lw": 2.2}
+    # Levels have no order, so no line joins them.
+    are_levels = result.grid_values[0].dtype == object
+    style: Any = {"marker": "o", "ls": ""} if are_levels else {"lw": 2.2}
+    faint: Any = {"marker": "_", "ls": ""} if are_levels else {"lw": 0.5}
     if result.individual is not None and len(shown) == 1:
         curves = result.individual[shown[0]]
-        lines = ax.plot(x, curves[:: -(-len(curves) // _MOST_CURVES)].T, c=GREY, lw=0.5, alpha=0.5)
+        lines = ax.plot(x, curves[:: -(-len(curves) // _MOST_CURVES)].T, c=GREY, alpha=0.5, **faint)
         lines[0].set_label("single rows")
     for turn, place in enumerate(shown):
         label = plain(result.outputs_[place]) if len(shown) > 1 else "mean"
         ax.plot(x, result.average[place], c=PALETTE[turn % len(PALETTE)], label=label, **style)
-    ax.set_ylabel(title if len(shown) == 1 else "mean")
+    ax.set_ylabel(title if len(shown) == 1 else "mean output")
     if len(shown) <= len(PALETTE):
-        ax.legend(edgecolor="none")
+        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
     return ax
 
 
@@ -51,7 +53,7 @@ def _positions(axis: Any, grid: NDArray[Any]) -> NDArray[Any]:
         return grid / np.timedelta64(1, "s") if grid.dtype.kind == "m" else grid
     places = np.arange(len(grid))
     named = places[:: -(-len(grid) // _MOST_TICKS)]
-    labels = [plain(level) for level in grid[named]]
+    labels = [plain(level, 18) for level in grid[named]]
     is_crowded = axis.axis_name == "x" and max(map(len, labels)) * len(labels) > 55
-    axis.set_ticks(named, labels, rotation=90 * is_crowded)
+    axis.set_ticks(named, labels, rotation=90 * is_crowded, size=min(10, 320 / len(labels)))
     return places

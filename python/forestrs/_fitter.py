@@ -39,9 +39,14 @@ class Fitter:
         return self.booster._settle(settings, self.n_rows, len(self.train[0].schema.fields))
 
     def fit(self, members: list[Settings], holds_out: bool = False) -> Outcome:
+        first, n_features = members[0], len(self.train[0].schema.fields)
+        tries = first["splitter"], first["max_features"], self.booster.subsample
+        if tries == ("best", n_features, 1) and members.count(first) == len(members):
+            # Without chance, they would all be the same.
+            members = [first]
         watched: Any = self.validation and (self.validation[0].native(), self.validation[1])
         if holds_out:
-            (watched,) = self._hold_out(members[0]["validation_fraction"], 1)
+            (watched,) = self._hold_out(first["validation_fraction"], 1)
         model, train_loss, validation_loss, n_rounds = self._run(
             _native.fit_booster, watched, members, 1
         )

@@ -16,6 +16,7 @@ from ._columns import Column, Labels, Numbers, from_array
 _FEW_ROWS = {"pandas": 128, "polars": 48}
 _MOST_ROWS_COPIED = 10_000
 _MOST_COLUMNS_READ_APART = 5
+_ONE_RECORD = ". For one record, use predict_one"
 
 _last_names: tuple[Any, list[Any]] = (None, [])
 
@@ -71,11 +72,18 @@ def read_frame(data: Any) -> Frame:
     if hasattr(data, "tocsr"):
         return _sparse_frame(data)
     if not isinstance(data, list | tuple) and not hasattr(data, "__array__"):
+        advice = "pass an array, or a pandas, polars or pyarrow frame"
+        advice = "call its collect()" if hasattr(data, "collect") else advice
         raise TypeError(
-            f"X is a {type(data).__name__}; pass an array, or a pandas, polars or pyarrow frame"
+            f"X is a {type(data).__name__}; {advice}" + _ONE_RECORD * isinstance(data, dict)
+        )
+    if _is(data, "pandas", "Series") or _is(data, "polars", "Series"):
+        raise ValueError(
+            f"X is a Series. Reshape your data with X.to_frame() for one feature{_ONE_RECORD}"
         )
     with naming("X"):
-        return _array_frame(_to_array(data))
+        array = _to_array(data)
+    return _array_frame(array)
 
 
 def few_rows(data: Any, is_numeric: bool) -> tuple[list[Any], list[Any]] | None:
@@ -107,7 +115,9 @@ def read_columns(data: Any) -> list[Any]:
     """The columns of a target, each in a form that `read_vector` takes."""
     if hasattr(data, "tocsr"):
         raise TypeError("it is a sparse matrix; pass a dense one")
-    if not (hasattr(data, "shape") or hasattr(data, "columns") or hasattr(data, "null_count")):
+    if not (
+        isinstance(data, str) or any(hasattr(data, a) for a in ("shape", "columns", "null_count"))
+    ):
         data = _to_array(data)
     shape: Any = getattr(data, "shape", ())
     if len(shape) != 2 or shape[1] < 2:
@@ -127,6 +137,8 @@ def read_vector(data: Any) -> Column:
         return _polars(data)
     if _is(data, "pyarrow", "Array", "ChunkedArray"):
         return _arrow(data)
+    if isinstance(data, str):
+        raise ValueError(f"it should be the values, not a name; take them with X.pop({data!r})")
     if not hasattr(data, "columns"):
         data = _to_array(data)
         if data.ndim == 1:

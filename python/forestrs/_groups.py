@@ -183,7 +183,7 @@ class NumberCriterion(Params):
     def __post_init__(self) -> None:
         if str(self.criterion) == "friedman_mse":
             message = "criterion='friedman_mse' makes the trees of 'squared_error'; give that name"
-            warnings.warn(message, FutureWarning, stacklevel=3)
+            warnings.warn(message, FutureWarning, stacklevel=4)
 
 
 class ClassCriterion(Params):

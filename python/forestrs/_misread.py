@@ -92,7 +92,8 @@ def _refuse_numbers(texts: list[str], sample: list[str]) -> None:
         beside = f", beside {placeholders[0]!r}" if placeholders else ""
         raise ValueError(
             f"it holds numbers as text, such as {(decimals or numbers)[0]!r}{beside}. Convert it, "
-            f"for example with read_csv's decimal and na_values or pandas.to_numeric; {_DECLARE}"
+            f"for example with read_csv's na_values and decimal (in polars, null_values and "
+            f"decimal_comma) or pandas.to_numeric; {_DECLARE}"
         )
 
 

@@ -80,14 +80,14 @@ class Outliner:
         decimals: int | None,
     ) -> None:
         check("decimals", decimals, NONE | integer(0, 340))
-        self._tree, self._fields, self._decimals = tree, schema.fields, decimals
+        self.tree, self._fields, self._decimals = tree, schema.fields, decimals
         self._features = _names("feature_names", feature_names, schema.labels())
         self.classes = [] if classes is None else _names("class_names", class_names, list(classes))
 
     def items(self, max_depth: int | None) -> dict[int, Item]:
         """The nodes down to a depth, in preorder."""
         check("max_depth", max_depth, NONE | integer(0))
-        tree = self._tree
+        tree = self.tree
         # Each node comes with where its subtree ends, and the levels that its ancestors exclude.
         shown: list[tuple[int, int, int, dict[int, set[int]]]] = []
         waiting = [(0, 0, tree.node_count, dict[int, set[int]]())]
@@ -110,7 +110,7 @@ class Outliner:
         return items
 
     def _value(self, node: int) -> tuple[str, str]:
-        values = self._tree.value[node, 0]
+        values = self.tree.value[node, 0]
         if not self.classes:
             exact = self._decimals is not None
             return f"{values[0]:.{self._decimals}f}" if exact else number(values[0]), ""
@@ -119,12 +119,12 @@ class Outliner:
         return self.classes[winner], " ".join(f"{share:.0%}" for share in shares)
 
     def _size(self, node: int) -> str:
-        tree = self._tree
+        tree = self.tree
         n_rows, weight = tree.n_node_samples[node], tree.weighted_n_node_samples[node]
         return f"n = {n_rows}" if n_rows == weight else f"n = {n_rows}, weight {number(weight)}"
 
     def _fills(self, nodes: list[int]) -> list[str]:
-        values = self._tree.value[nodes, 0]
+        values = self.tree.value[nodes, 0]
         if self.classes:
             chance = 1 / max(2, len(self.classes))
             hues, strengths = values.argmax(axis=1), (values.max(axis=1) - chance) / (1 - chance)
@@ -137,19 +137,19 @@ class Outliner:
         return [tint(hue, strength) for hue, strength in zip(hues, strengths, strict=True)]
 
     def _reach_below(self, node: int, reach: dict[int, set[int]]) -> list[dict[int, set[int]]]:
-        if node not in self._tree.listed_levels:
+        if node not in self.tree.listed_levels:
             return [reach, reach]
-        feature, listed = int(self._tree.feature[node]), set(self._tree.listed_levels[node])
+        feature, listed = int(self.tree.feature[node]), set(self.tree.listed_levels[node])
         possible = reach.get(feature) or set(range(len(self._fields[feature].levels or ())))
         sides = [reach | {feature: listed}, reach | {feature: possible - listed}]
-        return sides[::-1] if self._tree.missing_go_to_left[node] else sides
+        return sides[::-1] if self.tree.missing_go_to_left[node] else sides
 
     def _sides(
         self, node: int, reach: dict[int, set[int]], thresholds: dict[int, str]
     ) -> tuple[Condition, Condition]:
         feature, missing_left = (
-            int(self._tree.feature[node]),
-            bool(self._tree.missing_go_to_left[node]),
+            int(self.tree.feature[node]),
+            bool(self.tree.missing_go_to_left[node]),
         )
         name, levels = self._features[feature], list(self._fields[feature].levels or ())
         if node in thresholds:
@@ -168,7 +168,7 @@ class Outliner:
     def _thresholds(self, nodes: list[int]) -> dict[int, str]:
         """With enough digits to tell a feature's thresholds apart."""
         tree, by_feature, texts = (
-            self._tree,
+            self.tree,
             defaultdict[int, dict[int, float]](dict),
             dict[int, str](),
         )
@@ -216,8 +216,8 @@ def phrase(condition: Condition, most_levels: int) -> str:
     feature, relation, operands, _ = condition
     if not relation.endswith("in"):
         return " ".join([feature, relation, *operands])
-    if len(operands) == 1 and relation == "in":
-        return f"{feature} = {operands[0]}"
+    if len(operands) == 1:
+        return f"{feature} {'=' if relation == 'in' else '!='} {operands[0]}"
     more = [f"{len(operands) - most_levels} more"] if len(operands) > most_levels else []
     return f"{feature} {relation} {{{', '.join(operands[:most_levels] + more)}}}"
 

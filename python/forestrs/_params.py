@@ -3,12 +3,29 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from functools import wraps
 from numbers import Integral, Real
 from typing import Any, NamedTuple, Self, cast, dataclass_transform
 
 import numpy as np
 
 LARGEST_COUNT = 2**63 - 1
+# Other libraries' names for our parameters.
+_ELSEWHERE = {
+    "colsample_bynode": "max_features",
+    "colsample_bytree": "max_features",
+    "eta": "learning_rate",
+    "iterations": "n_estimators",
+    "max_iter": "n_estimators",
+    "max_leaves": "max_leaf_nodes",
+    "min_child_samples": "min_samples_leaf",
+    "min_data_in_leaf": "min_samples_leaf",
+    "mtry": "max_features",
+    "num_leaves": "max_leaf_nodes",
+    "objective": "loss",
+    "reg_lambda": "l2_regularization",
+    "seed": "random_state",
+}
 
 
 class Allowed(NamedTuple):
@@ -94,6 +111,25 @@ def is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
+def _unknown(name: str, owner: Any) -> str:
+    from difflib import get_close_matches
+
+    known = sorted(field.name for field in owner._fields())
+    close = get_close_matches(_ELSEWHERE.get(name, name), known, 1, 0.8)
+    advice = f"did you mean {close[0]!r}?" if close else f"it takes {known}"
+    return f"Invalid parameter {name!r} for {type(owner).__name__}; {advice}"
+
+
+def _with_hints(init: Any) -> Any:
+    @wraps(init)
+    def checked(self: Any, *args: Any, **params: Any) -> None:
+        for name in params.keys() - self.__dataclass_fields__.keys():
+            raise TypeError(_unknown(name, self))
+        init(self, *args, **params)
+
+    return checked
+
+
 @dataclass_transform(
     kw_only_default=True, eq_default=False, field_specifiers=(param, redefault, automatic)
 )
@@ -108,6 +144,7 @@ class Params:
             cls.__doc__ = cls.__doc__ or cls.__name__
             dataclasses.dataclass(cls, init=is_public, repr=False, eq=False, kw_only=True)
         if is_ours and is_public:
+            cls.__init__ = _with_hints(cls.__init__)  # type: ignore[method-assign]
             lines = (
                 f"    {f.name}={f.default!r}\n        {f.metadata['doc']}" for f in cls._fields()
             )
@@ -125,9 +162,7 @@ class Params:
         """Change parameters. A fitted model heeds only `n_jobs` until it is fitted again."""
         known = self.get_params()
         for name in params.keys() - known.keys():
-            raise ValueError(
-                f"Invalid parameter {name!r} for {type(self).__name__}; it takes {sorted(known)}"
-            )
+            raise ValueError(_unknown(name, self))
         vars(self).update(params)
         return self
 

@@ -14,7 +14,7 @@ Settings = dict[str, Any]
 _LEAST_ROWS_TO_HOLD_OUT = 50
 _ROWS_HELD_OUT = 20_000
 # All rows bear more rounds than a pilot's part of them, and an average more than one booster.
-# A pilot that used all its rounds wanted more still.
+# A pilot that still gained in its last rounds wanted more still.
 _STRETCH = {False: 1.25, True: 1.75}
 # A rising rate ends at 1.8 times its mean, and a rate over one overshoots.
 _MOST_MEAN_RATE = 0.5
@@ -102,7 +102,8 @@ def average(size: Size, given_rate: float | None, fitter: Fitter) -> Outcome:
     for kind, (n_places, losses) in zip(kinds, trials, strict=True):
         # After a warm start, no round may help.
         found = (
-            sum(len(each) * _STRETCH[_ran_out(kind, each)] for each in losses) / len(losses) or 0.1
+            sum((len(each) - 1) * _STRETCH[_ends_late(kind, each)] for each in losses) / len(losses)
+            or 0.1
         )
         n_rounds = max(
             1, round(found) if given_rate else min(kind["n_estimators"], round(found * slowing))
@@ -111,11 +112,13 @@ def average(size: Size, given_rate: float | None, fitter: Fitter) -> Outcome:
         rate = given_rate or min(_MOST_MEAN_RATE, kind["learning_rate"] * found / n_rounds)
         member = {"n_estimators": n_rounds, "learning_rate": rate, "rate_rises": not given_rate}
         members += [kind | member | {"n_iter_no_change": None}] * n_places
-        curves += [each for each in losses if each] * n_places
+        curves += losses * n_places
     final = fitter.fit(members)
-    shares = np.linspace(0, 1, len(final.train_loss))
+    shares = np.linspace(0, 1, len(final.train_loss) + 1)[1:]
+    # A rising rate covers less of the way at first.
+    shares = shares if given_rate else shares * (0.2 + 0.8 * shares)
     stretched = [np.interp(shares, np.linspace(0, 1, len(each)), each) for each in curves]
-    return final._replace(validation_loss=np.mean(stretched, 0).tolist() if curves else [])
+    return final._replace(validation_loss=np.mean(stretched, 0).tolist())
 
 
 def _pilots(size: Size, given_rate: float | None, fitter: Fitter) -> list[Settings]:
@@ -131,5 +134,5 @@ def _pilots(size: Size, given_rate: float | None, fitter: Fitter) -> list[Settin
     return kinds
 
 
-def _ran_out(kind: Settings, losses: list[float]) -> bool:
-    return bool(len(losses) > kind["n_estimators"] - kind["n_iter_no_change"])
+def _ends_late(kind: Settings, losses: list[float]) -> bool:
+    return bool(len(losses) - 1 > kind["n_estimators"] - kind["n_iter_no_change"])

@@ -12,6 +12,8 @@ from ._targets import Floats
 
 def predict_one(fitted: Fitted, record: Any) -> Floats:
     schema = fitted.schema
+    if type(record) is not dict and hasattr(record, "columns"):
+        raise TypeError("a record is one mapping or sequence; give a frame to predict")
     if type(record) is dict or hasattr(record, "keys"):
         keys = schema.keys
         if schema.names is None and not isinstance(record, Mapping):

@@ -28,6 +28,7 @@ class Field(NamedTuple):
     """A category's levels, in order, each with its code."""
 
 
+_MOST_ERRORS = 5
 _NUMBER = Field("number")
 
 
@@ -61,12 +62,19 @@ class Schema:
         listed = listed_columns(categorical, frame)
         if frame.matrix is not None and not listed:
             return cls(frame.names, [_NUMBER] * frame.n_columns, on_unknown), [_block(frame.matrix)]
-        fields, blocks = [], []
+        fields, blocks, errors = [], [], list[Exception]()
         for place in range(frame.n_columns):
-            with naming(_subject(frame, place)):
-                field, values = _learn_field(frame.column(place), place in listed, categorical)
-            fields.append(field)
-            blocks.append(_block(values[:, None]))
+            try:
+                with naming(_subject(frame, place)):
+                    field, values = _learn_field(frame.column(place), place in listed, categorical)
+                fields.append(field)
+                blocks.append(_block(values[:, None]))
+            except (TypeError, ValueError) as error:
+                errors.append(error)
+            if len(errors) == _MOST_ERRORS:
+                break
+        if errors:
+            raise type(errors[0])("\n".join(map(str, errors)))
         refuse_misread_frame(frame.names or [], [field.levels is not None for field in fields])
         return cls(frame.names, fields, on_unknown), blocks
 

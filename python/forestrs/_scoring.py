@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -131,12 +132,12 @@ def _is_required(parameter: inspect.Parameter) -> bool:
 
 
 def _scorer(name: str, standard: list[str]) -> Any:
-    try:
-        from sklearn.metrics import get_scorer
+    wanted = f"scoring must be one of {standard} or a function"
+    if find_spec("sklearn") is None:
+        raise ValueError(f"{wanted}, but is {name!r}; scikit-learn's names need it installed")
+    from sklearn.metrics import get_scorer
 
+    try:
         return get_scorer(name)
-    except (ImportError, ValueError):
-        raise ValueError(
-            f"scoring must be one of {standard}, a function, or the name of a scorer of "
-            f"scikit-learn's, but is {name!r}"
-        ) from None
+    except ValueError:
+        raise ValueError(f"{wanted}, or name a scorer of scikit-learn's, but is {name!r}") from None

@@ -47,6 +47,9 @@ def profile(result: Tuned, metric: str | None, ax: "Axes | None") -> "Axes":
         turn, colour = divmod(index, len(PALETTE))
         style: Any = {"c": PALETTE[colour], "ls": _DASHES[turn], "marker": "o", "ms": 4}
         ax.errorbar(x[places], means[places], errors[places], elinewidth=0.6, label=label, **style)
+    if 0 < 5 * np.nanmin(means) < np.nanmax(means):
+        ax.set_yscale("log")
+        ax.yaxis.set_major_formatter("{x:g}")
     best = result.best_index_
     ax.plot(x[best], means[best], "o", ms=12, mfc="none", mec="black", label="chosen")
     ax.set(

@@ -1,5 +1,6 @@
 """What the two single-tree estimators share."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
@@ -15,12 +16,13 @@ from ._fitted import Fitted, Training
 from ._folds import read_folds, stratified_folds
 from ._groups import Monotonic, Pruning, TreeShape, draw_seed
 from ._outline import Outliner, depth_for
-from ._params import check, integer, is_integer, number, one_of, param
+from ._params import check, integer, is_auto, is_integer, number, one_of, param
 from ._progress import progress
 from ._structure import Integers, Tree
 from ._table import Table
 
 MOST_LEAVES_DRAWN = 32
+_MANY_LEVELS = 100
 _FOR_ONE_TARGET = {"criterion": "misclassification", "prune_on": "error", "voting": "hard"}
 
 # Programs read `tree_.feature[node]` in loops, so the arrays last as long as their model.
@@ -99,6 +101,20 @@ class SingleTree(Pruning, Grower):
                 )
                 results |= {"ccp_alpha_": rows[chosen, 0], "pruning_table_": rows}
         return training.fitted(model, self.get_params(), results)
+
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> Training:
+        training = super()._read(X, y, sample_weight)
+        most, schema = max(_MANY_LEVELS, training.n_rows // 3), training.schema
+        counts = zip(schema.labels(), schema.n_levels(), strict=True)
+        if is_auto(self.categorical_features) and (
+            names := [name for name, count in counts if count and count > most]
+        ):
+            warnings.warn(
+                f"the columns {names[:10]} have a level for every few rows, which one tree learns "
+                "by heart. Drop them, use a forest, or name them in categorical_features",
+                stacklevel=3,
+            )
+        return training
 
     def _folds(self, training: Training, seed: int) -> list[tuple[Any, Any]]:
         if not is_integer(self.cv):
@@ -204,6 +220,7 @@ def outliner(
     class_names: Sequence[object] | None = None,
     decimals: int | None = None,
 ) -> Outliner:
+    tree = getattr(tree, "best_estimator_", tree)
     if not isinstance(tree, SingleTree):
         raise TypeError(
             f"expected a forestrs decision tree, not {type(tree).__name__}; "

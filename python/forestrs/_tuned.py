@@ -85,6 +85,11 @@ class Tuned:
         """The winner's class probabilities."""
         return self.best_estimator_.predict_proba(X)
 
+    def __getattr__(self, name: str) -> Any:
+        is_winners = not name.startswith("_") and hasattr(vars(self).get("best_estimator_"), name)
+        advice = f"; use best_estimator_.{name}" * is_winners
+        raise AttributeError(f"a result of tune has no {name!r}{advice}")
+
     def plot(self, metric: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
         """The tuning profile: a metric's mean and standard error against the parameters."""
         from ._search_plots import profile

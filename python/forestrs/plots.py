@@ -37,7 +37,7 @@ def plot_tree(
     from ._drawing import Layout
 
     outline = outliner(decision_tree, feature_names, class_names, decimals)
-    depth = depth_for(decision_tree.tree_, MOST_LEAVES_DRAWN) if max_depth is None else max_depth
+    depth = depth_for(outline.tree, MOST_LEAVES_DRAWN) if max_depth is None else max_depth
     layout = Layout(outline.items(depth), outline.classes)
     if ax is None:
         ax = figures.figure(figsize=layout.inches).add_axes((0, 0, 1, 1))
@@ -68,7 +68,8 @@ def plot_pruning(decision_tree: SingleTree, *, ax: "Axes | None" = None) -> "Axe
         ax.plot(sizes, table["train_loss"], c=GREY, lw=1, label="training")
     best, n_leaves = loss.argmin(), decision_tree.get_n_leaves()
     ax.axhline(loss[best] + error[best], c=blue, ls=":", lw=1, label="least + one standard error")
-    ax.axvline(n_leaves, c=PALETTE[5], ls="--", lw=1.2, label=f"chosen: {n_leaves} leaves")
+    noun = "leaf" if n_leaves == 1 else "leaves"
+    ax.axvline(n_leaves, c=PALETTE[5], ls="--", lw=1.2, label=f"chosen: {n_leaves} {noun}")
     ax.set(xlabel="leaves", ylabel="misclassification" if is_classifier else "mean squared error")
     ax.legend(framealpha=0.9, edgecolor="none")
     return ax
@@ -91,14 +92,14 @@ def plot_learning_curve(model: Estimator, *, ax: "Axes | None" = None) -> "Axes"
     for label, curve in curves.items():
         colour = GREY if label == "training" else PALETTE[0]
         ax.plot(range(1, len(curve) + 1), curve, c=colour, label=label)
-    if "validation" in curves:
+    if "validation" in curves and not np.isnan(curves["validation"]).all():
         best = int(np.nanargmin(curves["validation"]))
         ax.plot(
             best + 1,
             curves["validation"][best],
             "o",
             c=PALETTE[5],
-            label=f"least: round {best + 1}",
+            label=f"{'stopped at' if best + 1 == len(curve) else 'least at'} round {best + 1}",
         )
     own = "misclassification" if hasattr(model, "classes_") else "squared_error"
     ax.set(

@@ -6,7 +6,7 @@
 
 use super::Fixed;
 use super::points::{Points, WEIGHTS};
-use crate::data::key;
+use crate::data::{Column, key};
 use crate::rng::Rng;
 
 /// With more than two classes, every subset is tried up to this many levels in the node.
@@ -61,8 +61,13 @@ impl Levels {
 
     /// Even noise splits many levels well once they are ordered by it, and so crowds out better
     /// features. This says whether the means just found are spread little more than noise's would be.
-    pub fn seem_alike<F: Fixed>(&mut self, points: &Points<F>, places: &[i32]) -> bool {
-        let Self { weights, means, direction, deviations, .. } = self;
+    pub fn seem_alike<F: Fixed>(
+        &mut self,
+        points: &Points<F>,
+        places: &[i32],
+        column: &Column,
+    ) -> bool {
+        let Self { present, weights, means, direction, deviations, .. } = self;
         if weights.len() <= MOST_TRUSTED {
             return false;
         }
@@ -76,7 +81,14 @@ impl Levels {
             let own = deviations[channel.points.clone()].iter_mut().zip(points.amounts(channel));
             own.for_each(|(deviation, amount)| *deviation += along * real(amount));
         }
-        let spread: f64 = pairs().map(|(mean, weight)| (mean - centre).powi(2) * weight).sum();
+        // The rows of a sparse column's commonest level may have been merged, which hides their noise.
+        let common = column.sparse.as_ref().map(|sparse| sparse.common);
+        if let Some(place) = present.iter().position(|&code| Some(code) == common) {
+            let own = deviations.iter_mut().zip(places).filter(|(_, at)| **at as usize == place);
+            own.for_each(|(deviation, _)| *deviation = 0.0);
+        }
+        let others = pairs().zip(&*present).filter(|(_, code)| Some(**code) != common);
+        let spread: f64 = others.map(|((mean, weight), _)| (mean - centre).powi(2) * weight).sum();
         let squares = deviations.iter().zip(places).map(|(d, &at)| d * d / weights[at as usize]);
         spread < squares.sum::<f64>() * LEAST_SPREAD
     }

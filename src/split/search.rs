@@ -10,7 +10,7 @@ use super::sums::{self, Cuts};
 use super::{Fixed, Points, medians};
 use crate::buffer::{Buffer, steps};
 use crate::data::sort::{Sorter, bit_length};
-use crate::data::{RowIds, Sparse, Table};
+use crate::data::{Column, RowIds, Sparse, Table};
 use crate::model::Criterion;
 use crate::rng::Rng;
 
@@ -149,7 +149,7 @@ impl<F: Fixed> Search<F> {
         };
         let (search, codes) = (&mut self.feature, &mut self.codes);
         if !is_ordered {
-            search.offer_levels(simd, points, codes, source, column.largest, rng);
+            search.offer_levels(simd, points, codes, source, column, rng);
         } else {
             search.offer_ordered(simd, points, codes, source, column.gap(), rng);
         }
@@ -164,11 +164,9 @@ impl<F: Fixed> Search<F> {
         node: &Points<F>,
         feature: usize,
     ) {
-        let (source, largest) = (
-            Source { feature: feature as u32, meaning: Meaning::Codes },
-            table.columns[feature].largest,
-        );
-        self.feature.offer_levels(simd, node, &mut self.codes, source, largest, &mut Rng::unused());
+        let source = Source { feature: feature as u32, meaning: Meaning::Codes };
+        let (column, rng) = (&table.columns[feature], &mut Rng::unused());
+        self.feature.offer_levels(simd, node, &mut self.codes, source, column, rng);
     }
 
     /// The levels in the node, of the categorical features offered.
@@ -252,10 +250,10 @@ impl<F: Fixed> FeatureSearch<F> {
         points: &Points<F>,
         codes: &mut Buffer<i32>,
         source: Source,
-        largest: i32,
+        column: &Column,
         rng: &mut Rng,
     ) {
-        let n_levels = self.levels.collect(&mut codes[..points.len], largest);
+        let n_levels = self.levels.collect(&mut codes[..points.len], column.largest);
         if n_levels < 2 {
             return;
         }
@@ -277,7 +275,9 @@ impl<F: Fixed> FeatureSearch<F> {
             if !random {
                 levels.find_means(points, places);
             }
-            if random || (self.shuffles_levels && !masks && levels.seem_alike(points, places)) {
+            if random
+                || (self.shuffles_levels && !masks && levels.seem_alike(points, places, column))
+            {
                 levels.draw_means(rng);
             }
             levels.sort(places, &mut self.candidates.orders);

@@ -13,7 +13,7 @@ use crate::{Progress, Result};
 pub struct Trial {
     /// How many places in the average it earned.
     pub n_places: usize,
-    /// For each fold, the held-out loss after each round up to the best.
+    /// For each fold, the held-out loss at the start, and after each round up to the best.
     pub losses: Vec<Vec<f64>>,
 }
 
@@ -67,7 +67,7 @@ impl BoostParams {
         }
         let trial = |(kind, runs): (usize, Vec<Run>)| Trial {
             n_places: chosen.iter().filter(|&&other| other == kind).count(),
-            losses: runs.iter().map(|run| run.losses[1][1..].to_vec()).collect(),
+            losses: runs.iter().map(|run| run.losses[1].clone()).collect(),
         };
         Ok(by_kind.into_iter().enumerate().map(trial).collect())
     }
