@@ -184,7 +184,8 @@ fn find_leaves<S: Simd>(
             }
         }
     }
-    for (bytes, bits) in leaves.as_chunks_mut().0.iter_mut().zip(bits) {
-        *bytes = RowSet::of(bits).0;
+    // By index: an array's own iterator would copy each vector through memory.
+    for index in 0..8 {
+        leaves.as_chunks_mut().0[index] = RowSet::of(bits[index]).0;
     }
 }
