@@ -168,7 +168,6 @@ def other_calls(n_rows: int) -> None:
             "score": lambda: forest.score(x, y),
             "apply": lambda: forest.apply(x),
             "decision_path": lambda: forest.decision_path(x),
-            "feature_importances_": lambda: forest.feature_importances_,
             "staged_predict": lambda: list(booster.staged_predict(x)),
             "pruning path": lambda: one.cost_complexity_pruning_path(x, y),
             "export_text": lambda: trees.export_text(one),
