@@ -18,6 +18,7 @@ _ROWS_HELD_OUT = 20_000
 _STRETCH = {False: 1.25, True: 1.75}
 # A rising rate ends at 1.8 times its mean, and a rate over one overshoots.
 _MOST_MEAN_RATE = 0.5
+_WANTED_ROUNDS = 260
 _MOST_ROUNDS = 4000
 
 
@@ -70,12 +71,12 @@ def _kinds(size: Size) -> list[Settings]:
     # Each class has its own trees.
     brevity = min(1, (2 / size.n_scores) ** (1 / 3))
 
-    def kind(leaves: int, decay: float, rate: float, rounds: int, leaf_rows: int = 2) -> Settings:
+    def kind(leaves: int, decay: float, rate: float, leaf_rows: int = 2) -> Settings:
         return {
             "max_leaf_nodes": round(leaves * growth),
             "depth_decay": decay,
             "learning_rate": rate,
-            "n_estimators": round(rounds * brevity),
+            "n_estimators": round(_WANTED_ROUNDS * brevity),
             "min_samples_leaf": min(leaf_rows, math.ceil(size.n_rows / _LEAST_ROWS_TO_HOLD_OUT)),
             "l2_regularization": size.unit,
             "max_features": None,
@@ -83,8 +84,8 @@ def _kinds(size: Size) -> list[Settings]:
             "free_levels": 2,
         }
 
-    greedy = kind(31, 0.1, 0.18, 260, 5) | {"splitter": "best", "max_features": 0.4}
-    return [kind(63, 0.12, 0.3, 260), greedy, kind(31, 0.25, 0.4, 260), kind(4, 0.2, 0.5, 260)]
+    greedy = kind(31, 0.1, 0.18, 5) | {"splitter": "best", "max_features": 0.4}
+    return [kind(63, 0.12, 0.3), greedy, kind(31, 0.25, 0.4), kind(4, 0.2, 0.5)]
 
 
 def average(size: Size, given_rate: float | None, fitter: Fitter) -> Outcome:

@@ -132,7 +132,6 @@ def _whiten(matrix: Floats) -> tuple[Floats, Floats]:
     sizes[sizes == 0] = 1
     # By length, so that a weight and as many repeats choose alike among equally good lines.
     sizes *= np.maximum(np.linalg.norm(matrix / sizes, axis=0), 1)
-    _, values, right = np.linalg.svd(np.linalg.qr(matrix / sizes, "r"), full_matrices=False)
+    left, values, right = np.linalg.svd(matrix / sizes, full_matrices=False)
     kept = values > values.max(initial=0) * max(matrix.shape) * np.finfo(np.float64).eps
-    to_slopes = right[kept].T / values[kept] / sizes[:, None]
-    return matrix @ to_slopes, to_slopes
+    return left[:, kept], right[kept].T / values[kept] / sizes[:, None]
