@@ -74,7 +74,7 @@ pub(crate) fn exp(x: f64) -> f64 {
     exponential::<true>(x)
 }
 
-/// [`exp`] to eight digits, which is enough for slopes.
+/// [`exp`] to eight digits, which is enough for gradients.
 #[inline(always)]
 pub(crate) fn rough_exp(x: f64) -> f64 {
     exponential::<false>(x)

@@ -359,5 +359,5 @@ def test_coarse_rounding_on_many_rows_finds_the_exact_searchs_trees(loss):
     y = target(loss, np.sin(X[:, 0]) + X[:, 1] - X[:, 2] + (X[:, 19] > 9) + (X[:, 36] > 20), rng)
     binned, exact = (booster(loss, 4, max_leaf_nodes=5, max_bins=b).fit(X, y) for b in (255, None))
     assert_array_equal(binned.apply(X), exact.apply(X))
-    # A slope is rounded to about 2⁻¹¹ of its usual size, and four steps of 0.1 add up.
+    # A gradient is rounded to about 2⁻¹¹ of its usual size, and four steps of 0.1 add up.
     assert_allclose(outputs(binned, X), outputs(exact, X), rtol=0.4 * 2**-11, atol=1e-4)

@@ -113,8 +113,8 @@ class Booster(BoostedShape, Estimator):
         rows, n_classes = training.counted_rows(), sum(map(len, training.labels))
         weights = np.ones(len(rows)) if training.weights is None else training.weights[rows]
         is_count = self.get_params()["loss"] == "poisson"
-        curvatures = weights * np.abs(training.y[rows]) if is_count else weights
-        unit = float((curvatures / len(rows)).sum())
+        hessians = weights * np.abs(training.y[rows]) if is_count else weights
+        unit = float((hessians / len(rows)).sum())
         return Size(len(rows), n_classes if n_classes > 2 else 1, unit)
 
     def _raw(self, X: Any, offset: Any) -> Floats:

@@ -100,7 +100,7 @@ class BoostedShape(Rounds, Monotonic, Running):
     l2_regularization: float | Literal["auto"] = param(
         default="auto",
         allowed=number(0) | AUTO,
-        doc=f"Added to each leaf's curvature, which shrinks small leaves. {_by_data(0)}",
+        doc=f"Added to each leaf's hessian, which shrinks small leaves. {_by_data(0)}",
     )
     depth_decay: float | Literal["auto"] = param(
         default="auto",

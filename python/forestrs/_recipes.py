@@ -29,7 +29,7 @@ class Size(NamedTuple):
     n_scores: int
     """For each row: one, or the number of classes if that is over two."""
     unit: float
-    """The curvature that counts as one row's."""
+    """The hessian that counts as one row's."""
 
 
 class Outcome(NamedTuple):

@@ -28,7 +28,7 @@ const LEAST_SHARED_WORK: usize = 12_000;
 const MOST_KEPT_BYTES: usize = 1 << 28;
 
 /// The buffers that serve one tree after another.
-pub(crate) struct Workshop {
+pub(crate) struct Workspace {
     pub shards: Vec<Shard>,
     /// Each with its range of the layout's slots.
     scanners: Vec<(Scanner, Range<usize>)>,
@@ -41,7 +41,7 @@ pub(crate) struct Workshop {
     has_helpers: bool,
 }
 
-impl Workshop {
+impl Workspace {
     pub fn new(layout: &Layout, n_features: usize, n_shards: usize, has_helpers: bool) -> Self {
         // A power of two divides evenly among most numbers of threads.
         let n_groups = layout.n_bins.div_ceil(GROUP_BINS).max(layout.unbinned.len());
@@ -81,7 +81,7 @@ impl Workshop {
 }
 
 /// A node of a boosted tree. Its number finds its rows in each shard.
-pub(crate) struct Twig {
+pub(crate) struct BoostNode {
     number: usize,
     sums: Bin,
     depth: usize,
@@ -98,13 +98,13 @@ pub(crate) struct BoostSplitter<'a, S> {
     pub simd: S,
     pub newton: Newton<'a>,
     pub features: &'a Features<'a>,
-    pub slopes: &'a [[i32; 2]],
+    pub gradients: &'a [[i32; 2]],
     pub constraints: &'a Constraints,
     pub max_depth: usize,
     pub splits_left: usize,
     pub progress: &'a Progress,
     pub team: Team<'a>,
-    pub workshop: &'a mut Workshop,
+    pub workspace: &'a mut Workspace,
     /// The leaves from left to right: each one's number and sums.
     pub leaves: Vec<(usize, Bin)>,
 }
@@ -123,10 +123,10 @@ fn each<T: Send, R: Send>(
 
 impl<S: Simd> BoostSplitter<'_, S> {
     /// Starts a tree on the shards' rows.
-    pub fn root(&mut self, rng: Rng) -> Twig {
+    pub fn root(&mut self, rng: Rng) -> BoostNode {
         let (allowed, sums) = (self.constraints.at_root(), Bin::default());
         let mut root =
-            Twig { number: 0, sums, depth: 0, rng, allowed, histogram: None, choice: None };
+            BoostNode { number: 0, sums, depth: 0, rng, allowed, histogram: None, choice: None };
         let is_binned = self.needs_histogram(self.newton.table.n_rows as i64);
         self.sum(&mut root, is_binned, None);
         self.search(&mut root, None);
@@ -137,65 +137,65 @@ impl<S: Simd> BoostSplitter<'_, S> {
     /// applies the split that makes the node, if there is one.
     fn sum(
         &mut self,
-        twig: &mut Twig,
+        node: &mut BoostNode,
         is_binned: bool,
-        made_by: Option<(&Twig, &Choice)>,
+        made_by: Option<(&BoostNode, &Choice)>,
     ) -> Option<Split> {
-        let Self { simd, newton: Newton { layout, table, .. }, features, slopes, .. } = *self;
+        let Self { simd, newton: Newton { layout, table, .. }, features, gradients, .. } = *self;
         let n_rows =
             made_by.map_or(table.n_rows, |(parent, _)| layout.unpack(parent.sums)[2] as usize);
         let work = n_rows * (2 + layout.n_dense / 3) + layout.n_bins;
-        twig.histogram = is_binned.then(|| self.workshop.histogram(layout));
-        let mut own = twig.histogram.as_deref_mut();
-        let shards = self.workshop.shards.iter_mut().map(|shard| (shard, own.take())).collect();
+        node.histogram = is_binned.then(|| self.workspace.histogram(layout));
+        let mut own = node.histogram.as_deref_mut();
+        let shards = self.workspace.shards.iter_mut().map(|shard| (shard, own.take())).collect();
         let results = each(shards, work, |(shard, own): (&mut Shard, _)| {
             let split = made_by.map(|(parent, choice)| {
                 shard.divide(simd, (table, features), parent.number, choice)
             });
-            (split, shard.sum(simd, (layout, slopes), twig.number, is_binned, own))
+            (split, shard.sum(simd, (layout, gradients), node.number, is_binned, own))
         });
-        twig.sums = results.iter().fold(Bin::default(), |total, (_, sums)| total + *sums);
+        node.sums = results.iter().fold(Bin::default(), |total, (_, sums)| total + *sums);
         if !self.team.is_alone() {
-            if let Some(histogram) = twig.histogram.as_mut().filter(|_| !layout.slots.is_empty()) {
-                merge(simd, &layout.slots, &self.workshop.shards[1..], histogram, None);
+            if let Some(histogram) = node.histogram.as_mut().filter(|_| !layout.slots.is_empty()) {
+                merge(simd, &layout.slots, &self.workspace.shards[1..], histogram, None);
             }
-            layout.add_up(self.team, &mut twig.sums, twig.histogram.as_deref_mut());
+            layout.add_up(self.team, &mut node.sums, node.histogram.as_deref_mut());
         }
         results.into_iter().next()?.0
     }
 
     /// Finds the best split of the node just summed, and of any sibling. If the first has a
     /// histogram, that is subtracted from the parent's, which the sibling holds.
-    fn search(&mut self, summed: &mut Twig, sibling: Option<&mut Twig>) {
-        let mut twigs: Vec<_> = std::iter::once(summed).chain(sibling).collect();
-        let nodes: Vec<_> = twigs.iter().map(|twig| self.prepare(twig)).collect();
-        let is_binned = twigs[0].histogram.is_some();
-        let best = if is_binned { self.search_bins(&mut twigs, &nodes) } else { [None, None] };
-        for ((twig, node), best) in twigs.into_iter().zip(nodes).zip(best) {
-            let from_rows = node.and_then(|(_, allowed, _)| self.search_rows(twig, &allowed));
-            twig.choice = self.newton.settle(Newton::better(best, from_rows), twig.sums);
-            let kept = self.workshop.n_histograms - self.workshop.spare_histograms.len();
-            if twig.choice.is_none()
-                || twig
+    fn search(&mut self, summed: &mut BoostNode, sibling: Option<&mut BoostNode>) {
+        let mut nodes: Vec<_> = std::iter::once(summed).chain(sibling).collect();
+        let searches: Vec<_> = nodes.iter().map(|node| self.prepare(node)).collect();
+        let is_binned = nodes[0].histogram.is_some();
+        let best = if is_binned { self.search_bins(&mut nodes, &searches) } else { [None, None] };
+        for ((node, search), best) in nodes.into_iter().zip(searches).zip(best) {
+            let from_rows = search.and_then(|(_, allowed, _)| self.search_rows(node, &allowed));
+            node.choice = self.newton.settle(Newton::better(best, from_rows), node.sums);
+            let kept = self.workspace.n_histograms - self.workspace.spare_histograms.len();
+            if node.choice.is_none()
+                || node
                     .histogram
                     .as_deref()
                     .is_some_and(|h| kept * size_of_val(h) > MOST_KEPT_BYTES)
             {
-                self.workshop.spare_histograms.extend(twig.histogram.take());
+                self.workspace.spare_histograms.extend(node.histogram.take());
             }
         }
     }
 
     fn search_bins(
         &mut self,
-        twigs: &mut [&mut Twig],
-        nodes: &[Option<Open>],
+        nodes: &mut [&mut BoostNode],
+        searches: &[Option<Open>],
     ) -> [Option<Choice>; 2] {
         let (simd, newton, layout) = (self.simd, self.newton, self.newton.layout);
-        let Workshop { shards, scanners, has_helpers, .. } = &mut *self.workshop;
+        let Workspace { shards, scanners, has_helpers, .. } = &mut *self.workspace;
         let unmerged = if self.team.is_alone() { &shards[1..] } else { &[] };
         let mut rests: Vec<_> =
-            twigs.iter_mut().filter_map(|twig| twig.histogram.as_deref_mut()).collect();
+            nodes.iter_mut().filter_map(|node| node.histogram.as_deref_mut()).collect();
         // Histograms that one thread filled are slow to reach from another.
         let haste = if shards.len() > 1 { 5 } else { usize::from(*has_helpers) };
         let groups =
@@ -206,14 +206,14 @@ impl<S: Simd> BoostSplitter<'_, S> {
                 let mut parts = rests.iter_mut().filter_map(|rest| rest.split_off_mut(..len));
                 (scanner, slots, [parts.next(), parts.next()])
             });
-        let work = layout.n_bins * nodes.len() * haste;
+        let work = layout.n_bins * searches.len() * haste;
         let found = each(groups.collect(), work, |(scanner, slots, mut parts)| {
             if let [Some(summed), sibling] = &mut parts {
                 merge(simd, slots, unmerged, summed, sibling.as_deref_mut());
             }
             [0, 1].map(|side| {
                 let ((sums, allowed, rng), bins) =
-                    (nodes.get(side)?.as_ref()?, parts[side].as_mut()?);
+                    (searches.get(side)?.as_ref()?, parts[side].as_mut()?);
                 scanner.scan_bins(simd, &newton, (*sums, allowed, rng), slots, bins)
             })
         });
@@ -236,46 +236,44 @@ impl<S: Simd> BoostSplitter<'_, S> {
     }
 
     /// `None` if it may not be split.
-    fn prepare(&mut self, twig: &Twig) -> Option<Open> {
-        let [curvature, _, n_rows] = self.newton.layout.unpack(twig.sums);
-        (self.may_split(n_rows, twig.depth) && curvature >= 2 * self.newton.min_curvature).then(
-            || {
-                (
-                    twig.sums,
-                    self.constraints.draw(&twig.allowed, &mut self.workshop.urn, twig.rng.clone()),
-                    twig.rng.clone(),
-                )
-            },
-        )
+    fn prepare(&mut self, node: &BoostNode) -> Option<Open> {
+        let [hessian, _, n_rows] = self.newton.layout.unpack(node.sums);
+        (self.may_split(n_rows, node.depth) && hessian >= 2 * self.newton.min_hessian).then(|| {
+            (
+                node.sums,
+                self.constraints.draw(&node.allowed, &mut self.workspace.urn, node.rng.clone()),
+                node.rng.clone(),
+            )
+        })
     }
 
-    fn search_rows(&mut self, twig: &Twig, allowed: &[bool]) -> Option<Choice> {
+    fn search_rows(&mut self, node: &BoostNode, allowed: &[bool]) -> Option<Choice> {
         let (simd, newton, progress) = (self.simd, self.newton, self.progress);
-        let slots = if twig.histogram.is_none() { &newton.layout.slots[..] } else { &[] };
+        let slots = if node.histogram.is_none() { &newton.layout.slots[..] } else { &[] };
         let mut features = newton.layout.unbinned.clone();
         features.extend(slots.iter().map(|slot| slot.feature));
         features.retain(|&feature| allowed.get(feature) != Some(&false));
         features.first()?;
-        let Workshop { shards, scanners, rows, points, has_helpers, .. } = &mut *self.workshop;
+        let Workspace { shards, scanners, rows, points, has_helpers, .. } = &mut *self.workspace;
         if !self.team.is_alone() {
             return scanners[0].0.scan_spread_levels(
                 simd,
                 &newton,
                 self.team,
                 &features,
-                twig.sums,
+                node.sums,
                 |add| {
-                    let rows = shards.iter().flat_map(|shard| shard.rows(twig.number));
-                    rows.for_each(|&row| add(row as usize, self.slopes[row as usize]));
+                    let rows = shards.iter().flat_map(|shard| shard.rows(node.number));
+                    rows.for_each(|&row| add(row as usize, self.gradients[row as usize]));
                 },
             );
         }
-        let len = newton.layout.unpack(twig.sums)[2] as usize;
+        let len = newton.layout.unpack(node.sums)[2] as usize;
         rows.make_room(len);
-        let own = shards.iter().flat_map(|shard| shard.rows(twig.number));
+        let own = shards.iter().flat_map(|shard| shard.rows(node.number));
         rows.iter_mut().zip(own).for_each(|(place, &row)| *place = row);
-        newton.load_rows(points, twig.sums, &rows[..len], self.slopes);
-        let node = (RowIds::new(simd, rows, 0, len), &*points, &twig.rng);
+        newton.load_rows(points, node.sums, &rows[..len], self.gradients);
+        let loaded = (RowIds::new(simd, rows, 0, len), &*points, &node.rng);
         // Sizes alone decide the parts, since they break ties.
         let n_parts = (8 * len * features.len() / LEAST_SHARED_WORK).clamp(1, scanners.len());
         let parts = features.chunks(features.len().div_ceil(n_parts)).zip(scanners).collect();
@@ -284,7 +282,7 @@ impl<S: Simd> BoostSplitter<'_, S> {
             8 * len * features.len() * usize::from(*has_helpers),
             |(features, (scanner, _))| {
                 let features = features.iter().take_while(|_| !progress.is_cancelled());
-                scanner.scan_rows(simd, &newton, node, features.copied())
+                scanner.scan_rows(simd, &newton, loaded, features.copied())
             },
         );
         found.into_iter().fold(None, Newton::better)
@@ -316,21 +314,21 @@ fn merge<S: Simd>(
 }
 
 impl<S: Simd> Splitter for BoostSplitter<'_, S> {
-    type Region = Twig;
+    type Region = BoostNode;
 
-    fn choose(&mut self, twig: &mut Twig) -> Option<Choice> {
-        twig.choice.take()
+    fn choose(&mut self, node: &mut BoostNode) -> Option<Choice> {
+        node.choice.take()
     }
 
     /// Only the child with fewer rows is summed: the other is what remains of the parent.
-    fn divide(&mut self, mut parent: Twig, choice: Choice) -> (Split, [Twig; 2]) {
+    fn divide(&mut self, mut parent: BoostNode, choice: Choice) -> (Split, [BoostNode; 2]) {
         self.splits_left -= 1;
-        let (first, depth) = (self.workshop.shards[0].n_nodes(), parent.depth + 1);
+        let (first, depth) = (self.workspace.shards[0].n_nodes(), parent.depth + 1);
         let allowed = self.constraints.below(&parent.allowed, choice.feature);
         let mut numbers = first..;
         let mut children = parent.rng.clone().fork().map(|rng| {
             let (number, allowed) = (numbers.next().unwrap_or(first), allowed.clone());
-            Twig {
+            BoostNode {
                 number,
                 sums: Bin::default(),
                 depth,
@@ -349,7 +347,7 @@ impl<S: Simd> Splitter for BoostSplitter<'_, S> {
         let split = self.sum(small, is_binned, Some((&parent, &choice)));
         large.sums = parent.sums - small.sums;
         large.histogram = parent.histogram.take_if(|_| is_binned);
-        self.workshop.spare_histograms.extend(parent.histogram);
+        self.workspace.spare_histograms.extend(parent.histogram);
         if is_binned && large.histogram.is_none() {
             self.search(small, None);
             self.sum(large, true, None);
@@ -361,9 +359,9 @@ impl<S: Simd> Splitter for BoostSplitter<'_, S> {
     }
 
     /// Its value comes later, when the whole tree is known.
-    fn leaf(&mut self, twig: Twig, builder: &mut Builder) {
-        self.workshop.spare_histograms.extend(twig.histogram);
-        self.leaves.push((twig.number, twig.sums));
+    fn leaf(&mut self, node: BoostNode, builder: &mut Builder) {
+        self.workspace.spare_histograms.extend(node.histogram);
+        self.leaves.push((node.number, node.sums));
         builder.leaf(Leaf { value: Value::Scalar(0.0), n_rows: 0, weight: 0.0, impurity: 0.0 });
     }
 }

@@ -13,7 +13,7 @@ mod vectors;
 
 use std::collections::BinaryHeap;
 
-pub(crate) use boosted::{BoostSplitter, Workshop};
+pub(crate) use boosted::{BoostSplitter, Workspace};
 pub(crate) use constraints::Constraints;
 pub(crate) use problem::Problem;
 pub(crate) use splitter::{NodeSplitter, Region};

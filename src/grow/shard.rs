@@ -93,7 +93,7 @@ impl Shard {
     pub(super) fn sum<S: Simd>(
         &mut self,
         simd: S,
-        (layout, slopes): (&Layout, &[[i32; 2]]),
+        (layout, gradients): (&Layout, &[[i32; 2]]),
         node: usize,
         with_histogram: bool,
         own: Option<&mut [Bin]>,
@@ -103,7 +103,7 @@ impl Shard {
         }
         let histogram = own.or(with_histogram.then_some(&mut self.histogram));
         let Group { ids, spans } = &self.groups[0];
-        self.filler.fill(simd, layout, (&ids[spans[node].clone()], slopes), histogram)
+        self.filler.fill(simd, layout, (&ids[spans[node].clone()], gradients), histogram)
     }
 }
 

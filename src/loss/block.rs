@@ -1,4 +1,4 @@
-//! The loss and its slopes on a block of rows, in plain loops that the compiler vectorises.
+//! The loss and its gradients on a block of rows, in plain loops that the compiler vectorises.
 
 use fearless_simd::Simd;
 use fearless_simd_macros::simd;
@@ -12,27 +12,27 @@ use crate::math::{ln, rough_exp};
 pub(super) const BLOCK: usize = 512;
 const LANES: usize = 8;
 
-/// What a round needs to know of one output's slopes, to round them well.
+/// What a round needs to know of one output's gradients, to round them well.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Extent {
-    pub most_pull: f64,
-    pub most_curvature: f64,
-    pub total_curvature: f64,
+    pub most_gradient: f64,
+    pub most_hessian: f64,
+    pub total_hessian: f64,
 }
 
 pub(super) struct Block<'a> {
     pub targets: &'a [f64],
     pub weights: &'a [f64],
     pub raw: ArrayView2<'a, f64>,
-    /// What pulls and curvatures are multiplied by.
+    /// What gradients and hessians are multiplied by.
     pub factors: [f64; 2],
 }
 
 /// Each row's [`Terms`].
 struct Columns {
     losses: [f64; BLOCK],
-    pulls: [f64; BLOCK],
-    curvatures: [f64; BLOCK],
+    gradients: [f64; BLOCK],
+    hessians: [f64; BLOCK],
 }
 
 impl Block<'_> {
@@ -42,11 +42,11 @@ impl Block<'_> {
         &self,
         simd: S,
         loss: Loss,
-        corner: f64,
+        huber_delta: f64,
         mut bits: ArrayViewMut2<[i32; 2]>,
     ) -> ([f64; 2], Vec<Extent>) {
         let (len, n_outputs) = (self.targets.len().min(BLOCK), self.raw.nrows());
-        let mut columns = Columns { losses: [0.0; _], pulls: [0.0; _], curvatures: [0.0; _] };
+        let mut columns = Columns { losses: [0.0; _], gradients: [0.0; _], hessians: [0.0; _] };
         let shares =
             if n_outputs > 1 { self.softmax(simd, &mut columns.losses) } else { Vec::new() };
         let mut extents = Vec::with_capacity(n_outputs);
@@ -58,19 +58,23 @@ impl Block<'_> {
                 let factor = n_outputs as f64 / (n_outputs - 1) as f64;
                 let (shares, targets) = (&shares[output * len..][..len], &self.targets[..len]);
                 for row in 0..len {
-                    columns.pulls[row] = f64::from(targets[row] == output as f64) - shares[row];
-                    columns.curvatures[row] = factor * shares[row] * (1.0 - shares[row]);
+                    columns.gradients[row] = f64::from(targets[row] == output as f64) - shares[row];
+                    columns.hessians[row] = factor * shares[row] * (1.0 - shares[row]);
                 }
             } else {
                 // A copy of the loop for each loss, so that none has a branch.
                 match loss {
-                    Loss::SquaredError => self.fill(Loss::SquaredError, corner, &mut columns),
-                    Loss::AbsoluteError => self.fill(Loss::AbsoluteError, corner, &mut columns),
-                    Loss::Huber(share) => self.fill(Loss::Huber(share), corner, &mut columns),
-                    Loss::Quantile(share) => self.fill(Loss::Quantile(share), corner, &mut columns),
-                    Loss::Poisson => self.fill(Loss::Poisson, corner, &mut columns),
-                    Loss::Gamma => self.fill(Loss::Gamma, corner, &mut columns),
-                    Loss::LogLoss => self.fill(Loss::LogLoss, corner, &mut columns),
+                    Loss::SquaredError => self.fill(Loss::SquaredError, huber_delta, &mut columns),
+                    Loss::AbsoluteError => {
+                        self.fill(Loss::AbsoluteError, huber_delta, &mut columns)
+                    }
+                    Loss::Huber(share) => self.fill(Loss::Huber(share), huber_delta, &mut columns),
+                    Loss::Quantile(share) => {
+                        self.fill(Loss::Quantile(share), huber_delta, &mut columns)
+                    }
+                    Loss::Poisson => self.fill(Loss::Poisson, huber_delta, &mut columns),
+                    Loss::Gamma => self.fill(Loss::Gamma, huber_delta, &mut columns),
+                    Loss::LogLoss => self.fill(Loss::LogLoss, huber_delta, &mut columns),
                 }
             }
             extents.push(self.narrow(simd, &mut columns, bits));
@@ -87,17 +91,17 @@ impl Block<'_> {
     /// Exponentials come first, in a loop of their own: one long chain of dependent steps would
     /// keep the processor from working on several rows at once.
     #[inline(always)]
-    fn fill(&self, loss: Loss, corner: f64, columns: &mut Columns) {
+    fn fill(&self, loss: Loss, huber_delta: f64, columns: &mut Columns) {
         let len = self.targets.len().min(BLOCK);
         let (targets, scores) = (&self.targets[..len], &self.scores(0)[..len]);
         for row in 0..len {
-            columns.pulls[row] = loss.exponential(scores[row]);
+            columns.gradients[row] = loss.exponential(scores[row]);
         }
         for row in 0..len {
-            let Terms { loss, pull, curvature } =
-                loss.terms(targets[row], scores[row], columns.pulls[row], corner);
-            (columns.losses[row], columns.pulls[row], columns.curvatures[row]) =
-                (loss, pull, curvature);
+            let Terms { loss, gradient, hessian } =
+                loss.terms(targets[row], scores[row], columns.gradients[row], huber_delta);
+            (columns.losses[row], columns.gradients[row], columns.hessians[row]) =
+                (loss, gradient, hessian);
         }
     }
 
@@ -130,26 +134,27 @@ impl Block<'_> {
         shares
     }
 
-    /// Weights the slopes, and stores them as the bits of two `f32`.
+    /// Weights the gradients, and stores them as the bits of two `f32`.
     #[simd]
     fn narrow<S: Simd>(&self, _: S, columns: &mut Columns, bits: &mut [[i32; 2]]) -> Extent {
         // The magnitudes of floats are in the order of their bits.
         const LARGEST: i32 = 1e30f32.to_bits() as i32;
-        let (len, [to_pull, to_curvature]) = (bits.len().min(BLOCK), self.factors);
+        let (len, [to_gradient, to_hessian]) = (bits.len().min(BLOCK), self.factors);
         let (weights, bits, mut most) = (&self.weights[..len], &mut bits[..len], [0; 2]);
         for row in 0..len {
-            columns.curvatures[row] *= weights[row] * to_curvature;
-            let pull = ((columns.pulls[row] * weights[row] * to_pull) as f32).to_bits() as i32;
-            let curvature = (columns.curvatures[row] as f32).to_bits() as i32;
-            let sizes = [(pull & i32::MAX).min(LARGEST), (curvature & i32::MAX).min(LARGEST)];
-            bits[row] = [sizes[0] | (pull & i32::MIN), sizes[1]];
+            columns.hessians[row] *= weights[row] * to_hessian;
+            let gradient =
+                ((columns.gradients[row] * weights[row] * to_gradient) as f32).to_bits() as i32;
+            let hessian = (columns.hessians[row] as f32).to_bits() as i32;
+            let sizes = [(gradient & i32::MAX).min(LARGEST), (hessian & i32::MAX).min(LARGEST)];
+            bits[row] = [sizes[0] | (gradient & i32::MIN), sizes[1]];
             most = [most[0].max(sizes[0]), most[1].max(sizes[1])];
         }
-        let [most_pull, most_curvature] = most.map(|bits| f32::from_bits(bits as u32).into());
+        let [most_gradient, most_hessian] = most.map(|bits| f32::from_bits(bits as u32).into());
         Extent {
-            most_pull,
-            most_curvature,
-            total_curvature: sum(&columns.curvatures[..len]).min(1e33),
+            most_gradient,
+            most_hessian,
+            total_hessian: sum(&columns.hessians[..len]).min(1e33),
         }
     }
 }

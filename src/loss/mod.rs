@@ -1,10 +1,10 @@
-//! The losses of boosting: each one's value, slope and curvature, its best constant and its leaves.
+//! The losses of boosting: each one's value, gradient and hessian, its best constant and its leaves.
 
 mod block;
 mod scores;
 
 pub(crate) use self::block::Extent;
-pub(crate) use self::scores::{Scores, Slopes};
+pub(crate) use self::scores::{Gradients, Scores};
 use crate::Result;
 use crate::data::{Dataset, Target};
 use crate::error::ensure;
@@ -31,11 +31,11 @@ pub enum Loss {
     LogLoss,
 }
 
-/// A row's loss, its downhill slope and its curvature, with respect to its raw score.
+/// A row's loss, its downhill gradient and its hessian, with respect to its raw score.
 struct Terms {
     loss: f64,
-    pull: f64,
-    curvature: f64,
+    gradient: f64,
+    hessian: f64,
 }
 
 impl Loss {
@@ -81,20 +81,20 @@ impl Loss {
         }
     }
 
-    /// For one raw score. `corner` is where Huber's loss turns linear.
+    /// For one raw score. `huber_delta` is where Huber's loss turns linear.
     #[inline(always)]
-    fn terms(self, y: f64, score: f64, exponential: f64, corner: f64) -> Terms {
+    fn terms(self, y: f64, score: f64, exponential: f64, huber_delta: f64) -> Terms {
         let residual = y - score;
-        let (loss, pull, curvature) = match self {
+        let (loss, gradient, hessian) = match self {
             Self::SquaredError => (residual * residual, residual, 1.0),
             Self::AbsoluteError => (residual.abs(), sign(residual, 1.0, -1.0), 1.0),
             Self::Huber(_) => {
-                let clipped = residual.max(-corner).min(corner);
+                let clipped = residual.max(-huber_delta).min(huber_delta);
                 (clipped * (residual - clipped / 2.0), clipped, 1.0)
             }
             Self::Quantile(share) => {
-                let pull = sign(residual, share, share - 1.0);
-                (pull * residual, pull, 1.0)
+                let gradient = sign(residual, share, share - 1.0);
+                (gradient * residual, gradient, 1.0)
             }
             Self::Poisson => {
                 let mean = exponential;
@@ -114,7 +114,7 @@ impl Loss {
                 (rough_ln_1p(odds) - deficit, side * wrong, odds * likelier * likelier)
             }
         };
-        Terms { loss, pull, curvature }
+        Terms { loss, gradient, hessian }
     }
 
     /// Whether a leaf's best step is an order statistic of its residuals, and not Newton's.
@@ -123,16 +123,17 @@ impl Loss {
     }
 
     /// That step, from residuals and weights.
-    pub(crate) fn step_for(self, residuals: &mut [(f64, f64)], corner: f64) -> f64 {
+    pub(crate) fn step_for(self, residuals: &mut [(f64, f64)], huber_delta: f64) -> f64 {
         let middle =
             quantile(residuals, if let Self::Quantile(share) = self { share } else { 0.5 });
         if !matches!(self, Self::Huber(_)) {
             return middle;
         }
         // One step from the median, as in Friedman (2001).
-        let pulls =
-            residuals.iter().map(|(r, weight)| weight * (r - middle).clamp(-corner, corner));
-        middle + pulls.sum::<f64>() / residuals.iter().map(|item| item.1).sum::<f64>()
+        let gradients = residuals
+            .iter()
+            .map(|(r, weight)| weight * (r - middle).clamp(-huber_delta, huber_delta));
+        middle + gradients.sum::<f64>() / residuals.iter().map(|item| item.1).sum::<f64>()
     }
 }
 

@@ -1,4 +1,4 @@
-//! The raw scores of a set of rows as boosting goes on, and the slopes of their loss.
+//! The raw scores of a set of rows as boosting goes on, and the gradients of their loss.
 
 use std::ops::Range;
 
@@ -32,16 +32,16 @@ pub(crate) struct Scores<'a> {
     /// One row for each output: a class each if there are over two.
     pub raw: Array2<f64>,
     /// Where Huber's loss turns linear.
-    pub corner: f64,
+    pub huber_delta: f64,
 }
 
-/// Each output's weighted pull and curvature for each row, as the bits of two `f32`.
+/// Each output's weighted gradient and hessian for each row, as the bits of two `f32`.
 /// Growth then rounds them to integers in place.
 #[derive(Default)]
-pub(crate) struct Slopes {
+pub(crate) struct Gradients {
     pub bits: Array2<[i32; 2]>,
     pub extents: Vec<Extent>,
-    /// Powers of two that pulls and curvatures were divided by, to stay within `f32`.
+    /// Powers of two that gradients and hessians were divided by, to stay within `f32`.
     pub units: [f64; 2],
 }
 
@@ -71,7 +71,7 @@ impl<'a> Scores<'a> {
             is_weighted,
             weight_unit,
             raw,
-            corner: f64::INFINITY,
+            huber_delta: f64::INFINITY,
         }
     }
 
@@ -193,23 +193,24 @@ impl<'a> Scores<'a> {
             let terms = |y, offset: f64| {
                 self.loss.terms(y, offset + constant, self.loss.exponential(offset + constant), 0.0)
             };
-            let step = self.mean(|y, o| terms(y, o).pull) / self.mean(|y, o| terms(y, o).curvature);
+            let step =
+                self.mean(|y, o| terms(y, o).gradient) / self.mean(|y, o| terms(y, o).hessian);
             constant + step.clamp(-1.0, 1.0)
         })
     }
 
-    /// Moves Huber's corner to its quantile of the residuals' sizes.
-    pub fn update_corner(&mut self) {
+    /// Moves Huber's delta to its quantile of the residuals' sizes.
+    pub fn update_huber_delta(&mut self) {
         if let Loss::Huber(share) = self.loss {
             let residuals = (0..self.raw.ncols()).map(|row| self.residual(row));
             let mut sizes: Vec<_> = residuals.map(|(size, weight)| (size.abs(), weight)).collect();
-            // Rows that are fitted exactly must not shrink the corner, and all learning, to zero.
+            // Rows that are fitted exactly must not shrink the delta, and all learning, to zero.
             sizes.retain(|&(size, weight)| size > 0.0 && weight > 0.0);
-            self.corner = if sizes.is_empty() { 0.0 } else { quantile(&mut sizes, share) };
+            self.huber_delta = if sizes.is_empty() { 0.0 } else { quantile(&mut sizes, share) };
         }
     }
 
-    pub fn slopes(&self) -> Slopes {
+    pub fn gradients(&self) -> Gradients {
         let units = match self.loss {
             Loss::Poisson => [power_of_two_below(self.mean(|y, _| y).max(1e-300)); 2],
             Loss::SquaredError | Loss::Huber(_) => {
@@ -217,13 +218,13 @@ impl<'a> Scores<'a> {
             }
             _ => [1.0; 2],
         };
-        Slopes { bits: Array2::from_elem(self.raw.dim(), [0; 2]), extents: Vec::new(), units }
+        Gradients { bits: Array2::from_elem(self.raw.dim(), [0; 2]), extents: Vec::new(), units }
     }
 
-    /// The weighted mean loss. It also fills `slopes`.
-    pub fn evaluate(&self, slopes: &mut Slopes) -> f64 {
-        let factors = slopes.units.map(f64::recip);
-        let blocks: Vec<_> = slopes.bits.axis_chunks_iter_mut(Axis(1), BLOCK).collect();
+    /// The weighted mean loss. It also fills `gradients`.
+    pub fn evaluate(&self, gradients: &mut Gradients) -> f64 {
+        let factors = gradients.units.map(f64::recip);
+        let blocks: Vec<_> = gradients.bits.axis_chunks_iter_mut(Axis(1), BLOCK).collect();
         let least = LEAST_PARALLEL_SCORES.div_ceil(2 * BLOCK * self.raw.nrows());
         let evaluate = |(index, bits): (usize, ArrayViewMut2<_>)| {
             let rows = index * BLOCK..index * BLOCK + bits.ncols();
@@ -234,7 +235,7 @@ impl<'a> Scores<'a> {
                 raw: self.raw.slice_axis(Axis(1), rows.into()),
                 factors,
             };
-            with_simd!(simd => block.evaluate(simd, self.loss, self.corner, bits))
+            with_simd!(simd => block.evaluate(simd, self.loss, self.huber_delta, bits))
         };
         let results: Vec<_> =
             blocks.into_par_iter().enumerate().with_min_len(least).map(evaluate).collect();
@@ -245,18 +246,18 @@ impl<'a> Scores<'a> {
         let mut totals = vec![0.0; 2 + 3 * self.raw.nrows()];
         for (sums, extents) in results {
             let extents =
-                extents.iter().flat_map(|e| [e.most_pull, e.most_curvature, e.total_curvature]);
+                extents.iter().flat_map(|e| [e.most_gradient, e.most_hessian, e.total_hessian]);
             for (place, number) in sums.into_iter().chain(extents).enumerate() {
                 totals[place] = combine(place, totals[place], number);
             }
         }
         self.team.fold(&mut totals, combine);
-        let extent = |&[most_pull, most_curvature, total_curvature]: &[f64; 3]| Extent {
-            most_pull,
-            most_curvature,
-            total_curvature,
+        let extent = |&[most_gradient, most_hessian, total_hessian]: &[f64; 3]| Extent {
+            most_gradient,
+            most_hessian,
+            total_hessian,
         };
-        slopes.extents = totals[2..].as_chunks().0.iter().map(extent).collect();
+        gradients.extents = totals[2..].as_chunks().0.iter().map(extent).collect();
         totals[0] / totals[1]
     }
 }

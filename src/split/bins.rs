@@ -20,7 +20,7 @@ pub(super) const WORD: usize = 8;
 /// Fewer sparse columns than this do not repay a second lookup for each row.
 const LEAST_SPARSE: usize = 8;
 
-/// Sums over rows: their pull; and their curvature, with their count in the bits above it.
+/// Sums over rows: their gradient; and their hessian, with their count in the bits above it.
 /// One vector addition updates all three, and no sum can overflow.
 #[derive(Clone, Copy, Default)]
 #[repr(align(16))]
@@ -226,16 +226,16 @@ impl Layout {
         }
     }
 
-    /// The bin of one row, from its rounded pull and curvature.
+    /// The bin of one row, from its rounded gradient and hessian.
     #[inline(always)]
-    pub fn bin(&self, [pull, curvature]: [i32; 2]) -> Bin {
-        Bin([pull.into(), i64::from(curvature) + (1 << self.count_shift)])
+    pub fn bin(&self, [gradient, hessian]: [i32; 2]) -> Bin {
+        Bin([gradient.into(), i64::from(hessian) + (1 << self.count_shift)])
     }
 
-    /// Curvature, pull and count, in the order of the search's channels.
+    /// Curvature, gradient and count, in the order of the search's channels.
     #[inline(always)]
-    pub fn unpack(&self, Bin([pull, rest]): Bin) -> [i64; 3] {
-        [rest & ((1 << self.count_shift) - 1), pull, rest >> self.count_shift]
+    pub fn unpack(&self, Bin([gradient, rest]): Bin) -> [i64; 3] {
+        [rest & ((1 << self.count_shift) - 1), gradient, rest >> self.count_shift]
     }
 }
 

@@ -233,7 +233,7 @@ impl<F: Fixed> Candidates<F> {
                 steps(n_weights, 1).map(|channel| table.at((channel + 1) * stride + winner));
             let on_left = weights.fold(F::default(), |sum, weight| sum + weight);
             let mut left_is_heavier =
-                on_left + node.scoring.ridge > node.scoring.weight - on_left - node.scoring.ridge;
+                on_left + node.scoring.l2 > node.scoring.weight - on_left - node.scoring.l2;
             let mut n_left = 0;
             if let Some(rows) = node.channels.get(node.scoring.n_statistics) {
                 n_left = table.at((node.scoring.n_statistics + 1) * stride + winner).as_() as usize;

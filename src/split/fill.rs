@@ -1,6 +1,6 @@
 //! Filling a boosted node's histogram, which is most of the time that boosting takes.
 //!
-//! Most rows' slopes are small integers. A chunk of those is summed with pull, curvature and count
+//! Most rows' gradients are small integers. A chunk of those is summed with gradient, hessian and count
 //! in one word, at half the instructions, and then widened. The others go straight to the wide bins.
 
 use fearless_simd::i64x8;
@@ -12,9 +12,9 @@ use crate::buffer::{prefetch, steps};
 
 const COUNT_BITS: u32 = 12;
 const CHUNK: usize = (1 << COUNT_BITS) - 1;
-/// A row is small if its pull and its curvature are under these in magnitude.
+/// A row is small if its gradient and its hessian are under these in magnitude.
 pub(crate) const SMALL: [i32; 2] = [1 << 13, 1 << 14];
-const PULL_SHIFT: u32 = 2 * COUNT_BITS + SMALL[1].ilog2();
+const GRADIENT_SHIFT: u32 = 2 * COUNT_BITS + SMALL[1].ilog2();
 /// The most features that are added in one pass over a chunk. Their bins must stay in cache.
 const PASS: usize = 4 * WORD;
 const ROWS_AHEAD: usize = 16;
@@ -41,8 +41,8 @@ impl Filler {
         node: (&[i32], &[[i32; 2]]),
         histogram: Option<&mut [Bin]>,
     ) -> Bin {
-        let ((rows, slopes), mut total) = (node, Bin::default());
-        let bin_of = |row: &i32| layout.bin(slopes[*row as usize]);
+        let ((rows, gradients), mut total) = (node, Bin::default());
+        let bin_of = |row: &i32| layout.bin(gradients[*row as usize]);
         let Some(histogram) = histogram else {
             return rows.iter().fold(total, |total, row| total + bin_of(row));
         };
@@ -52,7 +52,7 @@ impl Filler {
             let mut wide_rows = rows;
             // Widening a bin costs about as much as packing saves on three updates.
             if rows.len() * layout.n_dense > 2 * layout.dense.n_bins + bytes.n_bins
-                && self.pack(simd, rows, slopes)
+                && self.pack(simd, rows, gradients)
             {
                 self.packed_bins.resize(bytes.digits.len(), [0; STRIDE]);
                 add_rows(simd, bytes, (rows, &self.packed_amounts), &mut self.packed_bins);
@@ -83,22 +83,22 @@ impl Filler {
 
     /// Packs the small rows and lists the others. It gives up, with `false`, if those are many.
     #[inline(always)]
-    fn pack<S: Simd>(&mut self, simd: S, rows: &[i32], slopes: &[[i32; 2]]) -> bool {
+    fn pack<S: Simd>(&mut self, simd: S, rows: &[i32], gradients: &[[i32; 2]]) -> bool {
         let Self { gathered, packed_amounts, wide_rows, .. } = self;
-        let ahead = rows_ahead(rows, 3 * ROWS_AHEAD, slopes);
+        let ahead = rows_ahead(rows, 3 * ROWS_AHEAD, gradients);
         let (early, late) = rows.split_at(ahead.len());
         gathered.clear();
         gathered.extend(early.iter().zip(ahead).map(|(&row, &later)| {
-            prefetch(slopes, later as usize);
-            slopes[row as usize]
+            prefetch(gradients, later as usize);
+            gradients[row as usize]
         }));
-        gathered.extend(late.iter().map(|&row| slopes[row as usize]));
+        gathered.extend(late.iter().map(|&row| gradients[row as usize]));
         // Apart from the gathering, this vectorises.
         packed_amounts.resize(rows.len(), 0);
-        for (packed, &[pull, curvature]) in packed_amounts.iter_mut().zip(&*gathered) {
+        for (packed, &[gradient, hessian]) in packed_amounts.iter_mut().zip(&*gathered) {
             const { assert!(SMALL[1] == 2 * SMALL[0]) };
-            let is_small = ((pull.wrapping_add(SMALL[0]) | curvature) as u32) < SMALL[1] as u32;
-            let word = i64::from(pull) << PULL_SHIFT | i64::from(curvature) << COUNT_BITS | 1;
+            let is_small = ((gradient.wrapping_add(SMALL[0]) | hessian) as u32) < SMALL[1] as u32;
+            let word = i64::from(gradient) << GRADIENT_SHIFT | i64::from(hessian) << COUNT_BITS | 1;
             *packed = if is_small { word } else { 0 };
         }
         wide_rows.clear();
@@ -157,8 +157,8 @@ fn drain(layout: &Layout, packed: &mut [i64], digits: &[usize], histogram: &mut 
 
 #[inline(always)]
 fn widen(layout: &Layout, packed: i64) -> Bin {
-    let curvature = (packed & ((1 << PULL_SHIFT) - 1)) >> COUNT_BITS;
-    Bin([packed >> PULL_SHIFT, curvature | (packed & CHUNK as i64) << layout.count_shift])
+    let hessian = (packed & ((1 << GRADIENT_SHIFT) - 1)) >> COUNT_BITS;
+    Bin([packed >> GRADIENT_SHIFT, hessian | (packed & CHUNK as i64) << layout.count_shift])
 }
 
 /// A packed or a wide bin.

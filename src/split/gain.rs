@@ -91,7 +91,7 @@ fn score_as<S: Simd, F: Fixed>(
     simd: S,
     criterion: Criterion,
     (statistics, counts): (&[Channel<F>], Option<&Channel<F>>),
-    &Scoring { weight, min_weight, min_rows, ridge, .. }: &Scoring<F>,
+    &Scoring { weight, min_weight, min_rows, l2, .. }: &Scoring<F>,
     left: LeftSums<F>,
     scores: &mut Buffer<F::Float>,
 ) -> F::Float {
@@ -103,7 +103,7 @@ fn score_as<S: Simd, F: Fixed>(
             left_weight += left.at(simd, class, start);
         }
         if counts.is_some() {
-            left_weight += ridge;
+            left_weight += l2;
         }
         let right_weight = F::splat(simd, weight) - left_weight;
         let last_lane = F::from((left.len - 1 - start) as i32);

@@ -1,6 +1,6 @@
 //! What a boosted tree's split gains: the fall in a second-order loss.
 //!
-//! With curvature as weight and pull as target sum, Newton's gain is the squared-error score plus
+//! With hessian as weight and gradient as target sum, Newton's gain is the squared-error score plus
 //! a constant, so the candidates and their scoring are those of any regression tree.
 
 use super::bins::{Bin, Layout};
@@ -13,25 +13,25 @@ use crate::rng::Rng;
 /// Random subsets alone learn a strong category slowly, so this share of nodes searches its levels.
 const SHARE_OF_LEVELS_IN_ORDER: f64 = 0.3;
 
-/// What holds for all nodes of a tree, in the units of its rounded slopes.
+/// What holds for all nodes of a tree, in the units of its rounded gradients.
 #[derive(Clone, Copy)]
 pub(crate) struct Newton<'a> {
     pub table: &'a Table,
     pub layout: &'a Layout,
-    pub ridge: i64,
-    pub min_curvature: i64,
+    pub l2: i64,
+    pub min_hessian: i64,
     pub min_rows: usize,
-    /// A level's mean is shrunk as if it had this many more rows without pull.
+    /// A level's mean is shrunk as if it had this many more rows without gradient.
     pub level_prior: f64,
     /// What each level past `free_levels` in a node takes from a split's gain.
     pub level_cost: f64,
     pub free_levels: usize,
     /// Whether a node tries one random cut of each feature.
     pub is_random: bool,
-    /// No row's pull is larger.
-    pub most_pull: i64,
-    /// If not, an unseen gap goes with the most rows and not the most curvature.
-    pub curvature_is_weight: bool,
+    /// No row's gradient is larger.
+    pub most_gradient: i64,
+    /// If not, an unseen gap goes with the most rows and not the most hessian.
+    pub hessian_is_weight: bool,
     /// For each feature, or empty: 1 if predictions must rise with it, −1 if fall, else 0.
     pub directions: &'a [i8],
 }
@@ -39,11 +39,11 @@ pub(crate) struct Newton<'a> {
 impl Newton<'_> {
     /// Twice the fall in loss from giving these rows their best step.
     pub fn score(&self, sums: Bin) -> f64 {
-        let [curvature, pull, _] = self.layout.unpack(sums);
-        (pull as f64).powi(2) / (curvature + self.ridge) as f64
+        let [hessian, gradient, _] = self.layout.unpack(sums);
+        (gradient as f64).powi(2) / (hessian + self.l2) as f64
     }
 
-    /// Sets a node's totals, with curvatures and pulls shifted right by so many bits.
+    /// Sets a node's totals, with hessians and gradients shifted right by so many bits.
     #[inline(always)]
     pub(super) fn describe<F: Fixed>(
         &self,
@@ -52,9 +52,9 @@ impl Newton<'_> {
         len: usize,
         shifts: [u32; 2],
     ) {
-        let [curvature, pull, count] = self.layout.unpack(sums);
-        let totals = [curvature >> shifts[0], pull >> shifts[1], count].map(F::wrap);
-        let ridge = F::wrap(self.ridge >> shifts[0]);
+        let [hessian, gradient, count] = self.layout.unpack(sums);
+        let totals = [hessian >> shifts[0], gradient >> shifts[1], count].map(F::wrap);
+        let l2 = F::wrap(self.l2 >> shifts[0]);
         points.len = len;
         points.channels.clear();
         let channel = |layer: usize| Channel { points: 0..len, layer, total: totals[layer] };
@@ -62,16 +62,16 @@ impl Newton<'_> {
         points.scoring = Scoring {
             criterion: Criterion::SquaredError,
             n_statistics: 2,
-            weight: totals[WEIGHTS] + ridge + ridge,
-            min_weight: F::wrap((self.min_curvature >> shifts[0]).max(1)) + ridge,
+            weight: totals[WEIGHTS] + l2 + l2,
+            min_weight: F::wrap((self.min_hessian >> shifts[0]).max(1)) + l2,
             min_rows: F::wrap(self.min_rows as i64),
             weight_scale: 1.0 / (1u64 << shifts[0]) as f64,
             target_scale: 1.0 / (1u64 << shifts[1]) as f64,
             tie: 0.0,
-            ridge,
+            l2,
             needs_positive: false,
-            level_prior: self.level_prior * curvature as f64 / count as f64,
-            heavier_by_rows: !self.curvature_is_weight,
+            level_prior: self.level_prior * hessian as f64 / count as f64,
+            heavier_by_rows: !self.hessian_is_weight,
         };
     }
 
@@ -81,11 +81,11 @@ impl Newton<'_> {
         points: &mut Points<i64>,
         sums: Bin,
         rows: &[i32],
-        slopes: &[[i32; 2]],
+        gradients: &[[i32; 2]],
     ) {
         points.make_room(rows.len());
         for (place, &row) in rows.iter().enumerate() {
-            points.set(place, self.layout.unpack(self.layout.bin(slopes[row as usize])));
+            points.set(place, self.layout.unpack(self.layout.bin(gradients[row as usize])));
         }
         self.describe(points, sums, rows.len(), [0; 2]);
     }
@@ -94,9 +94,9 @@ impl Newton<'_> {
     #[inline(always)]
     pub(super) fn narrow(&self, bin: Bin, shifts: [u32; 2]) -> [i32; 3] {
         // The bits that are kept are the same without the sign, for which AVX2 has no shift.
-        let ([curvature, pull, _], rest) = (self.layout.unpack(bin), bin.0[1]);
+        let ([hessian, gradient, _], rest) = (self.layout.unpack(bin), bin.0[1]);
         let low = |sum: i64, shift: u32| (sum as u64 >> shift) as i32;
-        [low(curvature, shifts[0]), low(pull, shifts[1]), low(rest, self.layout.count_shift)]
+        [low(hessian, shifts[0]), low(gradient, shifts[1]), low(rest, self.layout.count_shift)]
     }
 
     /// Whether a node tries one random subset of a binned category's levels.
@@ -125,8 +125,8 @@ impl Newton<'_> {
 
     /// Adds the constant that makes a choice's gain Newton's. `None` if that is only rounding.
     pub fn settle(&self, choice: Option<Choice>, sums: Bin) -> Option<Choice> {
-        let (parent, ridge) = (self.score(sums), self.ridge as f64);
-        let penalty = parent * ridge / (self.layout.unpack(sums)[WEIGHTS] as f64 + 2.0 * ridge);
+        let (parent, l2) = (self.score(sums), self.l2 as f64);
+        let penalty = parent * l2 / (self.layout.unpack(sums)[WEIGHTS] as f64 + 2.0 * l2);
         let choice = choice.map(|choice| Choice { gain: choice.gain - penalty, ..choice });
         choice.filter(|choice| choice.gain > 1e-12 * parent)
     }

@@ -47,7 +47,7 @@ pub(super) struct Scoring<F> {
     /// Scores that differ by no more are tied.
     pub tie: f64,
     /// Added to each child's weight, which `weight` and `min_weight` allow for.
-    pub ridge: F,
+    pub l2: F,
     /// Whether each child needs a positive sum of each target.
     pub needs_positive: bool,
     /// Added to each level's weight when levels are ordered by mean.

@@ -48,9 +48,9 @@ impl Scanner {
     ) -> Option<Choice> {
         let ((sums, allowed, rng), first, layout) =
             (node, slots.first()?.bins.start, newton.layout);
-        let [curvature, _, count] = layout.unpack(sums);
+        let [hessian, _, count] = layout.unpack(sums);
         // Sums, not rows, are rounded to 32 bits, which costs next to no precision.
-        let shifts = [curvature + 2 * newton.ridge, count * newton.most_pull]
+        let shifts = [hessian + 2 * newton.l2, count * newton.most_gradient]
             .map(|most| bit_length(most as u64).saturating_sub(30));
         newton.describe(&mut self.totals, sums, 0, shifts);
         self.candidates.start(&self.totals);
@@ -126,9 +126,9 @@ impl Scanner {
             left = left.plus(simd, bin);
             *sums = left;
         }
-        let [curvatures, pulls, counts] = room.three_sums(len.next_multiple_of(8));
-        for (place, &sums) in running[..curvatures.len()].iter().enumerate() {
-            [curvatures[place], pulls[place], counts[place]] = narrow(sums);
+        let [hessians, gradients, counts] = room.three_sums(len.next_multiple_of(8));
+        for (place, &sums) in running[..hessians.len()].iter().enumerate() {
+            [hessians[place], gradients[place], counts[place]] = narrow(sums);
         }
         let grid = Cuts { low: low as i32, high: i32::MAX, shift: 0, count: len };
         for start in steps(grid.count, S::i32s::LEN) {
@@ -197,7 +197,7 @@ impl Scanner {
     }
 
     /// As [`Self::scan_rows`], for categories whose rows are spread over a team. `visit` shows its
-    /// argument each of this process's rows in the node, with its slopes.
+    /// argument each of this process's rows in the node, with its gradients.
     pub fn scan_spread_levels<S: Simd>(
         &mut self,
         simd: S,
@@ -210,9 +210,9 @@ impl Scanner {
         let (Newton { table, layout, .. }, mut numbers) = (newton, Vec::new());
         for column in features.iter().map(|&feature| &table.columns[feature]) {
             let mut bins = vec![Bin::default(); column.largest as usize + 1];
-            visit(&mut |row, slopes| {
+            visit(&mut |row, gradients| {
                 let bin = &mut bins[table.code(column, row) as usize];
-                *bin = *bin + layout.bin(slopes);
+                *bin = *bin + layout.bin(gradients);
             });
             numbers.extend(bins.into_iter().flat_map(|bin| bin.0));
         }

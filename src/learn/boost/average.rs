@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{BoostParams, Boosted, Ground, Offset, Run, Validation};
+use super::{BoostParams, Boosted, Context, Offset, Run, Validation};
 use crate::model::{Model, Tree};
 use crate::{Progress, Result};
 
@@ -17,11 +17,11 @@ impl Boosted {
         validation: Validation,
         progress: &Progress,
     ) -> Result<(Self, Vec<usize>)> {
-        let (ground, scores) = Ground::new(members, start, train, progress)?;
+        let (context, scores) = Context::new(members, start, train, progress)?;
         let boosters: Vec<_> = members.iter().map(|params| (params.clone(), validation)).collect();
-        let runs = ground.boost_each(&boosters, scores)?;
-        let n_rounds = runs.iter().map(|run| run.trees.len() / ground.model.n_scores()).collect();
-        let boosted = interleave(&ground.model, &runs);
+        let runs = context.boost_each(&boosters, scores)?;
+        let n_rounds = runs.iter().map(|run| run.trees.len() / context.model.n_scores()).collect();
+        let boosted = interleave(&context.model, &runs);
         if members.len() > 1 {
             // It is little beside such a fit, and much beside a first prediction.
             boosted.model.shallow();

@@ -1,4 +1,4 @@
-//! Gradient boosting: trees fitted in turn to the slopes of a loss.
+//! Gradient boosting: trees fitted in turn to the gradients of a loss.
 
 mod average;
 mod params;
@@ -56,7 +56,7 @@ pub struct Boosted {
 }
 
 /// What any number of boosters on the same rows, with the same loss and bins, start from.
-struct Ground<'a> {
+struct Context<'a> {
     pub loss: Loss,
     pub data: &'a Dataset<'a>,
     /// The table, unless the dataset came with one.
@@ -94,7 +94,7 @@ impl BoostParams {
     }
 }
 
-impl<'a> Ground<'a> {
+impl<'a> Context<'a> {
     /// Also gives the rows' scores at the start.
     pub fn new<'t: 'a>(
         boosters: &[BoostParams],
@@ -181,12 +181,13 @@ impl<'a> Ground<'a> {
         let mut watched = Watched::new(self, &mut scores, validation)?;
         let held_out = watched.as_ref().map_or_else(Vec::new, |watched| watched.places.clone());
         let rounds = Rounds::new(self, params, held_out)?;
-        let (mut workshops, mut slopes) = (rounds.workshops(n_outputs, n_threads), scores.slopes());
+        let (mut workspaces, mut gradients) =
+            (rounds.workspaces(n_outputs, n_threads), scores.gradients());
         let mut losses = [Vec::new(), Vec::new()];
         let (mut trees, mut best, mut best_scores) = (Vec::<Arc<Tree>>::new(), 0, None);
         for (done, round) in (first..=params.n_rounds).enumerate() {
-            scores.update_corner();
-            losses[0].push(scores.evaluate(&mut slopes));
+            scores.update_huber_delta();
+            losses[0].push(scores.evaluate(&mut gradients));
             if let Some(watched) = &mut watched {
                 let latest = watched.follow(
                     self,
@@ -208,10 +209,10 @@ impl<'a> Ground<'a> {
             if done == 0 || done.is_power_of_two() || round % 64 == 0 {
                 let n_more = if patience.is_some() { 64 } else { params.n_rounds - round };
                 let latest = trees.iter().rev().take(n_outputs).map(|tree| tree.n_bytes());
-                let scratch = rounds.n_scratch_bytes(&workshops);
+                let scratch = rounds.n_scratch_bytes(&workspaces);
                 ensure_room([n_more.saturating_mul(latest.sum()).saturating_add(scratch)])?;
             }
-            trees.extend(rounds.play(round, &mut workshops, &mut scores, &mut slopes));
+            trees.extend(rounds.play(round, &mut workspaces, &mut scores, &mut gradients));
             self.progress.check()?;
             self.progress.advance(1);
         }

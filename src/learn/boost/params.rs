@@ -28,7 +28,7 @@ pub struct BoostParams {
     pub max_depth: Option<usize>,
     /// The fewest rows in a leaf.
     pub min_samples_leaf: usize,
-    /// Added to each leaf's curvature.
+    /// Added to each leaf's hessian.
     pub l2_regularization: f64,
     /// The share of rows that each round draws, without replacement.
     pub subsample: f64,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{BoostParams, Ground, Offset, Run, Validation};
+use super::{BoostParams, Context, Offset, Run, Validation};
 use crate::data::key;
 use crate::error::ensure;
 use crate::model::Model;
@@ -30,7 +30,7 @@ impl BoostParams {
         progress: &Progress,
     ) -> Result<Vec<Trial>> {
         ensure!(!folds.is_empty(), "pilots need a fold");
-        let (ground, scores) = Ground::new(kinds, start, train, progress)?;
+        let (context, scores) = Context::new(kinds, start, train, progress)?;
         let mut by_kind: Vec<_> = kinds.iter().map(|_| Vec::new()).collect();
         let mut add_folds = |wanted: Range<usize>| -> Result<usize> {
             let seeded = |fold: usize, kind: &Self| Self {
@@ -43,14 +43,14 @@ impl BoostParams {
                     .map(move |fold| (seeded(fold, kind), Validation::HeldOut(folds[fold])))
             };
             let pilots: Vec<_> = kinds.iter().flat_map(of_kind).collect();
-            let (runs, mut n_rounds) = (ground.boost_each(&pilots, scores.clone())?, 0);
+            let (runs, mut n_rounds) = (context.boost_each(&pilots, scores.clone())?, 0);
             for (place, run) in runs.into_iter().enumerate() {
                 n_rounds += run.losses[1].len();
                 by_kind[place / wanted.len()].push(run);
             }
             Ok(n_rounds)
         };
-        let n_kept = ground.model.n_rounds();
+        let n_kept = context.model.n_rounds();
         let allowed: usize = kinds.iter().map(|kind| kind.n_rounds.saturating_sub(n_kept)).sum();
         let n_folds = allowed.div_ceil(add_folds(0..1)?).clamp(1, folds.len());
         if n_folds > 1 {
@@ -78,5 +78,5 @@ fn loss_of_mean(members: &[&[Run]], fold: usize) -> f64 {
     let Some(mut mean) = each.next().cloned() else { return f64::INFINITY };
     each.for_each(|scores| mean.raw += &scores.raw);
     mean.raw /= members.len() as f64;
-    mean.evaluate(&mut mean.slopes())
+    mean.evaluate(&mut mean.gradients())
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use ndarray::{Array2, Axis};
 
 use super::tree::Task;
-use super::{BoostParams, Ground};
+use super::{BoostParams, Context};
 use crate::data::{Features, Table};
-use crate::grow::{Constraints, Workshop};
-use crate::loss::{Loss, Scores, Slopes};
+use crate::grow::{Constraints, Workspace};
+use crate::loss::{Gradients, Loss, Scores};
 use crate::model::Tree;
 use crate::parallel::{Team, hand_out};
 use crate::rng::{Purpose, Rng};
@@ -40,9 +40,9 @@ pub(super) struct Rounds<'a> {
 
 impl<'a> Rounds<'a> {
     /// `held_out` are rows of the table.
-    pub fn new(ground: &'a Ground, params: &'a BoostParams, held_out: Vec<u32>) -> Result<Self> {
-        let &Ground { loss, data, ref layout, n_rows, progress, .. } = ground;
-        let (table, team) = (ground.table(), data.team);
+    pub fn new(context: &'a Context, params: &'a BoostParams, held_out: Vec<u32>) -> Result<Self> {
+        let &Context { loss, data, ref layout, n_rows, progress, .. } = context;
+        let (table, team) = (context.table(), data.team);
         let mut is_open = vec![true; if held_out.is_empty() { 0 } else { table.n_rows }];
         held_out.iter().for_each(|&row| is_open[row as usize] = false);
         let (features, constraints) = (data.features, params.constraints(data)?);
@@ -59,47 +59,47 @@ impl<'a> Rounds<'a> {
             n_rows,
             is_open,
             n_open,
-            n_kept: ground.model.n_rounds(),
+            n_kept: context.model.n_rounds(),
         })
     }
 
     /// Classes share out the threads first, since their trees need no merging.
-    pub fn workshops(&self, n_outputs: usize, n_threads: usize) -> Vec<Workshop> {
-        let n_workshops = if self.team.is_alone() { n_outputs.min(n_threads) } else { 1 };
+    pub fn workspaces(&self, n_outputs: usize, n_threads: usize) -> Vec<Workspace> {
+        let n_workspaces = if self.team.is_alone() { n_outputs.min(n_threads) } else { 1 };
         let most_shards =
             if self.params.max_bins.is_some() { self.table.n_rows / LEAST_SHARD_ROWS } else { 1 };
-        let n_shards = n_threads.div_ceil(n_workshops).min(most_shards).max(1);
+        let n_shards = n_threads.div_ceil(n_workspaces).min(most_shards).max(1);
         let (layout, n_features) = (self.layout, self.table.columns.len());
-        (0..n_workshops)
-            .map(|_| Workshop::new(layout, n_features, n_shards, n_threads > n_workshops))
+        (0..n_workspaces)
+            .map(|_| Workspace::new(layout, n_features, n_shards, n_threads > n_workspaces))
             .collect()
     }
 
     /// About the most that a round may yet allocate.
-    pub fn n_scratch_bytes(&self, workshops: &[Workshop]) -> usize {
+    pub fn n_scratch_bytes(&self, workspaces: &[Workspace]) -> usize {
         let n_searching =
             if self.layout.unbinned.is_empty() { 0 } else { 2 * rayon::current_num_threads() };
         let n_leaves = self.params.max_leaf_nodes.unwrap_or(usize::MAX).min(self.n_rows);
-        let of_one = |workshop: &Workshop| {
-            workshop.n_histogram_bytes(self.layout, n_leaves) + 40 * self.table.n_rows
+        let of_one = |workspace: &Workspace| {
+            workspace.n_histogram_bytes(self.layout, n_leaves) + 40 * self.table.n_rows
         };
-        workshops.iter().map(of_one).sum::<usize>() + 48 * n_searching * self.table.n_rows
+        workspaces.iter().map(of_one).sum::<usize>() + 48 * n_searching * self.table.n_rows
     }
 
     /// Grows a tree for each output, and adds it to the scores.
     pub fn play(
         &self,
         round: usize,
-        workshops: &mut [Workshop],
+        workspaces: &mut [Workspace],
         scores: &mut Scores,
-        slopes: &mut Slopes,
+        gradients: &mut Gradients,
     ) -> Vec<Arc<Tree>> {
-        let Slopes { bits, extents, units } = slopes;
+        let Gradients { bits, extents, units } = gradients;
         let (is_drawn, n_outputs) = (self.draw_rows(round), bits.nrows());
-        let task = |(output, slopes)| {
+        let task = |(output, gradients)| {
             let rng = Rng::stream(self.params.seed, Purpose::Splits, round * n_outputs + output);
             Task {
-                slopes,
+                gradients,
                 extent: extents[output],
                 units: *units,
                 is_drawn: is_drawn.as_deref(),
@@ -109,18 +109,18 @@ impl<'a> Rounds<'a> {
         };
         let mut tasks = rows_of(bits).enumerate().map(task);
         if n_outputs == 1
-            && let (Some(workshop), Some(task)) = (workshops.first_mut(), tasks.next())
+            && let (Some(workspace), Some(task)) = (workspaces.first_mut(), tasks.next())
         {
-            let grown = self.grow(workshop, task, scores);
-            rows_of(&mut scores.raw).for_each(|raw| self.advance(workshop, &grown, raw));
+            let grown = self.grow(workspace, task, scores);
+            rows_of(&mut scores.raw).for_each(|raw| self.advance(workspace, &grown, raw));
             return vec![Arc::new(grown.tree)];
         }
         // Log loss reads no scores while it grows, so each class can move its own meanwhile.
         let mut raw = std::mem::take(&mut scores.raw);
         let tasks = tasks.zip(rows_of(&mut raw)).take_while(|_| !self.progress.is_cancelled());
-        let trees = hand_out(workshops, tasks, |workshop, (task, raw)| {
-            let grown = self.grow(workshop, task, scores);
-            self.advance(workshop, &grown, raw);
+        let trees = hand_out(workspaces, tasks, |workspace, (task, raw)| {
+            let grown = self.grow(workspace, task, scores);
+            self.advance(workspace, &grown, raw);
             Arc::new(grown.tree)
         });
         scores.raw = raw;

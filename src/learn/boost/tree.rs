@@ -1,9 +1,9 @@
-//! One boosted tree: round the slopes, grow, give the leaves their values, and move the scores.
+//! One boosted tree: round the gradients, grow, give the leaves their values, and move the scores.
 
 use rayon::prelude::*;
 
 use super::round::Rounds;
-use crate::grow::{self, BoostSplitter, Shape, Workshop};
+use crate::grow::{self, BoostSplitter, Shape, Workspace};
 use crate::loss::{Extent, Loss, Scores};
 use crate::math::{power_of_two_below, round};
 use crate::model::{Builder, Leaf, Link, NodeView, Tree, Value};
@@ -12,8 +12,8 @@ use crate::rng::Rng;
 use crate::simd::with_simd;
 use crate::split::{Bin, Newton, SMALL};
 
-/// The least curvature in a leaf, for rows of average weight: below it, a step is only noise.
-const MIN_CURVATURE: f64 = 1e-3;
+/// The least hessian in a leaf, for rows of average weight: below it, a step is only noise.
+const MIN_HESSIAN: f64 = 1e-3;
 /// The longest Newton step on a log scale, before shrinking. A rare class would take thousands.
 const MOST_LOG_STEP: f64 = 50.0;
 /// Fewer rows than this are always rounded finely.
@@ -25,7 +25,7 @@ const LEVEL_COST: f64 = 0.8;
 
 /// One output's part of a round.
 pub(super) struct Task<'a> {
-    pub slopes: &'a mut [[i32; 2]],
+    pub gradients: &'a mut [[i32; 2]],
     pub extent: Extent,
     pub units: [f64; 2],
     pub is_drawn: Option<&'a [bool]>,
@@ -33,26 +33,26 @@ pub(super) struct Task<'a> {
     pub rate: f64,
 }
 
-/// A tree, with the number of each leaf in the workshop's shards and its value.
+/// A tree, with the number of each leaf in the workspace's shards and its value.
 pub(super) struct Grown {
     pub tree: Tree,
     steps: Vec<(usize, f64)>,
 }
 
 impl Rounds<'_> {
-    fn shard_rows(&self, workshop: &Workshop) -> usize {
-        self.table.n_rows.div_ceil(workshop.shards.len())
+    fn shard_rows(&self, workspace: &Workspace) -> usize {
+        self.table.n_rows.div_ceil(workspace.shards.len())
     }
 
-    pub fn grow(&self, workshop: &mut Workshop, task: Task, scores: &Scores) -> Grown {
-        let (params, Task { slopes, extent, units, is_drawn, rng, rate }) = (self.params, task);
-        let (n_rows, len) = (self.n_rows, self.shard_rows(workshop));
-        let ridge = (params.l2_regularization / scores.weight_unit / units[1]).min(1e100);
-        let scales = self.scales(slopes, extent, ridge);
-        let parts = slopes.par_chunks_mut(len).zip(&mut workshop.shards).enumerate();
-        parts.for_each(|(index, (slopes, shard))| {
-            with_simd!(_simd => round_slopes(slopes, scales));
-            shard.fill(index * len..index * len + slopes.len(), is_drawn);
+    pub fn grow(&self, workspace: &mut Workspace, task: Task, scores: &Scores) -> Grown {
+        let (params, Task { gradients, extent, units, is_drawn, rng, rate }) = (self.params, task);
+        let (n_rows, len) = (self.n_rows, self.shard_rows(workspace));
+        let l2 = (params.l2_regularization / scores.weight_unit / units[1]).min(1e100);
+        let scales = self.scales(gradients, extent, l2);
+        let parts = gradients.par_chunks_mut(len).zip(&mut workspace.shards).enumerate();
+        parts.for_each(|(index, (gradients, shard))| {
+            with_simd!(_simd => round_gradients(gradients, scales));
+            shard.fill(index * len..index * len + gradients.len(), is_drawn);
         });
         let mut levels = self.table.columns.iter().filter_map(|column| column.levels.as_ref());
         let has_many_levels = levels.any(|levels| levels.len() >= params.free_levels);
@@ -62,17 +62,17 @@ impl Rounds<'_> {
             layout: self.layout,
             is_random: params.random_thresholds,
             free_levels: params.free_levels,
-            ridge: (ridge * scales[1]) as i64,
-            min_curvature: if has_link { (MIN_CURVATURE * scales[1]).min(1e15) as i64 } else { 0 },
+            l2: (l2 * scales[1]) as i64,
+            min_hessian: if has_link { (MIN_HESSIAN * scales[1]).min(1e15) as i64 } else { 0 },
             min_rows: params.min_samples_leaf.min(n_rows),
             level_prior: if params.max_bins.is_some() { LEVEL_PRIOR_ROWS } else { 0.0 },
             level_cost: if params.max_bins.is_some() && has_many_levels {
-                LEVEL_COST * chance_gain(self.team, slopes)
+                LEVEL_COST * chance_gain(self.team, gradients)
             } else {
                 0.0
             },
-            most_pull: (extent.most_pull * scales[0]) as i64 + 1,
-            curvature_is_weight: !has_link,
+            most_gradient: (extent.most_gradient * scales[0]) as i64 + 1,
+            hessian_is_weight: !has_link,
             directions: &self.constraints.directions,
         };
         let max_depth = params.max_depth.unwrap_or(usize::MAX);
@@ -83,13 +83,13 @@ impl Rounds<'_> {
                 simd,
                 newton,
                 features: self.features,
-                slopes,
+                gradients,
                 constraints: &self.constraints,
                 max_depth,
                 splits_left: params.max_leaf_nodes.unwrap_or(usize::MAX) - 1,
                 progress: self.progress,
                 team: self.team,
-                workshop,
+                workspace,
                 leaves: Vec::new(),
             };
             let root = splitter.root(rng);
@@ -98,14 +98,18 @@ impl Rounds<'_> {
 
         let step_unit = scales[1] / scales[0] * (units[0] / units[1]);
         let value_and_weight = |&(number, sums): &(usize, Bin)| {
-            let [curvature, pull, count] = self.layout.unpack(sums);
+            let [hessian, gradient, count] = self.layout.unpack(sums);
             let rows = || {
-                workshop.shards.iter().flat_map(|shard| shard.rows(number)).map(|&row| row as usize)
+                workspace
+                    .shards
+                    .iter()
+                    .flat_map(|shard| shard.rows(number))
+                    .map(|&row| row as usize)
             };
-            let mut step = pull as f64 / (curvature + newton.ridge) as f64 * step_unit;
+            let mut step = gradient as f64 / (hessian + newton.l2) as f64 * step_unit;
             if self.loss.needs_residuals() {
                 let mut residuals: Vec<_> = rows().map(|row| scores.residual(row)).collect();
-                step = self.loss.step_for(&mut residuals, scores.corner);
+                step = self.loss.step_for(&mut residuals, scores.huber_delta);
             } else if has_link {
                 step = step.clamp(-MOST_LOG_STEP, MOST_LOG_STEP);
             }
@@ -117,7 +121,7 @@ impl Rounds<'_> {
             (step * rate, weight * scores.weight_unit)
         };
         let reads_rows =
-            (self.loss.needs_residuals() || scores.is_weighted) && workshop.shards.len() > 1;
+            (self.loss.needs_residuals() || scores.is_weighted) && workspace.shards.len() > 1;
         let least = if reads_rows { 1 } else { usize::MAX };
         let (values, mut weights): (Vec<_>, Vec<_>) =
             leaves.par_iter().with_min_len(least).map(value_and_weight).unzip();
@@ -133,21 +137,21 @@ impl Rounds<'_> {
         )
     }
 
-    /// The powers of two by which pulls and curvatures are multiplied before rounding.
-    fn scales(&self, slopes: &[[i32; 2]], extent: Extent, ridge: f64) -> [f64; 2] {
+    /// The powers of two by which gradients and hessians are multiplied before rounding.
+    fn scales(&self, gradients: &[[i32; 2]], extent: Extent, l2: f64) -> [f64; 2] {
         // At the finest, each row must fit 31 bits, and each sum its bits in a bin and in a float.
         let (per_row, n_rows) = (f64::from(1 << 30), self.n_rows);
         let budgets = [49, (self.layout.count_shift - 2).min(48)].map(|bits| (1u64 << bits) as f64);
         let mut scales = [
-            per_row.min(budgets[0] / n_rows as f64) / extent.most_pull,
-            (per_row / extent.most_curvature)
-                .min(budgets[1] / (extent.total_curvature + 2.0 * ridge)),
+            per_row.min(budgets[0] / n_rows as f64) / extent.most_gradient,
+            (per_row / extent.most_hessian).min(budgets[1] / (extent.total_hessian + 2.0 * l2)),
         ];
         if n_rows >= LEAST_COARSE_ROWS && self.layout.n_dense > 0 {
             // Scale to the bulk of the rows, so that they sum faster. Outliers keep all their bits.
-            for (part, most) in [extent.most_pull, extent.most_curvature].into_iter().enumerate() {
+            for (part, most) in [extent.most_gradient, extent.most_hessian].into_iter().enumerate()
+            {
                 let mut sizes: [i32; 255] =
-                    std::array::from_fn(|i| slopes[i * slopes.len() / 255][part] & i32::MAX);
+                    std::array::from_fn(|i| gradients[i * gradients.len() / 255][part] & i32::MAX);
                 let mut size_at = |place| real(*sizes.select_nth_unstable(place).1);
                 let mut scale = 0.999 * f64::from(SMALL[part]) / most.min(4.0 * size_at(247));
                 // A row that log loss is sure of hardly matters; a small residual still does.
@@ -185,8 +189,8 @@ impl Rounds<'_> {
             gains[node] = gain.max(0.0) * gain_unit;
         }
         if self.params.depth_decay > 0.0 {
-            let ridge = if self.loss.needs_residuals() { 0 } else { newton.ridge };
-            let mass = |node: usize| (self.layout.unpack(sums[node])[0] + ridge) as f64;
+            let l2 = if self.loss.needs_residuals() { 0 } else { newton.l2 };
+            let mass = |node: usize| (self.layout.unpack(sums[node])[0] + l2) as f64;
             decay(skeleton, &mut values, mass, self.params.depth_decay);
         }
         for (node, view) in skeleton.preorder().enumerate() {
@@ -207,9 +211,9 @@ impl Rounds<'_> {
     }
 
     /// Adds a tree to its output's scores, from the partition that grew it.
-    pub fn advance(&self, workshop: &Workshop, grown: &Grown, scores: &mut [f64]) {
-        let len = self.shard_rows(workshop);
-        scores.par_chunks_mut(len).zip(&workshop.shards).enumerate().for_each(
+    pub fn advance(&self, workspace: &Workspace, grown: &Grown, scores: &mut [f64]) {
+        let len = self.shard_rows(workspace);
+        scores.par_chunks_mut(len).zip(&workspace.shards).enumerate().for_each(
             |(index, (scores, shard))| {
                 for &(leaf, step) in &grown.steps {
                     for rows in [shard.rows(leaf), shard.followers(leaf)] {
@@ -222,7 +226,7 @@ impl Rounds<'_> {
 }
 
 /// Shrinks the step from each node's value to its children's, the more the deeper it lies.
-/// `values` has the leaves', and each node's value is its pull over its `mass`.
+/// `values` has the leaves', and each node's value is its gradient over its `mass`.
 fn decay(tree: &Tree, values: &mut [f64], mass: impl Fn(usize) -> f64, share: f64) {
     for (node, children) in tree.splits().rev() {
         values[node] = children.iter().map(|&c| mass(c) / mass(node) * values[c]).sum();
@@ -236,22 +240,23 @@ fn decay(tree: &Tree, values: &mut [f64], mass: impl Fn(usize) -> f64, share: f6
     }
 }
 
-/// What a split of two levels would gain on average if the slopes were noise.
-fn chance_gain(team: Team, slopes: &[[i32; 2]]) -> f64 {
+/// What a split of two levels would gain on average if the gradients were noise.
+fn chance_gain(team: Team, gradients: &[[i32; 2]]) -> f64 {
     let add = |a: [u128; 2], b: [u128; 2]| [a[0] + b[0], a[1] + b[1]];
-    let terms = |&[pull, curvature]: &[i32; 2]| {
-        [i64::from(pull).pow(2) as u64, curvature as u64].map(u128::from)
+    let terms = |&[gradient, hessian]: &[i32; 2]| {
+        [i64::from(gradient).pow(2) as u64, hessian as u64].map(u128::from)
     };
-    let parts = slopes.par_chunks(1 << 14).map(|part| part.iter().map(terms).fold([0; 2], add));
-    let [squares, curvatures] = team.sums(parts.reduce(|| [0; 2], add).map(|sum| sum as f64));
-    squares / curvatures
+    let parts = gradients.par_chunks(1 << 14).map(|part| part.iter().map(terms).fold([0; 2], add));
+    let [squares, hessians] = team.sums(parts.reduce(|| [0; 2], add).map(|sum| sum as f64));
+    squares / hessians
 }
 
 #[inline(always)]
-fn round_slopes(slopes: &mut [[i32; 2]], scales: [f64; 2]) {
+fn round_gradients(gradients: &mut [[i32; 2]], scales: [f64; 2]) {
     let rounded = |bits: i32, scale: f64| round(real(bits) * scale) as i32;
-    for [pull, curvature] in slopes {
-        (*pull, *curvature) = (rounded(*pull, scales[0]), rounded(*curvature, scales[1]).max(1));
+    for [gradient, hessian] in gradients {
+        (*gradient, *hessian) =
+            (rounded(*gradient, scales[0]), rounded(*hessian, scales[1]).max(1));
     }
 }
 
