@@ -1,7 +1,5 @@
-# Each target sets up what it needs, given Python 3.11 or later and cargo.
+# Each target sets up what it needs, given Python 3.14 and cargo 1.100, or later ones.
 PYTHON ?= python3
-# The newest peers need Python 3.12.
-BENCH_PYTHON ?= python3.12
 BIN := $(CURDIR)/.venv/bin
 export VIRTUAL_ENV := $(CURDIR)/.venv
 export PYO3_PYTHON := $(BIN)/python
@@ -56,7 +54,7 @@ bench: .venv-bench/ready
 	$(BIN)/pip install -q "pip>=25.1"
 
 .venv-bench/ready: pyproject.toml
-	$(BENCH_PYTHON) -m venv .venv-bench
+	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install -q "pip>=25.1"
 	.venv-bench/bin/pip install -q --group bench
 	touch $@

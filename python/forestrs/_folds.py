@@ -1,13 +1,13 @@
 """Folds for cross-validation."""
 
 import heapq
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Rows = NDArray[np.uint32]
-Shuffler: TypeAlias = "np.random.RandomState | None"
+type Shuffler = np.random.RandomState | None
 
 
 def stratified_folds(y: NDArray[Any], n_folds: int, rng: Shuffler) -> NDArray[Any]:

@@ -4,16 +4,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from itertools import islice
 from threading import Event
-from typing import TypeVar
 
 from ._progress import listener
 
 _WATCH_SECONDS = 0.05
 
-T = TypeVar("T")
 
-
-def run_all(
+def run_all[T](
     tasks: Sequence[Callable[[int], T]], n_threads: int, watch: Callable[[int], None]
 ) -> list[T]:
     """Call each task with its share of the threads. An error or Ctrl-C stops them all."""

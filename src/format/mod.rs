@@ -56,7 +56,7 @@ impl Model {
         let (kinds, additive) = (self.kinds.to_vec(), self.additive.clone());
         let body = Body { description, kinds, output, criterion, additive, dictionaries, trees };
         envelope::seal(|bytes| {
-            postcard::to_io(&body, bytes).expect("a vector takes any bytes");
+            postcard::to_extend(&body, bytes).expect("a vector takes any bytes");
         })
     }
 
