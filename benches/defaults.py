@@ -2,16 +2,19 @@
 
 Row i is held out in fold i % 4. Tables of over 20,000 rows use the first fold alone. Times are
 the first fold's. --losses is a JSON file of the peers' losses by table, which saves most runs.
+--dependent scores repeated, grouped and time-ordered rows against the family's second peer.
 """
 
 import argparse
 import json
 import time
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 from statistics import fmean, geometric_mean
 from typing import Any
 
+import dependent_rows
 import forestrs as fr
 import numpy as np
 import pandas as pd
@@ -110,6 +113,22 @@ def folds_of(x: pd.DataFrame, y: np.ndarray, n_folds: int) -> list[Workload]:
     return [Workload(x[~test], y[~test], x[test], y[test], n_classes) for test in tests]
 
 
+def compare_on_dependent_rows(options: argparse.Namespace) -> None:
+    class_loss, family, (_, peer, *_) = FAMILIES[options.family]
+    sources = [dependent_rows.made_up()]
+    sources += [dependent_rows.repeated(name, *read(name, options.data)) for name in options.tables]
+    sources += [dependent_rows.in_time_order(path) for path in options.in_order]
+    settings = [{}, {"early_stopping": True}] if options.family == "boosting" else [{}]
+    print(
+        f"{'against ' + peer.__name__:30}", *(f"{each or 'defaults'!s:>9}" for each in settings)
+    )
+    for name, work in chain(*sources):
+        theirs = work.loss(peer(work)(work.x_test), class_loss)
+        fits = (fitted(fr, family, work, random_state=0, **each) for each in settings)
+        ratios = (work.loss(predict(work.x_test), class_loss) / theirs for predict in fits)
+        print(f"{name:30}", *(f"{ratio - 1:+9.1%}" for ratio in ratios), flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("family", choices=FAMILIES)
@@ -118,7 +137,11 @@ def main() -> None:
     parser.add_argument("--tuning", action="store_true", help="the R tables that were tuned on")
     parser.add_argument("--losses", type=Path)
     parser.add_argument("--folds", type=int, default=4)
+    parser.add_argument("--dependent", action="store_true", help="repeat the named tables' rows")
+    parser.add_argument("--in-order", type=Path, nargs="*", default=[], help="tables in time order")
     options = parser.parse_args()
+    if options.dependent:
+        return compare_on_dependent_rows(options)
     class_loss, family, peers = FAMILIES[options.family]
     known = json.loads(options.losses.read_text()) if options.losses else {}
     names = list(r_tables.TUNING if options.tuning else r_tables.UNSEEN)

@@ -45,8 +45,8 @@ pub use error::{Error, Result};
 pub use explain::Explainer;
 pub use format::{OnnxTrees, SavedColumn, SavedModel};
 pub use learn::{
-    BoostParams, Boosted, Fold, Forest, ForestParams, MAX_TREES, Offset, Pick, Pilot, PrunedTree,
-    TreeParams, Trial, Validated, Validation,
+    BoostParams, Boosted, Fold, Forest, ForestParams, Grouping, Groups, HoldOut, MAX_TREES, Offset,
+    Pick, Pilot, PrunedTree, Reach, TreeParams, Trial, Validated, Validation,
 };
 pub use loss::Loss;
 pub use model::{

@@ -10,6 +10,7 @@ pub(crate) enum Purpose {
     Splits = 2,
     Bins = 3,
     Shuffles = 4,
+    HoldOuts = 5,
 }
 
 #[derive(Clone)]

@@ -26,3 +26,15 @@ def instruction_sets():
 
     yield each
     _native.force_instruction_set(_native.instruction_sets()[-1])
+
+
+@pytest.fixture
+def threads_and_instructions(instruction_sets):
+    """Yields one thread with each instruction set forced in turn, and then several threads."""
+
+    def each():
+        for _ in instruction_sets():
+            yield 1
+        yield from (2, 5)
+
+    return each

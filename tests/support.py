@@ -77,3 +77,20 @@ def target_for(kind, y, n_classes=3):
     if kind in REGRESSORS:
         return y
     return np.searchsorted(np.quantile(y, np.arange(1, n_classes) / n_classes), y)
+
+
+def customers(n_customers, n_snapshots, seed=0, jitter=0.05, n_varying=0, shuffle=True):
+    """Rows of customers whose label has a lasting part that no feature explains. Gives the frame,
+    the labels and each row's customer."""
+    rng = np.random.default_rng(seed)
+    customer = np.repeat(np.arange(n_customers), n_snapshots)
+    customer = rng.permutation(customer) if shuffle else customer
+    traits, luck = rng.normal(size=(n_customers, 8)), rng.logistic(size=n_customers)
+    y = (traits[:, 0] + np.sin(2 * traits[:, 1]) + luck > 0)[customer].astype(int)
+    seen = traits[customer] + jitter * rng.normal(size=(len(y), 8))
+    frame = pd.DataFrame(np.c_[seen, rng.normal(size=(len(y), n_varying))])
+    return frame.add_prefix("x"), y, customer
+
+
+def log_loss_of(model, X, y):
+    return -np.log(model.predict_proba(X)[np.arange(len(y)), y]).mean()

@@ -302,7 +302,7 @@ def test_batches_predict_as_single_rows_on_any_instructions(max_bins, n_leaves, 
 
 
 @pytest.mark.parametrize("loss", LOSSES)
-def test_shards_of_rows_change_nothing(loss, instruction_sets):
+def test_shards_of_rows_change_nothing(loss, threads_and_instructions):
     X, signal = mixed_frame(26_000)
     X, y = (
         X.assign(town=pd.Categorical(np.arange(26_000) % 400)),
@@ -310,7 +310,7 @@ def test_shards_of_rows_change_nothing(loss, instruction_sets):
     )
     fits = (
         booster(loss, 3, subsample=0.9, n_jobs=n_jobs).fit(X, y)
-        for n_jobs, _ in zip([3, 1, 2], instruction_sets(), strict=False)
+        for n_jobs in threads_and_instructions()
     )
     assert len({(trees_of(m), m.train_score_.tobytes()) for m in fits}) == 1
 

@@ -18,7 +18,16 @@ from forestrs import dask as frd
 from forestrs._progress import listener
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn import linear_model, metrics
-from support import FORESTS, mixed_frame, outputs, small, target_for, trees_of
+from support import (
+    FORESTS,
+    customers,
+    log_loss_of,
+    mixed_frame,
+    outputs,
+    small,
+    target_for,
+    trees_of,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning")
 Regressor, Classifier = fr.GradientBoostingRegressor, fr.GradientBoostingClassifier
@@ -166,6 +175,41 @@ def test_the_defaults_and_early_stopping_lose_nothing(params, client):
     )
     assert ours < 1.005 * theirs
     assert len(remote.validation_score_) == remote.n_estimators_ < 1000
+
+
+def spread_over(frame, n_parts=5):
+    return dd.from_pandas(frame, n_parts, sort=False)
+
+
+@pytest.mark.parametrize("is_told", [False, True])
+def test_a_customers_rows_on_several_workers_do_not_leak(is_told, client):
+    (x, y, customer), new = customers(400, 6), customers(5000, 1, seed=1)[:2]
+    frame = spread_over(x.assign(y=y, **({"id": customer.astype(str)} if is_told else {})))
+    model = Classifier(random_state=0, n_iter_no_change=10, learning_rate=0.3)
+    frd.fit(model, frame, "y", groups="id" if is_told else None, max_rows=9)
+    assert model.n_features_in_ == x.shape[1]
+    assert model.n_estimators_ < 15
+    assert log_loss_of(model, *new) < 1.2 * model.validation_score_[-1]
+
+
+def test_a_value_that_the_sample_misses_gets_its_bin(client):
+    x = np.zeros((400_000, 1))
+    x[[7, 390_000]] = [[1], [2]]
+    model = Regressor(1, learning_rate=1, min_samples_leaf=1, random_state=0)
+    frd.fit(model, da.from_array(x, 90_000), da.from_array(100 * x[:, 0], 90_000))
+    assert_allclose(model.predict([[0], [1], [2]]), [0, 100, 200], atol=1e-4)
+
+
+def test_light_rows_are_split_as_on_one_machine(client):
+    x, is_heavy = TALL[:12_000, :3].round(1), TALL[:12_000, 3] > 1
+    frame = pd.DataFrame(np.where(is_heavy[:, None], np.nan, x)).add_prefix("x")
+    y, weights = x[:, 0] + np.sin(2 * x[:, 1]), np.where(is_heavy, 1e6, 1.0)
+    shape = {"n_estimators": 6, "max_leaf_nodes": 6, "learning_rate": 0.5}
+    local = Regressor(**shape).fit(frame, y, weights)
+    spread = spread_over(frame.assign(y=y, w=weights))
+    remote = frd.fit(Regressor(**shape), spread, "y", sample_weight="w", max_rows=9)
+    assert local.score(frame[~is_heavy], y[~is_heavy]) > 0.8
+    assert_allclose(remote.predict(frame), local.predict(frame), atol=1e-5)
 
 
 def test_parquet_files_keep_their_rows_beside_their_targets(client, tmp_path):

@@ -22,11 +22,10 @@ def numbers(n_rows, noise, seed=0):
 
 
 @pytest.mark.parametrize("n_rows", [900, 33_000])
-def test_the_default_booster_beats_scikit_learns_on_any_threads(n_rows, instruction_sets):
+def test_the_default_booster_beats_scikit_learns_on_any_threads(n_rows, threads_and_instructions):
     (x, y), new = numbers(n_rows, 0.5), numbers(5000, 0.5, seed=1)
     fits = [
-        Regressor(random_state=0, n_jobs=n_jobs).fit(x, y)
-        for n_jobs, _ in zip([5, 1], instruction_sets(), strict=False)
+        Regressor(random_state=0, n_jobs=n_jobs).fit(x, y) for n_jobs in threads_and_instructions()
     ]
     assert len({trees_of(model) for model in fits}) == 1
     theirs = ensemble.HistGradientBoostingRegressor(random_state=0).fit(x, y)

@@ -9,6 +9,7 @@ from . import _metrics, _native, _records
 from ._fitted import Classes, Fitted, Training, side_by_side
 from ._frames import read_frame
 from ._groups import N_JOBS, ClassWeight, Running
+from ._holdouts import read_groups
 from ._learner import Learner, NumberLearner
 from ._params import check
 from ._progress import progress
@@ -25,10 +26,12 @@ Target = tuple[NDArray[Any], Classes, Floats | None]
 class Estimator(Learner, Running):
     """A model that is made of trees."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn from an array, a sparse matrix, or a pandas, polars or pyarrow frame, as it is."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Learn from an array, a sparse matrix, or a pandas, polars or pyarrow frame, as it is.
+        Rows of one of the `groups` stay together wherever the fit holds rows out to choose a
+        setting."""
         self._check_params()
-        self._state = self._fit(self._read(X, y, sample_weight))
+        self._state = self._fit(self._read(X, y, sample_weight, groups))
         return self
 
     @classmethod
@@ -47,7 +50,7 @@ class Estimator(Learner, Running):
         """The fit that the next one adds to."""
         return vars(self).get("_state") if getattr(self, "warm_start", False) else None
 
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> Training:
+    def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Training:
         self._check_target(y)
         frame = read_frame(X)
         if earlier := self._continued():
@@ -56,6 +59,7 @@ class Estimator(Learner, Running):
             schema, blocks = Schema.learn(frame, self.categorical_features, self.on_unknown)
         weights = read_weights(sample_weight, frame.n_rows)
         training = Training(schema, blocks, *self._read_target(y, weights, frame.n_rows), (X, y))
+        training.groups = read_groups(groups, frame.n_rows)
         if earlier and [*map(list, earlier.labels)] != [*map(list, training.labels)]:
             raise ValueError(f"warm_start needs the classes of the first fit, {earlier.labels}")
         return training

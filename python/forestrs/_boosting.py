@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _recipes
+from . import _native, _recipes
 from ._base import Estimator
 from ._boosting_params import SHOWN, BoostedShape
 from ._fitted import Fitted, Training
@@ -20,6 +20,9 @@ from ._structure import Integers
 from ._table import Table
 from ._targets import Floats, read_numbers, read_weights
 from .tree import DecisionTreeRegressor
+
+_LOW_COUNT_SHARE = 0.05
+_MEAN_LOSSES = ("squared_error", "poisson", "gamma")
 
 
 def read_offset(offset: Any, n_rows: int, name: str = "offset") -> Floats | None:
@@ -38,16 +41,18 @@ class Booster(BoostedShape, Estimator):
         y: Any,
         sample_weight: Any = None,
         *,
+        groups: Any = None,
         offset: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
         offset_val: Any = None,
     ) -> Self:
-        """Learn from an array or a frame. `offset` is added to the raw scores, as the log of an
+        """Learn from an array or a frame. Rows of one of the `groups` stay on the same side of
+        every hold-out that the fit makes. `offset` is added to the raw scores, as the log of an
         exposure is. `X_val` and `y_val` give the validation curve, and serve early stopping."""
         self._check_params()
-        training = self._read(X, y, sample_weight)
+        training = self._read(X, y, sample_weight, groups)
         train, validation = (training, read_offset(offset, len(training.y))), None
         if any(given is not None for given in (X_val, y_val, sample_weight_val, offset_val)):
             if X_val is None or y_val is None or (offset is None) != (offset_val is None):
@@ -75,7 +80,7 @@ class Booster(BoostedShape, Estimator):
             if unknown := [label for label in labels[0].tolist() if label not in code_of]:
                 raise ValueError(f"y has the label {unknown[0]!r}, which the training rows lack")
             values = np.array([code_of[label] for label in labels[0].tolist()], np.uint32)[values]
-        return replace(training, blocks=blocks, y=values, weights=weights, sorted=None)
+        return replace(training, blocks=blocks, y=values, weights=weights, groups=None, sorted=None)
 
     def _stops_early(self, has_validation: bool) -> bool:
         if not isinstance(self.early_stopping, str):
@@ -112,10 +117,15 @@ class Booster(BoostedShape, Estimator):
     def _size(self, training: Training) -> Size:
         rows, n_classes = training.counted_rows(), sum(map(len, training.labels))
         weights = np.ones(len(rows)) if training.weights is None else training.weights[rows]
-        is_count = self.get_params()["loss"] == "poisson"
-        hessians = weights * np.abs(training.y[rows]) if is_count else weights
-        unit = float((hessians / len(rows)).sum())
-        return Size(len(rows), n_classes if n_classes > 2 else 1, unit)
+        # Low quantiles, since one row's weight or one group's counts may dwarf all others.
+        lowest_tenth, median = np.quantile(weights, [0.1, 0.5], method="higher").tolist()
+        unit, loss = min(10 * lowest_tenth, median), self.get_params()["loss"]
+        if loss == "poisson":
+            counts = weights * np.abs(training.y[rows])
+            low = np.quantile(counts[counts > 0], _LOW_COUNT_SHARE) if counts.any() else 0
+            unit = float(min((counts / len(rows)).sum(), low))
+        is_wild = loss in _MEAN_LOSSES and _native.has_wild_values(training.y[rows])
+        return Size(len(rows), n_classes if n_classes > 2 else 1, unit, is_wild)
 
     def _raw(self, X: Any, offset: Any) -> Floats:
         return _with_offset(self._fitted.model.predict_raw(self._encode(X), self.n_jobs), offset)

@@ -145,7 +145,7 @@ class BoostedShape(Rounds, Monotonic, Running):
                 f"quantile is given, but loss is {params['loss']!r}; set loss='quantile'"
             )
         return (
-            {"free_levels": 32, "patience_share": 0.0, "rate_rises": False}
+            {"free_levels": 32, "patience_share": 0.0, "min_rounds": 1, "rate_rises": False}
             | settled
             | {
                 "loss": params["loss"],

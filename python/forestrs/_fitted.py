@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,6 @@ from . import _native
 from ._schema import Blocks, Schema
 from ._targets import Floats
 
-T = TypeVar("T")
 Classes = list[NDArray[Any]]
 """The labels of each target, in order. It is empty for numbers."""
 
@@ -33,7 +32,7 @@ class Fitted:
     def __post_init__(self) -> None:
         object.__setattr__(self, "is_hard", self.params.get("voting") == "hard")
 
-    def derive(self, name: str, make: Callable[[], T]) -> T:
+    def derive[T](self, name: str, make: Callable[[], T]) -> T:
         """Something that is worked out from the model on first use, and is not saved."""
         if name not in self._derived:
             self._derived[name] = make()
@@ -71,6 +70,8 @@ class Training:
     weights: Floats | None
     given: tuple[Any, Any]
     """X and y as the user gave them, or stand-ins that a splitter can use."""
+    groups: NDArray[np.uint32] | None = None
+    """A number for each row. Rows with the same one are held out together."""
     sorted: tuple[_native.Sorted, NDArray[np.uint32]] | None = None
     """A larger table that is sorted already, and the places of these rows in it."""
     share: _native.Share | None = None
@@ -127,6 +128,7 @@ class Training:
             y=y,
             weights=None if self.weights is None else self.weights[rows],
             given=(np.empty((len(rows), 0)), y),
+            groups=None if self.groups is None else self.groups[rows],
             sorted=self.sorted and (self.sorted[0], self.sorted[1][rows]),
         )
 

@@ -1,15 +1,15 @@
 """Running boosters and their pilots on one fit's rows."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
-
-import numpy as np
 
 from . import _native
 from ._boosting_params import BoostedShape
 from ._fitted import Training
-from ._folds import stratified_share
+from ._holdouts import find_groups, random_folds
 from ._params import is_integer
 from ._progress import progress
 from ._recipes import Outcome, Settings
@@ -17,6 +17,13 @@ from ._targets import Floats
 
 Rows = tuple[Training, Floats | None]
 """Rows to learn from or validate on, with their offsets."""
+
+# Only one row of each group of twins is scored, so they need more and larger folds.
+_FOLDS_OF_TWINS = 4
+_SHARE_OF_TWINS = 0.25
+# Rows in order may only be sorted by a feature, and then no model can predict the last of them. So
+# those cannot stop a booster before its learning rate × rounds reaches this.
+_LEAST_SHRUNKEN_ROUNDS = 3
 
 
 @dataclass
@@ -47,13 +54,22 @@ class Fitter:
         watched: Any = self.validation and (self.validation[0].native(), self.validation[1])
         if holds_out:
             (watched,) = self._hold_out(first["validation_fraction"], 1)
-        model, train_loss, validation_loss, n_rounds = self._run(
-            _native.fit_booster, watched, members, 1
-        )
-        return Outcome(model, train_loss, validation_loss, n_rounds, members)
+            members = self._with_min_rounds(members)
+        outcome = Outcome._make([*self._run(_native.fit_booster, watched, members, 1), members])
+        if holds_out and self._grouping in ("runs", "twins"):
+            # The last rows are the most like those to come, and twins are too many to leave out.
+            again = members[0] | {"n_estimators": outcome.n_rounds[0]}
+            if again["n_estimators"]:
+                model, train_loss, _, n_rounds = self._run(_native.fit_booster, None, [again], 1)
+                validation_loss = outcome.validation_loss[: len(train_loss)]
+                return Outcome(model, train_loss, validation_loss, n_rounds, members)
+        return outcome
 
     def pilot(self, kinds: list[Settings], n_folds: int, n_places: int) -> Any:
+        if self._grouping == "twins":
+            n_folds = _FOLDS_OF_TWINS
         folds = self._hold_out(kinds[0]["validation_fraction"], n_folds)
+        kinds = self._with_min_rounds(kinds)
         return self._run(_native.pilot_boosters, (folds, n_places), kinds, n_folds)
 
     def _run(
@@ -71,19 +87,37 @@ class Fitter:
                 (training.native(), offset), watched, options, self.start, booster.n_jobs, watch
             )
 
+    @cached_property
+    def _groups(self) -> _native.Groups | None:
+        return find_groups(self.train[0], self.seed, self.booster.n_jobs)
+
+    @property
+    def _grouping(self) -> str | None:
+        return self._groups.grouping if self._groups else None
+
+    @property
+    def holds_out_last_rows(self) -> bool:
+        return self._grouping == "runs"
+
+    def _with_min_rounds(self, boosters: list[Settings]) -> list[Settings]:
+        if not self.holds_out_last_rows or self.n_kept:
+            return boosters
+        least = (math.ceil(_LEAST_SHRUNKEN_ROUNDS / each["learning_rate"]) for each in boosters)
+        pairs = zip(boosters, least, strict=True)
+        return [each | {"min_rounds": min(rounds, each["n_estimators"])} for each, rounds in pairs]
+
     def _hold_out(self, share: float, n_folds: int) -> list[Any]:
-        """Each fold's rows. No two share any, while the rows last."""
+        """Each fold's rows."""
         training = self.train[0]
-        rows, rng = training.counted_rows(), np.random.RandomState(self.seed % 2**32)
-        count = int(share) if is_integer(share) else max(1, round(share * len(rows)))
-        if count >= len(rows):
+
+        def count(n_rows: int) -> int:
+            return int(share) if is_integer(share) else max(1, round(share * n_rows))
+
+        if count(training.n_rows) >= training.n_rows:
             raise ValueError(
-                f"validation_fraction={share} cannot divide {len(rows)} rows to stop early"
+                f"validation_fraction={share} cannot divide {training.n_rows} rows to stop early"
             )
-        folds, rest = [], rows
-        for _ in range(n_folds):
-            rest = rest if len(rest) > count else rows
-            places = stratified_share(training.y[rest], count, rng, bool(training.labels))
-            folds.append(rest[places])
-            rest = np.delete(rest, places)
-        return folds
+        if self._groups:
+            least = int(_SHARE_OF_TWINS * self.n_rows) if self._grouping == "twins" else 0
+            return self._groups.folds(max(least, count(self.n_rows)), n_folds)
+        return random_folds(training, count(training.n_rows), n_folds, self.seed)

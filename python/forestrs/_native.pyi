@@ -11,16 +11,20 @@ __all__ = [
     "Bootstrap",
     "Explainer",
     "Grid",
+    "Groups",
     "Model",
     "Share",
     "Sorted",
     "bin_edges",
     "count_threads",
+    "few_values",
+    "find_groups",
     "fit_booster",
     "fit_forest",
     "fit_pruned_tree",
     "fit_tree",
     "force_instruction_set",
+    "has_wild_values",
     "instruction_sets",
     "pilot_boosters",
     "pilot_forest",
@@ -31,6 +35,7 @@ __all__ = [
 
 _Blocks = Sequence[Any]
 _Floats = NDArray[np.float64]
+_HoldOut = tuple[NDArray[np.uint32], NDArray[np.uint32]]
 _Fields = Mapping[str, Any]
 _Watch = Callable[[int], object]
 
@@ -133,8 +138,14 @@ def pilot_boosters(
     watch: _Watch,
 ) -> list[tuple[int, list[list[float]]]]: ...
 def pilot_forest(
-    data: _Fields, options: _Fields, tries_leaves: bool, n_jobs: int | None, watch: _Watch
+    data: _Fields,
+    groups: Groups | None,
+    options: _Fields,
+    tries_leaves: bool,
+    n_jobs: int | None,
+    watch: _Watch,
 ) -> tuple[int, int, bool]: ...
+def has_wild_values(targets: _Floats) -> bool: ...
 def instruction_sets() -> list[str]: ...
 def force_instruction_set(name: str) -> None: ...
 def squares(model: Model, n_jobs: int | None) -> tuple[float, Model]: ...
@@ -149,4 +160,23 @@ def shuffle_out_of_bag(
     n_jobs: int | None,
     watch: _Watch,
 ) -> _Floats: ...
-def bin_edges(sample: _Fields, max_bins: int) -> list[list[float]]: ...
+def few_values(part: _Fields, max_bins: int) -> list[list[float] | None]: ...
+def bin_edges(
+    sample: _Fields, parts: Sequence[Sequence[Sequence[float] | None]], max_bins: int
+) -> list[list[float]]: ...
+
+@final
+class Groups:
+    @property
+    def grouping(self) -> str: ...
+    def folds(self, n_rows: int, n_folds: int) -> list[_HoldOut]: ...
+    def dealt(self, n_folds: int) -> list[_HoldOut]: ...
+
+def find_groups(
+    data: _Fields,
+    given: tuple[NDArray[np.uint32], int] | None,
+    times: Sequence[int],
+    seed: int,
+    n_jobs: int | None,
+    watch: _Watch,
+) -> Groups | None: ...

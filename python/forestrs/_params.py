@@ -34,7 +34,7 @@ class Allowed(NamedTuple):
     description: str
     holds: Callable[[Any], bool]
 
-    def __or__(self, other: "Allowed") -> "Allowed":
+    def __or__(self, other: Allowed) -> Allowed:
         description = f"{self.description} or {other.description}"
         return Allowed(description, lambda value: self.holds(value) or other.holds(value))
 

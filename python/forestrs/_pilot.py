@@ -9,6 +9,7 @@ from . import _native
 from ._fitted import Training
 from ._forest import Forest
 from ._groups import Bootstrap, Buckets, TreeShape
+from ._holdouts import find_groups
 from ._params import FLAG, automatic, is_auto, one_of, param
 from ._progress import progress
 
@@ -56,9 +57,10 @@ class Piloted(Buckets, Forest):
             rng = np.random.RandomState(seed % 2**32)
             sample = training.take(np.sort(rng.permutation(training.counted_rows())[:most]))
         options = self._with(chosen)._tree_options(sample, seed)
+        groups = find_groups(sample, seed, self.n_jobs)
         with progress(False, "", 0, "") as watch:
             chosen["max_features"], leaf, wants_more_rows = _native.pilot_forest(
-                sample.native(), options, "min_samples_leaf" in chosen, self.n_jobs, watch
+                sample.native(), groups, options, "min_samples_leaf" in chosen, self.n_jobs, watch
             )
         if "min_samples_leaf" in chosen:
             chosen["min_samples_leaf"] = leaf

@@ -20,6 +20,7 @@ _STRETCH = {False: 1.25, True: 1.75}
 _MOST_MEAN_RATE = 0.5
 _WANTED_ROUNDS = 260
 _MOST_ROUNDS = 4000
+_MOST_DECAY_IN_ORDER = 0.15
 
 
 class Size(NamedTuple):
@@ -30,6 +31,8 @@ class Size(NamedTuple):
     """For each row: one, or the number of classes if that is over two."""
     unit: float
     """The hessian that counts as one row's."""
+    has_wild_targets: bool
+    """Whether a few lie far beyond all others, and would pull a mean along."""
 
 
 class Outcome(NamedTuple):
@@ -41,6 +44,9 @@ class Outcome(NamedTuple):
 
 
 class Fitter(Protocol):
+    @property
+    def holds_out_last_rows(self) -> bool: ...
+
     def settle(self, settings: Settings) -> Settings:
         """Lets each value that the user gave overrule these."""
 
@@ -85,7 +91,10 @@ def _kinds(size: Size) -> list[Settings]:
         }
 
     greedy = kind(31, 0.1, 0.18, 5) | {"splitter": "best", "max_features": 0.4}
-    return [kind(63, 0.12, 0.3), greedy, kind(31, 0.25, 0.4), kind(4, 0.2, 0.5)]
+    kinds = [kind(63, 0.12, 0.3), greedy, kind(31, 0.25, 0.4), kind(4, 0.2, 0.5)]
+    # Those would smear a wild target over its neighbours. This one gives it a leaf of its own.
+    isolating = kind(31, 0.0, 0.18, 1) | {"splitter": "best", "l2_regularization": 0.0}
+    return [*kinds, isolating] if size.has_wild_targets else kinds
 
 
 def average(size: Size, given_rate: float | None, fitter: Fitter) -> Outcome:
@@ -132,6 +141,9 @@ def _pilots(size: Size, given_rate: float | None, fitter: Fitter) -> list[Settin
         # Each kind's rate suits only its own splitter.
         if (settled := fitter.settle(kind | stopping))["splitter"] == kind["splitter"]:
             kinds.append(settled)
+    if fitter.holds_out_last_rows:
+        # If those cannot be predicted, the kind that learns least would win.
+        return [kind for kind in kinds if kind["depth_decay"] < _MOST_DECAY_IN_ORDER] or kinds
     return kinds
 
 

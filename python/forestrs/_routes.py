@@ -73,9 +73,15 @@ class PlainRoute:
 
     def _fit(self, candidate: Candidate, rows: Rows | None) -> Any:
         model, sample = self.build(candidate), self.sample
-        parts = [sample.X, sample.given_y, *([] if sample.weights is None else [sample.weights])]
-        X, y, *weights = parts if rows is None else (take_rows(part, rows) for part in parts)
-        model.fit(X, y, **{_weight_parameter(model): each for each in weights})
+        (prefix, last), given = _last_step(model), {"sample_weight": sample.weights}
+        if isinstance(last, Estimator):
+            given["groups"] = sample.groups
+
+        def part(data: Any) -> Any:
+            return data if rows is None else take_rows(data, rows)
+
+        extras = {prefix + name: part(data) for name, data in given.items() if data is not None}
+        model.fit(part(sample.X), part(sample.given_y), **extras)
         return model
 
 
@@ -83,14 +89,15 @@ def has_probabilities(estimator: Any) -> bool:
     return hasattr(estimator, "predict_proba")
 
 
-def _weight_parameter(model: Any) -> str:
+def _last_step(model: Any) -> tuple[str, Any]:
+    """The estimator that ends a pipeline, and the prefix of its `fit`'s arguments."""
     if not hasattr(model, "steps"):
-        return "sample_weight"
+        return "", model
     from sklearn import get_config
 
     name, last = model.steps[-1]
-    is_routed = get_config()["enable_metadata_routing"]
-    return "sample_weight" if is_routed else f"{name}__{_weight_parameter(last)}"
+    prefix, estimator = _last_step(last)
+    return "" if get_config()["enable_metadata_routing"] else f"{name}__{prefix}", estimator
 
 
 class SharedRoute(PlainRoute):
@@ -198,5 +205,5 @@ def _fit_family(models: list[Any], training: Training) -> Iterator[Fitted]:
     for model in models:
         trees = pruned.get(getattr(model, "ccp_alpha", None), fitted.model)
         if "n_estimators" in cut:
-            trees = trees.rounds(0, model.n_estimators)
+            trees = trees.rounds(0, min(model.n_estimators, trees.n_rounds))
         yield replace(fitted, model=trees, params=model.get_params())

@@ -55,5 +55,7 @@ class Routing:
         )
         for method in _METHODS:
             for name in self._metadata(method):
-                getattr(routing, method).add_request(param=name, alias=requests.get((method, name)))
+                # A search whose splitter takes groups would raise if the fit left them undecided.
+                request = requests.get((method, name), True if name == "groups" else None)
+                getattr(routing, method).add_request(param=name, alias=request)
         return routing

@@ -24,6 +24,8 @@ class Sample:
     """Numbers, or places in `classes`."""
     classes: NDArray[Any] | None
     weights: Floats | None
+    groups: Any = None
+    """As the user gave them."""
 
     def labelled(self, values: NDArray[Any]) -> NDArray[Any]:
         return values if self.classes is None else self.classes[values]
@@ -43,7 +45,7 @@ class Predicted(NamedTuple):
     values: NDArray[Any]
     probabilities: Floats | None = None
 
-    def part(self, chosen: Any) -> "Predicted":
+    def part(self, chosen: Any) -> Predicted:
         shares = None if self.probabilities is None else self.probabilities[chosen]
         return Predicted(self.rows[chosen], self.values[chosen], shares)
 

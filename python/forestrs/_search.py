@@ -39,7 +39,9 @@ class Trial(NamedTuple):
 
 
 class Search:
-    def __init__(self, estimator: Any, X: Any, y: Any, weights: Any, random_state: Any) -> None:
+    def __init__(
+        self, estimator: Any, X: Any, y: Any, weights: Any, groups: Any, random_state: Any
+    ) -> None:
         check("random_state", random_state, SEED)
         if isinstance(estimator, type) or not hasattr(estimator, "get_params"):
             raise TypeError(f"estimator must be an estimator instance, but is {estimator!r}")
@@ -47,16 +49,16 @@ class Search:
         self._estimator, n_rows = clone(estimator), count_rows_of(X)
         if _is_classifier(estimator):
             classes, codes = read_classes(y, n_rows, "y")
-            self._sample = Sample(X, y, codes, classes, read_weights(weights, n_rows))
+            self._sample = Sample(X, y, codes, classes, read_weights(weights, n_rows), groups)
         else:
             numbers = read_numbers(y, n_rows, "y")
-            self._sample = Sample(X, y, numbers, None, read_weights(weights, n_rows))
+            self._sample = Sample(X, y, numbers, None, read_weights(weights, n_rows), groups)
         self._training: Training | None = None
         if isinstance(self._estimator, Estimator):
             self._estimator._check_params()
             if self._estimator.random_state is None:
                 self._estimator.random_state = self._seed
-            training = self._estimator._read(X, y, weights)
+            training = self._estimator._read(X, y, weights, groups)
             # Class weights are set for each fold, from its own rows.
             self._training = replace(training, weights=self._sample.weights)
 
@@ -66,7 +68,8 @@ class Search:
             grid = _grids.default_grid(self._estimator, self._training) if self._training else {}
         return _grids.candidates(grid, n_iter, self._seed)
 
-    def folds(self, cv: Any, groups: Any) -> list[Fold]:
+    def folds(self, cv: Any) -> list[Fold]:
+        groups = self._sample.groups
         check("cv", cv, FOLDS | one_of("oob"))
         is_splitter = hasattr(cv, "split") and not isinstance(cv, str)
         if groups is not None and not (is_integer(cv) or is_splitter):

@@ -12,7 +12,7 @@ from ._misread import refuse_stray_spaces
 Floats = NDArray[np.float64]
 
 
-def _check_length(items: NDArray[Any], n_rows: int) -> None:
+def check_length(items: NDArray[Any], n_rows: int) -> None:
     if len(items) != n_rows:
         raise ValueError(f"it has {len(items)} rows, and X has {n_rows}")
 
@@ -28,7 +28,7 @@ def read_numbers(data: Any, n_rows: int, name: str) -> Floats:
         numbers = as_numbers(read_vector(data))
         if numbers is None or numbers.quantity != "number":
             raise ValueError("it must hold numbers; convert it, or use a classifier for labels")
-        _check_length(numbers.values, n_rows)
+        check_length(numbers.values, n_rows)
         values = np.require(numbers.values, np.float64, ["C", "A"])
         _refuse_first(~np.isfinite(values), values, "every row needs a finite number")
     return values
@@ -59,7 +59,7 @@ def read_classes(data: Any, n_rows: int, name: str) -> tuple[NDArray[Any], NDArr
     """The distinct labels in order, and each row's place among them."""
     with naming(name):
         column = read_vector(data)
-        _check_length(column[0], n_rows)
+        check_length(column[0], n_rows)
         if isinstance(column, Numbers):
             if column.quantity != "number":
                 raise ValueError(f"Unknown label type: {column.quantity}; convert it to text")

@@ -13,8 +13,9 @@ import numpy as np
 from . import _native
 from ._base import Estimator
 from ._fitted import Fitted, Training
-from ._folds import read_folds, stratified_folds
+from ._folds import read_folds
 from ._groups import Monotonic, Pruning, TreeShape, draw_seed
+from ._holdouts import cross_validation_folds
 from ._outline import Outliner, depth_for
 from ._params import check, integer, is_auto, is_integer, number, one_of, param
 from ._progress import progress
@@ -102,8 +103,8 @@ class SingleTree(Pruning, Grower):
                 results |= {"ccp_alpha_": rows[chosen, 0], "pruning_table_": rows}
         return training.fitted(model, self.get_params(), results)
 
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> Training:
-        training = super()._read(X, y, sample_weight)
+    def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Training:
+        training = super()._read(X, y, sample_weight, groups)
         most, schema = max(_MANY_LEVELS, training.n_rows // 3), training.schema
         counts = zip(schema.labels(), schema.n_levels(), strict=True)
         if is_auto(self.categorical_features) and (
@@ -118,15 +119,10 @@ class SingleTree(Pruning, Grower):
 
     def _folds(self, training: Training, seed: int) -> list[tuple[Any, Any]]:
         if not is_integer(self.cv):
-            return read_folds(self.cv, *training.given, len(training.y))
-        rows = training.counted_rows()
+            return read_folds(self.cv, *training.given, len(training.y), training.groups)
         # An unseeded tree is otherwise the same in every run, so its folds are too.
-        rng = np.random.RandomState(0 if self.random_state is None else seed % 2**32)
-        fold_of = stratified_folds(
-            training.y.reshape(len(training.y), -1)[rows, 0], min(self.cv, len(rows)), rng
-        )
-        folds = range(min(self.cv, len(rows)) if len(rows) > 1 else 0)
-        return [(rows[fold_of != fold], rows[fold_of == fold]) for fold in folds]
+        seed = 0 if self.random_state is None else seed
+        return cross_validation_folds(training, self.cv, seed, self.n_jobs)
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Table:
         """Grow an unpruned tree, and return the `ccp_alphas` at which it shrinks, from zero up,

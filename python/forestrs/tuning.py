@@ -44,14 +44,13 @@ def tune(
     sample_weight
         Weights the fits and the metrics.
     groups
-        Goes to the splitter. With a number of folds, each group stays in one fold.
+        Goes to the splitter, and to the fits of our own estimators. With a number of folds, each
+        group stays in one fold.
     client
         A `dask.distributed` client, whose workers then fit the folds. X and y stay ordinary tables.
     """
     # A service that only predicts need not load all that a search does.
     from ._search import Search
 
-    search = Search(estimator, X, y, sample_weight, random_state)
-    return search.run(
-        search.candidates(grid, n_iter), search.folds(cv, groups), scoring, rule, client
-    )
+    search = Search(estimator, X, y, sample_weight, groups, random_state)
+    return search.run(search.candidates(grid, n_iter), search.folds(cv), scoring, rule, client)

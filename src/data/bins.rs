@@ -31,6 +31,12 @@ pub(super) fn edges(ranker: &Ranker, n_rows: usize, max_bins: usize) -> Vec<f64>
     lasts.into_iter().map(edge).chain([f64::MAX]).collect()
 }
 
+/// The edges of a bin for each of these keys, which increase.
+pub(super) fn edge_for_each(keys: &[i64]) -> Vec<f64> {
+    let between = |pair: &[i64]| threshold([pair[0], pair[1]].map(key::value), 0.5);
+    keys.windows(2).map(between).chain([f64::MAX]).collect()
+}
+
 /// The bin of each key just ranked, with any gaps in one more.
 pub(super) fn of_ranks(ranker: &Ranker, edges: &[f64]) -> Vec<u8> {
     let mut bin_of = Vec::new();

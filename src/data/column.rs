@@ -126,6 +126,12 @@ impl Column {
         self.largest == 1 && !self.has_gaps
     }
 
+    /// Whether it is a category whose codes do not fit a byte.
+    #[inline(always)]
+    pub fn has_many_levels(&self) -> bool {
+        self.levels.is_some() && self.largest > 255
+    }
+
     /// Present if the column has no code for each row.
     #[inline(always)]
     pub fn only_sparse(&self) -> Option<&Sparse> {

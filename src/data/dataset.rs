@@ -155,6 +155,16 @@ impl<'a> Dataset<'a> {
         Ok(Self { binned: Some(binned), team: Team(Some(peers)), ..self })
     }
 
+    /// The same features, already encoded, with a target and weights for the same rows.
+    pub(crate) fn with_other_target<'b>(
+        &'b self,
+        target: Target<'b>,
+        weights: Option<&'b [f64]>,
+        binned: &'b Binned,
+    ) -> Dataset<'b> {
+        Dataset { target, weights, binned: Some(binned), kinds: self.kinds.clone(), ..*self }
+    }
+
     #[inline(always)]
     pub(crate) fn weight(&self, row: usize) -> f64 {
         self.weights.map_or(1.0, |weights| weights[row])

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 
 use super::bins::{self, Finder, MOST_SAMPLED};
 use super::codes::PADDING;
+use super::distinct::Distinct;
 use super::rank::{Ranker, Ranking};
 use super::{Column, Dataset, Features, Kind, Spacing, SparseMatrix, key};
 use crate::memory::ensure_room;
@@ -141,9 +142,13 @@ impl Source<'_> {
                 .zip(&keys)
                 .flat_map(|(&row, &key)| std::iter::repeat_n(key, times(row)));
             ranker.rank(&sample.chain([0]).collect::<Vec<_>>());
-            let edges =
+            let mut edges =
                 bins::edges(ranker, n_rows.min(MOST_SAMPLED).max(ranker.ranks.len()), max_bins);
             ranker.rank(&keys);
+            let present = ranker.distinct.strip_suffix(&[key::MISSING]).unwrap_or(&ranker.distinct);
+            if present.len() <= max_bins {
+                edges = bins::edge_for_each(present);
+            }
             let has_gaps = keys.contains(&key::MISSING);
             Ok(Column::binned(bins::of_ranks(ranker, &edges), edges, has_gaps).spread_over(&rows))
         };
@@ -193,14 +198,15 @@ impl Source<'_> {
         joined(starts.map_init(Default::default, rank_tile))
     }
 
-    /// Places the edges by a sample, and then bins the rows in one pass, without sorting them.
+    /// Places the edges by a sample, and then bins the rows in one pass, without sorting them. A
+    /// column of few values is binned again if the sample missed one.
     fn bin(&self, features: Range<usize>, max_bins: usize) -> Result<Vec<Column>> {
         ensure_room([
             2 * self.n_rows() + 8 * MOST_SAMPLED,
             features.len(),
             rayon::current_num_threads(),
         ])?;
-        let (mut ranker, mut keys) = (Ranker::default(), Vec::new());
+        let mut ranker = Ranker::default();
         let mut samples = vec![Vec::with_capacity(MOST_SAMPLED); features.len()];
         for row in bins::sample(self.n_rows()) {
             let row = self.rows.map_or(row, |rows| rows[row] as usize);
@@ -208,25 +214,47 @@ impl Source<'_> {
                 sample.push(key::of(self.features.values([row; 2], feature)[0]));
             }
         }
-        let start = |sample: Vec<i64>| {
+        let mut distinct: Vec<_> = features.clone().map(|_| Distinct::new(max_bins)).collect();
+        let sampled_edges = |sample: Vec<i64>| {
             ranker.rank(&sample);
-            let edges = bins::edges(&ranker, MOST_SAMPLED, max_bins);
-            (Finder::new(edges.iter().copied()), edges, Vec::with_capacity(self.n_rows() + PADDING))
+            bins::edges(&ranker, MOST_SAMPLED, max_bins)
         };
-        let mut columns: Vec<_> = samples.into_iter().map(start).collect();
-        for first in (0..self.features.n_rows()).step_by(STREAMED[0]) {
-            self.progress.check()?;
-            let rows = first..self.features.n_rows().min(first + STREAMED[0]);
-            for (keys, (finder, _, bytes)) in
-                self.read(rows, features.clone(), &mut keys).zip(&mut columns)
-            {
-                finder.add_bins(keys, bytes);
+        let edges = samples.into_iter().map(sampled_edges).collect();
+        let mut columns = self.stream(features.start, edges, &mut distinct)?;
+        for ((column, distinct), feature) in columns.iter_mut().zip(distinct).zip(features) {
+            if let Some(keys) = distinct.keys().filter(|keys| keys.len() > column.edges.len()) {
+                *column =
+                    self.stream(feature, vec![bins::edge_for_each(&keys)], &mut [])?.remove(0);
             }
         }
-        let finish = |(_, edges, bytes): (_, Vec<_>, Vec<_>)| {
+        Ok(columns)
+    }
+
+    /// Bins the features from `first` on at these edges, and shows their keys to any `distinct`.
+    fn stream(
+        &self,
+        first: usize,
+        edges: Vec<Vec<f64>>,
+        distinct: &mut [Distinct],
+    ) -> Result<Vec<Column>> {
+        let finders: Vec<_> =
+            edges.iter().map(|edges| Finder::new(edges.iter().copied())).collect();
+        let mut codes: Vec<_> =
+            edges.iter().map(|_| Vec::with_capacity(self.n_rows() + PADDING)).collect();
+        let mut keys = Vec::new();
+        for start in (0..self.features.n_rows()).step_by(STREAMED[0]) {
+            self.progress.check()?;
+            let rows = start..self.features.n_rows().min(start + STREAMED[0]);
+            for (index, keys) in self.read(rows, first..first + edges.len(), &mut keys).enumerate()
+            {
+                finders[index].add_bins(keys, &mut codes[index]);
+                distinct.get_mut(index).into_iter().for_each(|distinct| distinct.add(keys));
+            }
+        }
+        let finish = |(bytes, edges): (Vec<u8>, Vec<f64>)| {
             let has_gaps = bytes.contains(&(edges.len() as u8));
             Column::binned(bytes, edges, has_gaps)
         };
-        Ok(columns.into_iter().map(finish).collect())
+        Ok(codes.into_iter().zip(edges).map(finish).collect())
     }
 }

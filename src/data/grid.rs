@@ -1,8 +1,9 @@
 //! Bins that several processes agree on, so that each can encode its own rows, a part at a time.
 
-use super::bins::Finder;
+use super::bins::{self, Finder};
 use super::codes::{self, PADDING};
-use super::{Column, Dataset, Features, Kind, Spacing, Table};
+use super::distinct::Distinct;
+use super::{Column, Dataset, Features, Kind, Spacing, Table, key};
 use crate::error::ensure;
 use crate::memory::ensure_room;
 use crate::{Progress, Result};
@@ -22,12 +23,54 @@ pub struct Binned {
     pub(super) kinds: Vec<Kind>,
 }
 
+impl Binned {
+    pub(crate) fn new(table: Table, data: &Dataset) -> Self {
+        Self { table, kinds: data.kinds.clone() }
+    }
+}
+
 impl Grid {
-    /// The upper edges of each numeric feature's bins, placed by a sample of the rows.
-    pub fn edges(sample: &Dataset, max_bins: usize, progress: &Progress) -> Result<Vec<Vec<f64>>> {
+    /// Each numeric feature's values, if they are at most `max_bins`.
+    pub fn few_values(data: &Dataset, max_bins: usize) -> Vec<Option<Vec<f64>>> {
+        let (n_rows, mut keys) = (data.features.n_rows(), Vec::new());
+        let of_feature = |feature: usize| {
+            let mut distinct = Distinct::new(max_bins);
+            for start in (0..n_rows).step_by(ROWS_TOGETHER) {
+                let rows = start..n_rows.min(start + ROWS_TOGETHER);
+                data.features.read_columns([rows, feature..feature + 1], &data.kinds, &mut keys);
+                distinct.add(&keys);
+                if distinct.are_too_many() {
+                    return None;
+                }
+            }
+            let keys = distinct.keys().filter(|_| data.kinds[feature] == Kind::Numeric)?;
+            Some(keys.into_iter().map(key::value).collect())
+        };
+        (0..data.kinds.len()).map(of_feature).collect()
+    }
+
+    /// The upper edges of each numeric feature's bins, placed by a sample of the rows. `parts` has
+    /// [`Grid::few_values`] of each part of the table, so that a rare value still gets its bin.
+    pub fn edges(
+        sample: &Dataset,
+        parts: &[Vec<Option<Vec<f64>>>],
+        max_bins: usize,
+        progress: &Progress,
+    ) -> Result<Vec<Vec<f64>>> {
         ensure!((2..=255).contains(&max_bins), "max_bins must be from 2 to 255");
         let table = Table::encode(sample, Spacing::Bins(max_bins), progress)?;
-        Ok(table.columns.into_iter().map(|column| column.edges).collect())
+        let for_each_value = |feature: usize| {
+            let mut distinct = Distinct::new(max_bins);
+            for part in parts {
+                let values = part.get(feature)?.as_ref()?;
+                distinct.add(&values.iter().copied().map(key::of).collect::<Vec<_>>());
+            }
+            Some(bins::edge_for_each(&distinct.keys().filter(|keys| !keys.is_empty())?))
+        };
+        let columns = table.columns.into_iter().enumerate();
+        Ok(columns
+            .map(|(feature, column)| for_each_value(feature).unwrap_or(column.edges))
+            .collect())
     }
 
     /// From what [`Grid::edges`] gave.

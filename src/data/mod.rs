@@ -8,6 +8,7 @@ mod codes;
 mod column;
 mod compressed;
 mod dataset;
+mod distinct;
 mod encode;
 mod features;
 mod grid;

@@ -3,110 +3,84 @@
 //! The rows are dealt into *shards*, one for each thread, which partition their own rows and fill
 //! their own histograms. The sums are integers, so the number of shards cannot change a tree.
 
-use std::ops::Range;
-
 use fearless_simd::Simd;
 use fearless_simd_macros::simd;
 
-use super::Splitter;
 use super::constraints::{Allowed, Constraints};
+use super::refine::Coarse;
 use super::shard::Shard;
+use super::workspace::MOST_KEPT_BYTES;
+use super::{Refiner, Scales, Splitter, Workspace};
 use crate::Progress;
-use crate::buffer::Buffer;
 use crate::data::{Features, RowIds};
-use crate::model::{Builder, Criterion, Leaf, Split, Value};
+use crate::model::{Builder, Leaf, Split, Value};
 use crate::parallel::{Team, in_step};
-use crate::rng::{Rng, Urn};
-use crate::split::{Bin, Choice, Layout, Newton, Points, Scanner, Slot, runs_of};
+use crate::rng::Rng;
+use crate::split::{Bin, Choice, Newton, NodeRows, NodeSums, Slot, runs_of};
 
-/// Histograms are merged and searched in groups of about this many bins.
-const GROUP_BINS: usize = 1024;
-const MOST_GROUPS: usize = 32;
 /// Less work than this, in updates of a bin, is not worth another thread.
 const LEAST_SHARED_WORK: usize = 12_000;
-/// Past this, leaves keep no histogram, and both their children are summed from rows.
-const MOST_KEPT_BYTES: usize = 1 << 28;
 
-/// The buffers that serve one tree after another.
-pub(crate) struct Workspace {
-    pub shards: Vec<Shard>,
-    /// Each with its range of the layout's slots.
-    scanners: Vec<(Scanner, Range<usize>)>,
-    spare_histograms: Vec<Vec<Bin>>,
-    n_histograms: usize,
-    rows: Buffer<i32>,
-    points: Points<i64>,
-    urn: Urn,
-    /// Whether any threads are free to share its work.
-    has_helpers: bool,
+/// What a tree's splits pay and need, in the units of its unrounded gradients.
+#[derive(Clone, Copy)]
+pub(crate) struct Penalties {
+    pub l2: f64,
+    pub min_hessian: f64,
+    /// Whether a split of a category pays for its levels.
+    pub charges_levels: bool,
 }
 
-impl Workspace {
-    pub fn new(layout: &Layout, n_features: usize, n_shards: usize, has_helpers: bool) -> Self {
-        // A power of two divides evenly among most numbers of threads.
-        let n_groups = layout.n_bins.div_ceil(GROUP_BINS).max(layout.unbinned.len());
-        let n_groups = n_groups.next_power_of_two().min(MOST_GROUPS);
-        let sizes = layout.slots.iter().map(|slot| slot.bins.len());
-        let starts: Vec<_> =
-            sizes.scan(0, |sum, size| Some(std::mem::replace(sum, *sum + size))).collect();
-        let boundary =
-            |group: usize| starts.partition_point(|start| start * n_groups < group * layout.n_bins);
-        let scanner = |group| (Scanner::default(), boundary(group)..boundary(group + 1));
-        Self {
-            shards: (0..n_shards).map(|_| Shard::default()).collect(),
-            scanners: (0..n_groups).map(scanner).collect(),
-            spare_histograms: Vec::new(),
-            n_histograms: 0,
-            rows: Buffer::default(),
-            points: Points::new(Criterion::SquaredError),
-            urn: Urn::new(n_features),
-            has_helpers,
-        }
-    }
-
-    /// What the histograms of a tree may take beyond those that it has.
-    pub fn n_histogram_bytes(&self, layout: &Layout, n_leaves: usize) -> usize {
-        let size = size_of::<Bin>() * layout.histogram_len().max(1);
-        (n_leaves.min(MOST_KEPT_BYTES / size) + 2 + self.shards.len())
-            .saturating_sub(self.n_histograms)
-            * size
-    }
-
-    fn histogram(&mut self, layout: &Layout) -> Vec<Bin> {
-        self.spare_histograms.pop().unwrap_or_else(|| {
-            self.n_histograms += 1;
-            layout.histogram()
-        })
-    }
+/// A leaf's number, which finds its rows in each shard, and how many they are.
+pub(crate) struct BoostLeaf {
+    pub number: usize,
+    pub n_rows: u32,
 }
 
 /// A node of a boosted tree. Its number finds its rows in each shard.
 pub(crate) struct BoostNode {
     number: usize,
-    sums: Bin,
+    sums: NodeSums,
+    scales: Scales,
     depth: usize,
     rng: Rng,
     allowed: Allowed,
     histogram: Option<Vec<Bin>>,
     choice: Option<Choice>,
+    /// Present if rounding may have hidden a better split than `choice`.
+    coarse: Option<Coarse>,
 }
 
-/// A node's sums, whether it may try each feature, and its stream.
-type Open = (Bin, Vec<bool>, Rng);
+impl BoostNode {
+    fn new(number: usize, scales: Scales, depth: usize, rng: Rng, allowed: Allowed) -> Self {
+        let (sums, histogram, choice, coarse) = Default::default();
+        Self { number, sums, scales, depth, rng, allowed, histogram, choice, coarse }
+    }
+}
+
+/// The search of a node that may be split.
+struct NodeSearch<'a> {
+    newton: Newton<'a>,
+    sums: Bin,
+    /// Whether it may try each feature.
+    allowed: Vec<bool>,
+    rng: Rng,
+}
 
 pub(crate) struct BoostSplitter<'a, S> {
     pub simd: S,
+    /// Each node fills in the fields that depend on its scales and sums.
     pub newton: Newton<'a>,
+    pub penalties: Penalties,
+    pub refiner: Refiner<'a>,
     pub features: &'a Features<'a>,
-    pub gradients: &'a [[i32; 2]],
     pub constraints: &'a Constraints,
     pub max_depth: usize,
     pub splits_left: usize,
     pub progress: &'a Progress,
     pub team: Team<'a>,
     pub workspace: &'a mut Workspace,
-    /// The leaves from left to right: each one's number and sums.
-    pub leaves: Vec<(usize, Bin)>,
+    /// From left to right.
+    pub leaves: Vec<BoostLeaf>,
 }
 
 /// Runs `job` on each item, on other threads too if the `work` is worth it.
@@ -121,16 +95,17 @@ fn each<T: Send, R: Send>(
     in_step(items, job)
 }
 
-impl<S: Simd> BoostSplitter<'_, S> {
-    /// Starts a tree on the shards' rows.
-    pub fn root(&mut self, rng: Rng) -> BoostNode {
-        let (allowed, sums) = (self.constraints.at_root(), Bin::default());
-        let mut root =
-            BoostNode { number: 0, sums, depth: 0, rng, allowed, histogram: None, choice: None };
-        let is_binned = self.needs_histogram(self.newton.table.n_rows as i64);
-        self.sum(&mut root, is_binned, None);
-        self.search(&mut root, None);
+impl<'a, S: Simd> BoostSplitter<'a, S> {
+    /// Starts a tree on the shards' rows, whose gradients have been rounded at these scales.
+    pub fn root(&mut self, scales: Scales, rng: Rng) -> BoostNode {
+        let mut root = BoostNode::new(0, scales, 0, rng, self.constraints.at_root());
+        self.sum_and_search(&mut root, self.newton.table.n_rows as i64);
         root
+    }
+
+    fn sum_and_search(&mut self, node: &mut BoostNode, n_rows: i64) {
+        self.sum(node, self.needs_histogram(n_rows), None);
+        self.search(node, None);
     }
 
     /// Sums a node's rows, into a histogram for each shard if it `is_binned`. Each shard first
@@ -141,20 +116,21 @@ impl<S: Simd> BoostSplitter<'_, S> {
         is_binned: bool,
         made_by: Option<(&BoostNode, &Choice)>,
     ) -> Option<Split> {
-        let Self { simd, newton: Newton { layout, table, .. }, features, gradients, .. } = *self;
+        let Self { simd, newton: Newton { layout, table, .. }, features, .. } = *self;
         let n_rows =
-            made_by.map_or(table.n_rows, |(parent, _)| layout.unpack(parent.sums)[2] as usize);
+            made_by.map_or(table.n_rows, |(parent, _)| layout.unpack(parent.sums.bin)[2] as usize);
         let work = n_rows * (2 + layout.n_dense / 3) + layout.n_bins;
         node.histogram = is_binned.then(|| self.workspace.histogram(layout));
         let mut own = node.histogram.as_deref_mut();
-        let shards = self.workspace.shards.iter_mut().map(|shard| (shard, own.take())).collect();
+        let Workspace { shards, quantized, .. } = &mut *self.workspace;
+        let shards = shards.iter_mut().map(|shard| (shard, own.take())).collect();
         let results = each(shards, work, |(shard, own): (&mut Shard, _)| {
             let split = made_by.map(|(parent, choice)| {
                 shard.divide(simd, (table, features), parent.number, choice)
             });
-            (split, shard.sum(simd, (layout, gradients), node.number, is_binned, own))
+            (split, shard.sum(simd, (layout, quantized), node.number, is_binned, own))
         });
-        node.sums = results.iter().fold(Bin::default(), |total, (_, sums)| total + *sums);
+        node.sums = results.iter().fold(NodeSums::default(), |total, (_, sums)| total + *sums);
         if !self.team.is_alone() {
             if let Some(histogram) = node.histogram.as_mut().filter(|_| !layout.slots.is_empty()) {
                 merge(simd, &layout.slots, &self.workspace.shards[1..], histogram, None);
@@ -172,8 +148,12 @@ impl<S: Simd> BoostSplitter<'_, S> {
         let is_binned = nodes[0].histogram.is_some();
         let best = if is_binned { self.search_bins(&mut nodes, &searches) } else { [None, None] };
         for ((node, search), best) in nodes.into_iter().zip(searches).zip(best) {
-            let from_rows = search.and_then(|(_, allowed, _)| self.search_rows(node, &allowed));
-            node.choice = self.newton.settle(Newton::better(best, from_rows), node.sums);
+            if let Some(search) = search {
+                let best = Newton::better(best, self.search_rows(node, &search));
+                node.choice = search.newton.settle(best, search.sums);
+
+                node.coarse = self.refiner.judge(&search.newton, search.sums, node.choice.as_ref());
+            }
             let kept = self.workspace.n_histograms - self.workspace.spare_histograms.len();
             if node.choice.is_none()
                 || node
@@ -189,9 +169,9 @@ impl<S: Simd> BoostSplitter<'_, S> {
     fn search_bins(
         &mut self,
         nodes: &mut [&mut BoostNode],
-        searches: &[Option<Open>],
+        searches: &[Option<NodeSearch>],
     ) -> [Option<Choice>; 2] {
-        let (simd, newton, layout) = (self.simd, self.newton, self.newton.layout);
+        let (simd, layout) = (self.simd, self.newton.layout);
         let Workspace { shards, scanners, has_helpers, .. } = &mut *self.workspace;
         let unmerged = if self.team.is_alone() { &shards[1..] } else { &[] };
         let mut rests: Vec<_> =
@@ -212,9 +192,8 @@ impl<S: Simd> BoostSplitter<'_, S> {
                 merge(simd, slots, unmerged, summed, sibling.as_deref_mut());
             }
             [0, 1].map(|side| {
-                let ((sums, allowed, rng), bins) =
-                    (searches.get(side)?.as_ref()?, parts[side].as_mut()?);
-                scanner.scan_bins(simd, &newton, (*sums, allowed, rng), slots, bins)
+                let NodeSearch { newton, sums, allowed, rng } = searches.get(side)?.as_ref()?;
+                scanner.scan_bins(simd, newton, (*sums, allowed, rng), slots, parts[side].as_mut()?)
             })
         });
         let better = |[a, b]: [_; 2], [c, d]: [_; 2]| [Newton::better(a, c), Newton::better(b, d)];
@@ -236,44 +215,60 @@ impl<S: Simd> BoostSplitter<'_, S> {
     }
 
     /// `None` if it may not be split.
-    fn prepare(&mut self, node: &BoostNode) -> Option<Open> {
-        let [hessian, _, n_rows] = self.newton.layout.unpack(node.sums);
-        (self.may_split(n_rows, node.depth) && hessian >= 2 * self.newton.min_hessian).then(|| {
-            (
-                node.sums,
-                self.constraints.draw(&node.allowed, &mut self.workspace.urn, node.rng.clone()),
-                node.rng.clone(),
-            )
-        })
+    fn prepare(&mut self, node: &BoostNode) -> Option<NodeSearch<'a>> {
+        let (Penalties { l2, min_hessian, charges_levels }, layout) =
+            (self.penalties, self.newton.layout);
+        let [hessian, _, n_rows] = layout.unpack(node.sums.bin);
+        let min_hessian = (min_hessian * node.scales.hessian) as i64;
+        if !self.may_split(n_rows, node.depth) || hessian / 2 < min_hessian {
+            return None;
+        }
+        let newton = Newton {
+            l2: (l2 * node.scales.hessian) as i64,
+            min_hessian,
+            chance_gain: if charges_levels { node.sums.chance_gain(layout) } else { 0.0 },
+            gradient_bound: node.sums.gradient_bound(layout),
+            ..self.newton
+        };
+        let allowed =
+            self.constraints.draw(&node.allowed, &mut self.workspace.urn, node.rng.clone());
+        Some(NodeSearch { newton, sums: node.sums.bin, allowed, rng: node.rng.clone() })
     }
 
-    fn search_rows(&mut self, node: &BoostNode, allowed: &[bool]) -> Option<Choice> {
-        let (simd, newton, progress) = (self.simd, self.newton, self.progress);
+    fn search_rows(&mut self, node: &BoostNode, search: &NodeSearch) -> Option<Choice> {
+        let (simd, progress) = (self.simd, self.progress);
+        let &NodeSearch { newton, sums, ref allowed, .. } = search;
         let slots = if node.histogram.is_none() { &newton.layout.slots[..] } else { &[] };
         let mut features = newton.layout.unbinned.clone();
         features.extend(slots.iter().map(|slot| slot.feature));
         features.retain(|&feature| allowed.get(feature) != Some(&false));
         features.first()?;
-        let Workspace { shards, scanners, rows, points, has_helpers, .. } = &mut *self.workspace;
+        let Workspace { shards, quantized, scanners, rows, row_bins, points, has_helpers, .. } =
+            &mut *self.workspace;
         if !self.team.is_alone() {
             return scanners[0].0.scan_spread_levels(
                 simd,
                 &newton,
                 self.team,
                 &features,
-                node.sums,
+                sums,
                 |add| {
                     let rows = shards.iter().flat_map(|shard| shard.rows(node.number));
-                    rows.for_each(|&row| add(row as usize, self.gradients[row as usize]));
+                    rows.for_each(|&row| add(row as usize, quantized[row as usize]));
                 },
             );
         }
-        let len = newton.layout.unpack(node.sums)[2] as usize;
+        let len = newton.layout.unpack(sums)[2] as usize;
         rows.make_room(len);
         let own = shards.iter().flat_map(|shard| shard.rows(node.number));
         rows.iter_mut().zip(own).for_each(|(place, &row)| *place = row);
-        newton.load_rows(points, node.sums, &rows[..len], self.gradients);
-        let loaded = (RowIds::new(simd, rows, 0, len), &*points, &node.rng);
+        row_bins.clear();
+        row_bins.extend(rows[..len].iter().map(|&row| newton.layout.bin(quantized[row as usize])));
+        let needs_points =
+            features.iter().any(|&feature| !newton.table.columns[feature].has_many_levels());
+        newton.load_rows(points, sums, if needs_points { row_bins } else { &[] });
+        let rows = RowIds::new(simd, rows, 0, len);
+        let loaded = NodeRows { rows, sums, bins: row_bins, points, rng: &node.rng };
         // Sizes alone decide the parts, since they break ties.
         let n_parts = (8 * len * features.len() / LEAST_SHARED_WORK).clamp(1, scanners.len());
         let parts = features.chunks(features.len().div_ceil(n_parts)).zip(scanners).collect();
@@ -317,7 +312,28 @@ impl<S: Simd> Splitter for BoostSplitter<'_, S> {
     type Region = BoostNode;
 
     fn choose(&mut self, node: &mut BoostNode) -> Option<Choice> {
-        node.choice.take()
+        let choice = node.choice.take()?;
+        Some(Choice { gain: choice.gain * node.scales.gain_unit(), ..choice })
+    }
+
+    fn hidden_gain(&self, node: &BoostNode) -> Option<f64> {
+        node.coarse.map(|coarse| coarse.most_gain * node.scales.gain_unit())
+    }
+
+    fn refine(&mut self, node: &mut BoostNode) {
+        let Workspace { shards, quantized, spare_histograms, .. } = &mut *self.workspace;
+        let rows: Vec<_> =
+            shards.iter().flat_map(|shard| shard.rows(node.number)).copied().collect();
+        let [_, _, n_rows] = self.newton.layout.unpack(node.sums.bin);
+        if let Some(scales) =
+            self.refiner.round_again(&rows, n_rows as usize, node.scales, quantized)
+        {
+            node.scales = scales;
+            spare_histograms.extend(node.histogram.take());
+            node.choice = None;
+            self.sum_and_search(node, n_rows);
+        }
+        node.coarse = None;
     }
 
     /// Only the child with fewer rows is summed: the other is what remains of the parent.
@@ -327,19 +343,16 @@ impl<S: Simd> Splitter for BoostSplitter<'_, S> {
         let allowed = self.constraints.below(&parent.allowed, choice.feature);
         let mut numbers = first..;
         let mut children = parent.rng.clone().fork().map(|rng| {
-            let (number, allowed) = (numbers.next().unwrap_or(first), allowed.clone());
-            BoostNode {
-                number,
-                sums: Bin::default(),
+            BoostNode::new(
+                numbers.next().unwrap_or(first),
+                parent.scales,
                 depth,
                 rng,
-                allowed,
-                histogram: None,
-                choice: None,
-            }
+                allowed.clone(),
+            )
         });
         let n_left = choice.n_left as i64;
-        let n_right = self.newton.layout.unpack(parent.sums)[2] - n_left;
+        let n_right = self.newton.layout.unpack(parent.sums.bin)[2] - n_left;
         let is_searched = self.may_split(n_left.max(n_right), depth);
         let [left, right] = &mut children;
         let (small, large) = if n_left <= n_right { (left, right) } else { (right, left) };
@@ -361,7 +374,8 @@ impl<S: Simd> Splitter for BoostSplitter<'_, S> {
     /// Its value comes later, when the whole tree is known.
     fn leaf(&mut self, node: BoostNode, builder: &mut Builder) {
         self.workspace.spare_histograms.extend(node.histogram);
-        self.leaves.push((node.number, node.sums));
+        let [_, _, n_rows] = self.newton.layout.unpack(node.sums.bin);
+        self.leaves.push(BoostLeaf { number: node.number, n_rows: n_rows as u32 });
         builder.leaf(Leaf { value: Value::Scalar(0.0), n_rows: 0, weight: 0.0, impurity: 0.0 });
     }
 }

@@ -5,20 +5,26 @@ mod constraints;
 mod divide;
 mod partition;
 mod problem;
+mod quantize;
+mod refine;
 mod shard;
 mod splitter;
 mod subtrees;
 mod targets;
 mod vectors;
+mod workspace;
 
 use std::collections::BinaryHeap;
 
-pub(crate) use boosted::{BoostSplitter, Workspace};
+pub(crate) use boosted::{BoostLeaf, BoostSplitter, Penalties};
 pub(crate) use constraints::Constraints;
 pub(crate) use problem::Problem;
+pub(crate) use quantize::Scales;
+pub(crate) use refine::Refiner;
 pub(crate) use splitter::{NodeSplitter, Region};
 pub(crate) use subtrees::grow_in_parallel;
 pub(crate) use targets::Targets;
+pub(crate) use workspace::Workspace;
 
 use crate::data::key;
 use crate::model::{Builder, Split, Tree};
@@ -35,6 +41,13 @@ pub(crate) trait Splitter {
     fn divide(&mut self, region: Self::Region, choice: Choice) -> (Split, [Self::Region; 2]);
     /// Adds the region to the tree as a leaf.
     fn leaf(&mut self, region: Self::Region, builder: &mut Builder);
+    /// If the region's search was too coarse to trust: the most that a finer one may gain.
+    #[inline(always)]
+    fn hidden_gain(&self, _: &Self::Region) -> Option<f64> {
+        None
+    }
+    /// Searches such a region again, after which it hides no gain.
+    fn refine(&mut self, _: &mut Self::Region) {}
 }
 
 /// The stopping rules that concern the tree, not a node's rows.
@@ -71,6 +84,9 @@ pub(crate) fn grow<P: Splitter>(
         return crown.build(builder, |region, builder| splitter.leaf(region, builder));
     }
     builder.unfold((root, 0), |(mut region, depth), builder| {
+        if splitter.hidden_gain(&region).is_some() {
+            splitter.refine(&mut region);
+        }
         let Some(choice) = shape.choose(splitter, &mut region, depth) else {
             splitter.leaf(region, builder);
             return None;
@@ -97,19 +113,29 @@ impl<T> Crown<T> {
         wanted: impl Fn(&T) -> bool,
     ) -> Self {
         let mut crown = Self { splits: vec![None], tips: vec![Some(root)], depths: vec![0] };
-        let (mut choices, mut queue) = (Vec::new(), BinaryHeap::new());
-        for _ in 1..shape.max_leaves.unwrap_or(usize::MAX) {
-            for node in choices.len()..crown.tips.len() {
-                let tip = crown.tips[node].as_mut().filter(|region| wanted(region));
-                let choice =
-                    tip.and_then(|region| shape.choose(splitter, region, crown.depths[node]));
+        let (mut choices, mut queue, mut unsearched) = (Vec::new(), BinaryHeap::new(), 0..1);
+        while crown.tips.len() / 2 + 1 < shape.max_leaves.unwrap_or(usize::MAX) {
+            choices.resize(crown.tips.len(), None);
+            for node in unsearched {
+                let Some(region) = crown.tips[node].as_mut().filter(|region| wanted(region)) else {
+                    continue;
+                };
+                // A finer search waits its turn, which for most regions never comes.
+                let gain = splitter.hidden_gain(region).or_else(|| {
+                    choices[node] = shape.choose(splitter, region, crown.depths[node]);
+                    choices[node].as_ref().map(|choice| choice.gain)
+                });
                 // Of equal gains, the earlier node's is taken first.
-                queue.extend(choice.as_ref().map(|choice| (key::of(choice.gain), !node)));
-                choices.push(choice);
+                queue.extend(gain.map(|gain| (key::of(gain), !node)));
             }
             let Some(node) = queue.pop().map(|(_, inverted)| !inverted) else { break };
-            let ready = crown.tips[node].take().zip(choices[node].take());
-            let (region, choice) = ready.expect("a node is queued once");
+            let mut region = crown.tips[node].take().expect("a queued node is a tip");
+            let Some(choice) = choices[node].take() else {
+                splitter.refine(&mut region);
+                (crown.tips[node], unsearched) = (Some(region), node..node + 1);
+                continue;
+            };
+            unsearched = crown.tips.len()..crown.tips.len() + 2;
             let (split, children) = splitter.divide(region, choice);
             crown.splits[node] = Some((split, crown.tips.len()));
             crown.splits.extend([None, None]);

@@ -171,7 +171,14 @@ impl Problem<'_> {
             let step = values[rows.id(0)] - values[rows.id(1)];
             let gain = left / (left + right) * right * step * step;
             let test = Test::Cut(first.min(second));
-            return Some(Choice { gain, feature, test, missing_left: left > right, n_left: 1 });
+            return Some(Choice {
+                gain,
+                feature,
+                test,
+                missing_left: left > right,
+                n_left: 1,
+                left_weight: left,
+            });
         }
         None
     }

@@ -9,7 +9,7 @@ use super::divide::Divider;
 use crate::buffer::Buffer;
 use crate::data::{Features, RowIds, Table};
 use crate::model::Split;
-use crate::split::{Bin, Choice, Filler, Layout};
+use crate::split::{Bin, Choice, Filler, Layout, NodeSums, QuantizedPair};
 
 /// Rows, in an order that makes each node a range.
 #[derive(Default)]
@@ -93,11 +93,11 @@ impl Shard {
     pub(super) fn sum<S: Simd>(
         &mut self,
         simd: S,
-        (layout, gradients): (&Layout, &[[i32; 2]]),
+        (layout, gradients): (&Layout, &[QuantizedPair]),
         node: usize,
         with_histogram: bool,
         own: Option<&mut [Bin]>,
-    ) -> Bin {
+    ) -> NodeSums {
         if with_histogram && own.is_none() && self.histogram.is_empty() {
             self.histogram = layout.histogram();
         }

@@ -12,12 +12,29 @@ use crate::math::{ln, rough_exp};
 pub(super) const BLOCK: usize = 512;
 const LANES: usize = 8;
 
+/// A row's weighted gradient and hessian.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct GradientPair {
+    pub gradient: f32,
+    pub hessian: f32,
+}
+
 /// What a round needs to know of one output's gradients, to round them well.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Extent {
     pub most_gradient: f64,
     pub most_hessian: f64,
     pub total_hessian: f64,
+}
+
+impl Extent {
+    pub fn merge(self, other: Self) -> Self {
+        Self {
+            most_gradient: self.most_gradient.max(other.most_gradient),
+            most_hessian: self.most_hessian.max(other.most_hessian),
+            total_hessian: self.total_hessian + other.total_hessian,
+        }
+    }
 }
 
 pub(super) struct Block<'a> {
@@ -36,22 +53,24 @@ struct Columns {
 }
 
 impl Block<'_> {
-    /// The sums of weighted loss and of weight, and each output's extent.
+    /// The sums of weighted loss and of weight, and each output's extent. It also fills
+    /// `pairs`, and `losses` with the rows' weighted losses unless that is empty.
     #[simd]
     pub fn evaluate<S: Simd>(
         &self,
         simd: S,
         loss: Loss,
         huber_delta: f64,
-        mut bits: ArrayViewMut2<[i32; 2]>,
+        mut pairs: ArrayViewMut2<GradientPair>,
+        losses: &mut [f64],
     ) -> ([f64; 2], Vec<Extent>) {
         let (len, n_outputs) = (self.targets.len().min(BLOCK), self.raw.nrows());
         let mut columns = Columns { losses: [0.0; _], gradients: [0.0; _], hessians: [0.0; _] };
         let shares =
             if n_outputs > 1 { self.softmax(simd, &mut columns.losses) } else { Vec::new() };
         let mut extents = Vec::with_capacity(n_outputs);
-        for (output, bits) in
-            bits.rows_mut().into_iter().filter_map(|row| row.into_slice()).enumerate()
+        for (output, pairs) in
+            pairs.rows_mut().into_iter().filter_map(|row| row.into_slice()).enumerate()
         {
             if n_outputs > 1 {
                 // Friedman's factor makes up for the scores having one degree of freedom too many.
@@ -77,9 +96,10 @@ impl Block<'_> {
                     Loss::LogLoss => self.fill(Loss::LogLoss, huber_delta, &mut columns),
                 }
             }
-            extents.push(self.narrow(simd, &mut columns, bits));
+            extents.push(self.narrow(simd, &mut columns, pairs));
         }
         columns.losses.iter_mut().zip(self.weights).for_each(|(loss, weight)| *loss *= weight);
+        losses.copy_from_slice(&columns.losses[..losses.len()]);
         ([sum(&columns.losses[..len]), sum(self.weights)], extents)
     }
 
@@ -134,20 +154,23 @@ impl Block<'_> {
         shares
     }
 
-    /// Weights the gradients, and stores them as the bits of two `f32`.
+    /// Weights the gradients, and narrows them to `f32`.
     #[simd]
-    fn narrow<S: Simd>(&self, _: S, columns: &mut Columns, bits: &mut [[i32; 2]]) -> Extent {
+    fn narrow<S: Simd>(&self, _: S, columns: &mut Columns, pairs: &mut [GradientPair]) -> Extent {
         // The magnitudes of floats are in the order of their bits.
         const LARGEST: i32 = 1e30f32.to_bits() as i32;
-        let (len, [to_gradient, to_hessian]) = (bits.len().min(BLOCK), self.factors);
-        let (weights, bits, mut most) = (&self.weights[..len], &mut bits[..len], [0; 2]);
+        let (len, [to_gradient, to_hessian]) = (pairs.len().min(BLOCK), self.factors);
+        let (weights, pairs, mut most) = (&self.weights[..len], &mut pairs[..len], [0; 2]);
         for row in 0..len {
             columns.hessians[row] *= weights[row] * to_hessian;
             let gradient =
                 ((columns.gradients[row] * weights[row] * to_gradient) as f32).to_bits() as i32;
             let hessian = (columns.hessians[row] as f32).to_bits() as i32;
             let sizes = [(gradient & i32::MAX).min(LARGEST), (hessian & i32::MAX).min(LARGEST)];
-            bits[row] = [sizes[0] | (gradient & i32::MIN), sizes[1]];
+            pairs[row] = GradientPair {
+                gradient: f32::from_bits((sizes[0] | (gradient & i32::MIN)) as u32),
+                hessian: f32::from_bits(sizes[1] as u32),
+            };
             most = [most[0].max(sizes[0]), most[1].max(sizes[1])];
         }
         let [most_gradient, most_hessian] = most.map(|bits| f32::from_bits(bits as u32).into());

@@ -3,7 +3,7 @@
 mod block;
 mod scores;
 
-pub(crate) use self::block::Extent;
+pub(crate) use self::block::{Extent, GradientPair};
 pub(crate) use self::scores::{Gradients, Scores};
 use crate::Result;
 use crate::data::{Dataset, Target};
@@ -31,7 +31,8 @@ pub enum Loss {
     LogLoss,
 }
 
-/// A row's loss, its downhill gradient and its hessian, with respect to its raw score.
+/// A row's loss, and its gradient and hessian with respect to its raw score. Throughout this crate a
+/// gradient has the downhill sign, so that it is the residual under squared error.
 struct Terms {
     loss: f64,
     gradient: f64,
@@ -120,6 +121,13 @@ impl Loss {
     /// Whether a leaf's best step is an order statistic of its residuals, and not Newton's.
     pub(crate) fn needs_residuals(self) -> bool {
         matches!(self, Self::AbsoluteError | Self::Huber(_) | Self::Quantile(_))
+    }
+
+    /// What raises the gradient on this side of a quantile to the gradients' usual spread, so that
+    /// splits of rows on its wide side can compete with others.
+    pub(crate) fn one_sided_factor(self, side: f64) -> f64 {
+        let Self::Quantile(share) = self else { return 1.0 };
+        ((share * (1.0 - share)).sqrt() / if side > 0.0 { share } else { 1.0 - share }).max(1.0)
     }
 
     /// That step, from residuals and weights.

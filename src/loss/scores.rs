@@ -6,7 +6,7 @@ use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
 use super::Loss;
-use super::block::{BLOCK, Block, Extent};
+use super::block::{BLOCK, Block, Extent, GradientPair};
 use crate::Result;
 use crate::data::{Dataset, Target};
 use crate::error::ensure;
@@ -16,15 +16,20 @@ use crate::quantile::quantile;
 use crate::simd::with_simd;
 
 const LEAST_PARALLEL_SCORES: usize = 8 * BLOCK;
+/// For the initial score under offsets. Gradients have about eight digits.
+const MOST_NEWTON_STEPS: usize = 200;
+const NEWTON_TOLERANCE: f64 = 1e-7;
+/// The unit of weight is at least this share of the largest, so that weighted gradients fit `f32`.
+const LEAST_WEIGHT_UNIT: f64 = 1e-20;
 
 #[derive(Clone)]
 pub(crate) struct Scores<'a> {
-    loss: Loss,
+    pub loss: Loss,
     target: Target<'a>,
-    team: Team<'a>,
+    pub team: Team<'a>,
     /// Each row's place in the dataset, if some have no weight and are left out.
     rows: Option<Vec<u32>>,
-    /// Scaled by `weight_unit` to a mean near one. Empty if all are one.
+    /// Divided by `weight_unit`, which is their median. Empty if all are one.
     weights: Vec<f64>,
     /// Whether any are other than one, or zero for a row that is held out.
     pub is_weighted: bool,
@@ -35,11 +40,10 @@ pub(crate) struct Scores<'a> {
     pub huber_delta: f64,
 }
 
-/// Each output's weighted gradient and hessian for each row, as the bits of two `f32`.
-/// Growth then rounds them to integers in place.
+/// The gradient pairs of all rows, with a row of the matrix for each output.
 #[derive(Default)]
 pub(crate) struct Gradients {
-    pub bits: Array2<[i32; 2]>,
+    pub pairs: Array2<GradientPair>,
     pub extents: Vec<Extent>,
     /// Powers of two that gradients and hessians were divided by, to stay within `f32`.
     pub units: [f64; 2],
@@ -55,10 +59,11 @@ impl<'a> Scores<'a> {
         };
         let mut weights = data.weights.unwrap_or_default().to_vec();
         weights.retain(|weight| *weight > 0.0);
-        let (team, own) = (data.team, [weights.iter().sum(), weights.len() as f64]);
-        let [total, count] = team.sums(own);
-        let weight_unit = if weights.is_empty() { 1.0 } else { power_of_two_below(total / count) };
+        let (team, weight_unit) = (data.team, typical_weight(&weights, data.team));
         weights.iter_mut().for_each(|weight| *weight /= weight_unit);
+        if team.sums([weights.iter().any(|weight| *weight != 1.0).into()]) == [0.0] {
+            weights.clear();
+        }
         let raw =
             Array2::zeros((n_outputs, rows.as_ref().map_or(data.features.n_rows(), Vec::len)));
         let is_weighted = !weights.is_empty();
@@ -75,25 +80,39 @@ impl<'a> Scores<'a> {
         }
     }
 
-    /// Takes the weight from some of the dataset's rows. Returns their scores, and their places here.
-    pub fn hold_out(&mut self, rows: &[u32]) -> Result<(Self, Vec<u32>)> {
+    /// The places here of some of the dataset's rows.
+    fn places_of(&self, rows: &[u32]) -> Result<Vec<u32>> {
         let place = |&row: &u32| match &self.rows {
             Some(kept) => kept.binary_search(&row).ok().map(|place| place as u32),
             None => Some(row).filter(|&row| (row as usize) < self.raw.ncols()),
         };
         let places: Vec<_> = rows.iter().map_while(place).collect();
+        let [n_held_out, n_rows] = self.team.sums([rows.len(), self.raw.ncols()].map(|n| n as f64));
         ensure!(
             places.len() == rows.len()
                 && rows.is_sorted_by(|a, b| a < b)
-                && (1..self.raw.ncols()).contains(&rows.len()),
+                && (1.0..n_rows).contains(&n_held_out),
             "the held-out rows must increase, and be some but not all of those of positive weight"
         );
+        Ok(places)
+    }
+
+    /// The scores of some of the dataset's rows, and their places here.
+    pub fn part(&self, rows: &[u32]) -> Result<(Self, Vec<u32>)> {
+        let places = self.places_of(rows)?;
+        let weights = places.iter().map(|&place| self.weight(place as usize)).collect();
+        let raw = Array2::zeros((self.raw.nrows(), rows.len()));
+        let mut part = Self { rows: Some(rows.to_vec()), weights, raw, ..*self };
+        part.copy_from(self, &places);
+        Ok((part, places))
+    }
+
+    /// Takes the weight from some of the dataset's rows, and returns their places here.
+    pub fn exclude(&mut self, rows: &[u32]) -> Result<Vec<u32>> {
+        let places = self.places_of(rows)?;
         self.weights.resize(self.raw.ncols(), 1.0);
-        let weights = places.iter().map(|&place| std::mem::take(&mut self.weights[place as usize]));
-        let (weights, raw) = (weights.collect(), Array2::zeros((self.raw.nrows(), rows.len())));
-        let mut held = Self { rows: Some(rows.to_vec()), weights, raw, ..*self };
-        held.copy_from(self, &places);
-        Ok((held, places))
+        places.iter().for_each(|&place| self.weights[place as usize] = 0.0);
+        Ok(places)
     }
 
     pub fn copy_from(&mut self, other: &Scores, places: &[u32]) {
@@ -117,7 +136,7 @@ impl<'a> Scores<'a> {
 
     /// A number, or a class as a number.
     #[inline(always)]
-    fn target(&self, row: usize) -> f64 {
+    pub fn target(&self, row: usize) -> f64 {
         let row = self.rows.as_ref().map_or(row, |rows| rows[row] as usize);
         match self.target {
             Target::Numbers(values) => values[row],
@@ -189,14 +208,55 @@ impl<'a> Scores<'a> {
         if self.raw.iter().all(|offset| *offset == 0.0) {
             return logit;
         }
-        (0..30).fold(logit - self.mean(|_, offset| offset), |constant, _| {
+        // Newton's method, kept within a bracket of the root by bisection. A row with an extreme
+        // offset can leave no hessian at the first guess.
+        let mut offsets: Vec<_> = self.raw.iter().map(|&offset| (offset, 1.0)).collect();
+        let mut low = logit - self.raw.fold(f64::MIN, |most, &offset| most.max(offset));
+        let mut high = logit - self.raw.fold(f64::MAX, |least, &offset| least.min(offset));
+        let mut constant = logit - quantile(&mut offsets, 0.5);
+        for _ in 0..MOST_NEWTON_STEPS {
             let terms = |y, offset: f64| {
                 self.loss.terms(y, offset + constant, self.loss.exponential(offset + constant), 0.0)
             };
-            let step =
-                self.mean(|y, o| terms(y, o).gradient) / self.mean(|y, o| terms(y, o).hessian);
-            constant + step.clamp(-1.0, 1.0)
-        })
+            let gradient = self.mean(|y, offset| terms(y, offset).gradient);
+            let step = gradient / self.mean(|y, offset| terms(y, offset).hessian);
+            if step.abs() < NEWTON_TOLERANCE {
+                return constant + step;
+            }
+            *(if gradient > 0.0 { &mut low } else { &mut high }) = constant;
+            let next = constant + step;
+            constant = if low < next && next < high { next } else { low.midpoint(high) };
+        }
+        constant
+    }
+
+    /// Gradient pairs by which to split rows that all lie on one side of their quantile. Their true
+    /// gradients are equal, so they would share one leaf, which moves only as far as the rows that
+    /// are nearest. These grow with the residuals. `None` if the rows are
+    /// on both sides, or one leaf would take them at least half of the way.
+    pub fn one_sided_pairs(
+        &self,
+        rows: &[i32],
+        pairs: &[GradientPair],
+    ) -> Option<Vec<GradientPair>> {
+        let mut residuals: Vec<_> = rows.iter().map(|&row| self.residual(row as usize)).collect();
+        let side = residuals[0].0.signum();
+        if residuals.iter().any(|(residual, _)| residual * side < 0.0) {
+            return None;
+        }
+        let total_weight: f64 = residuals.iter().map(|(_, weight)| weight).sum();
+        let mean: f64 =
+            residuals.iter().map(|(residual, weight)| residual * (weight / total_weight)).sum();
+        let stretch = |(&row, (residual, _)): (&i32, &(f64, f64))| {
+            let GradientPair { gradient, hessian } = pairs[row as usize];
+            GradientPair {
+                gradient: gradient * (self.loss.one_sided_factor(side) * residual / mean) as f32,
+                hessian,
+            }
+        };
+        let stretched = rows.iter().zip(&residuals).map(stretch).collect();
+        let step = self.loss.step_for(&mut residuals, self.huber_delta);
+        (step / mean < 0.5).then_some(stretched)
     }
 
     /// Moves Huber's delta to its quantile of the residuals' sizes.
@@ -218,16 +278,35 @@ impl<'a> Scores<'a> {
             }
             _ => [1.0; 2],
         };
-        Gradients { bits: Array2::from_elem(self.raw.dim(), [0; 2]), extents: Vec::new(), units }
+        Gradients { pairs: Array2::default(self.raw.dim()), extents: Vec::new(), units }
+    }
+
+    /// A hessian that one ordinary row reaches, in the units of `gradients`. Under the Poisson loss
+    /// it is a low count, because one group's mean count may be a millionth of another's.
+    pub fn row_hessian(&self, gradients: &Gradients) -> f64 {
+        if self.loss != Loss::Poisson {
+            return 1.0;
+        }
+        let counts = (0..self.raw.ncols()).map(|row| self.target(row));
+        let mut least = [counts.filter(|&count| count > 0.0).fold(f64::INFINITY, f64::min)];
+        self.team.fold(&mut least, |_, a, b| a.min(b));
+        (least[0] / gradients.units[1]).min(1.0)
     }
 
     /// The weighted mean loss. It also fills `gradients`.
     pub fn evaluate(&self, gradients: &mut Gradients) -> f64 {
+        self.evaluate_rows(gradients, &mut [])
+    }
+
+    /// The same, and it fills `losses` with each row's weighted loss, unless that is empty.
+    pub fn evaluate_rows(&self, gradients: &mut Gradients, losses: &mut [f64]) -> f64 {
         let factors = gradients.units.map(f64::recip);
-        let blocks: Vec<_> = gradients.bits.axis_chunks_iter_mut(Axis(1), BLOCK).collect();
+        let losses = losses.chunks_mut(BLOCK).chain(std::iter::repeat_with(Default::default));
+        let blocks: Vec<_> =
+            gradients.pairs.axis_chunks_iter_mut(Axis(1), BLOCK).zip(losses).collect();
         let least = LEAST_PARALLEL_SCORES.div_ceil(2 * BLOCK * self.raw.nrows());
-        let evaluate = |(index, bits): (usize, ArrayViewMut2<_>)| {
-            let rows = index * BLOCK..index * BLOCK + bits.ncols();
+        let evaluate = |(index, (pairs, losses)): (usize, (ArrayViewMut2<_>, _))| {
+            let rows = index * BLOCK..index * BLOCK + pairs.ncols();
             let mut room = [0.0; BLOCK];
             let block = Block {
                 targets: self.targets(rows.clone(), &mut room),
@@ -235,29 +314,44 @@ impl<'a> Scores<'a> {
                 raw: self.raw.slice_axis(Axis(1), rows.into()),
                 factors,
             };
-            with_simd!(simd => block.evaluate(simd, self.loss, self.huber_delta, bits))
+            with_simd!(simd => block.evaluate(simd, self.loss, self.huber_delta, pairs, losses))
         };
         let results: Vec<_> =
             blocks.into_par_iter().enumerate().with_min_len(least).map(evaluate).collect();
-        // The loss and weight, then each output's extent. Its first two numbers are maxima.
-        let combine = |place: usize, a: f64, b: f64| {
-            if place >= 2 && place % 3 != 1 { a.max(b) } else { a + b }
-        };
-        let mut totals = vec![0.0; 2 + 3 * self.raw.nrows()];
-        for (sums, extents) in results {
-            let extents =
-                extents.iter().flat_map(|e| [e.most_gradient, e.most_hessian, e.total_hessian]);
-            for (place, number) in sums.into_iter().chain(extents).enumerate() {
-                totals[place] = combine(place, totals[place], number);
-            }
+        let (mut sums, mut extents) = ([0.0; 2], vec![Extent::default(); self.raw.nrows()]);
+        for ([loss, weight], of_block) in results {
+            sums = [sums[0] + loss, sums[1] + weight];
+            extents.iter_mut().zip(of_block).for_each(|(all, own)| *all = all.merge(own));
         }
-        self.team.fold(&mut totals, combine);
-        let extent = |&[most_gradient, most_hessian, total_hessian]: &[f64; 3]| Extent {
-            most_gradient,
-            most_hessian,
-            total_hessian,
-        };
-        gradients.extents = totals[2..].as_chunks().0.iter().map(extent).collect();
-        totals[0] / totals[1]
+        let [loss, weight] = self.over_team(sums, &mut extents);
+        gradients.extents = extents;
+        loss / weight
     }
+
+    /// Adds up `sums` and merges `extents` over the team, in one exchange.
+    fn over_team(&self, sums: [f64; 2], extents: &mut [Extent]) -> [f64; 2] {
+        let maxima = extents.iter().flat_map(|extent| [extent.most_gradient, extent.most_hessian]);
+        let totals = extents.iter().map(|extent| extent.total_hessian);
+        let mut numbers: Vec<_> = maxima.chain(totals).chain(sums).collect();
+        let n_maxima = 2 * extents.len();
+        self.team.fold(&mut numbers, |index, a, b| if index < n_maxima { a.max(b) } else { a + b });
+        let (maxima, totals) = numbers.split_at(n_maxima);
+        for ((extent, most), &total_hessian) in extents.iter_mut().zip(maxima.chunks(2)).zip(totals)
+        {
+            *extent = Extent { most_gradient: most[0], most_hessian: most[1], total_hessian };
+        }
+        [totals[extents.len()], totals[extents.len() + 1]]
+    }
+}
+
+/// The median, so that a few huge weights do not make all others count for nothing. Of a team's
+/// medians it is the least.
+fn typical_weight(weights: &[f64], team: Team) -> f64 {
+    if weights.is_empty() {
+        return 1.0;
+    }
+    let median = *weights.to_vec().select_nth_unstable_by(weights.len() / 2, f64::total_cmp).1;
+    let mut found = [median, weights.iter().copied().fold(0.0, f64::max)];
+    team.fold(&mut found, |index, a, b| if index == 0 { a.min(b) } else { a.max(b) });
+    found[0].max(found[1] * LEAST_WEIGHT_UNIT)
 }

@@ -39,6 +39,15 @@ impl Team<'_> {
         }
     }
 
+    /// The rows of the processes before this one, which has `n_rows`.
+    pub fn rows_before(self, n_rows: usize) -> usize {
+        let [rank, n_processes] = self.0.map_or([0, 1], |peers| peers.place());
+        let mut counts = vec![0; n_processes];
+        counts[rank] = n_rows as i64;
+        self.add_up(&mut counts);
+        counts[..rank].iter().sum::<i64>() as usize
+    }
+
     pub fn sums<const N: usize>(self, mut numbers: [f64; N]) -> [f64; N] {
         self.fold(&mut numbers, |_, a, b| a + b);
         numbers

@@ -4,6 +4,7 @@ use numpy::{PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
 use super::data::Data;
+use super::holdout::{GivenHoldOut, read_hold_out};
 use super::model::PyModel;
 use super::run;
 use crate::{BoostParams, Boosted, Error, Loss, Offset, Validation};
@@ -31,6 +32,7 @@ pub(super) struct BoostOptions {
     tolerance: f64,
     seed: u64,
     patience_share: f64,
+    min_rounds: usize,
     random_thresholds: bool,
     free_levels: usize,
 }
@@ -67,6 +69,7 @@ impl BoostOptions {
             tolerance: self.tolerance,
             seed: self.seed,
             patience_share: self.patience_share,
+            min_rounds: self.min_rounds,
             random_thresholds: self.random_thresholds,
             free_levels: self.free_levels,
         })
@@ -88,7 +91,7 @@ fn with_offset<T>(
 /// Other rows, or the places of some training rows.
 #[derive(FromPyObject)]
 pub(super) enum Watched<'py> {
-    HeldOut(PyReadonlyArray1<'py, u32>),
+    HeldOut(GivenHoldOut<'py>),
     Apart(WithOffset<'py>),
 }
 
@@ -114,7 +117,7 @@ pub(super) fn fit_booster(
     };
     let (boosted, n_rounds) = match &validation {
         None => fit(Validation::None),
-        Some(Watched::HeldOut(rows)) => fit(Validation::HeldOut(rows.as_slice()?)),
+        Some(Watched::HeldOut(rows)) => fit(Validation::Purged(&read_hold_out(rows)?)),
         Some(Watched::Apart(rows)) => with_offset(rows, |rows| fit(Validation::Apart(rows))),
     }?;
     Ok((PyModel(boosted.model), boosted.train_loss, boosted.validation_loss, n_rounds))
@@ -126,18 +129,24 @@ pub(super) fn fit_booster(
 pub(super) fn pilot_boosters(
     py: Python,
     train: WithOffset,
-    plan: (Vec<PyReadonlyArray1<u32>>, usize),
+    plan: (Vec<GivenHoldOut>, usize),
     kinds: Vec<BoostOptions>,
     start: Option<&PyModel>,
     n_jobs: Option<i64>,
     watch: Py<PyAny>,
 ) -> PyResult<Vec<(usize, Vec<Curve>)>> {
     let kinds: Vec<_> = kinds.iter().map(BoostOptions::params).collect::<PyResult<_>>()?;
-    let folds: Vec<_> = plan.0.iter().map(PyReadonlyArray1::as_slice).collect::<Result<_, _>>()?;
+    let folds: Vec<_> = plan.0.iter().map(read_hold_out).collect::<PyResult<_>>()?;
     let (plan, start) = ((&folds[..], plan.1), start.map(|model| &model.0));
     let trials = with_offset(&train, |train| {
         let job = |progress: &_| BoostParams::pilot(&kinds, plan, start, train, progress);
         run(py, n_jobs, Some(&watch), job)
     })?;
     Ok(trials.into_iter().map(|trial| (trial.n_places, trial.losses)).collect())
+}
+
+/// Whether a few of the targets lie far beyond all others.
+#[pyfunction]
+pub(super) fn has_wild_values(targets: PyReadonlyArray1<f64>) -> bool {
+    crate::learn::has_wild_values(targets.as_array().to_vec())
 }

@@ -5,6 +5,7 @@ use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1};
 use pyo3::prelude::*;
 
 use super::data::{Data, Indices};
+use super::holdout::PyGroups;
 use super::model::{PyModel, prune_on, voting};
 use super::run;
 use crate::learn::Bootstrap;
@@ -99,6 +100,7 @@ pub(super) fn fit_tree(
 pub(super) fn pilot_forest(
     py: Python,
     data: Data,
+    groups: Option<&PyGroups>,
     options: TreeOptions,
     tries_leaves: bool,
     n_jobs: Option<i64>,
@@ -106,8 +108,9 @@ pub(super) fn pilot_forest(
 ) -> PyResult<(usize, usize, bool)> {
     let (features, params) = (data.blocks.features()?, options.params()?);
     let data = data.dataset(&features)?;
-    let best =
-        run(py, n_jobs, Some(&watch), |progress| params.pilot(&data, tries_leaves, progress))?;
+    let best = run(py, n_jobs, Some(&watch), |progress| {
+        params.pilot(&data, groups.map(|groups| &groups.0), tries_leaves, progress)
+    })?;
     Ok((best.max_features, best.min_samples_leaf, best.wants_more_rows))
 }
 

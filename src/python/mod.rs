@@ -5,6 +5,7 @@ mod boost;
 mod data;
 mod explain;
 mod fit;
+mod holdout;
 mod model;
 mod records;
 mod share;
@@ -74,14 +75,16 @@ fn force_instruction_set(name: &str) -> PyResult<()> {
 mod _native {
     #[pymodule_export]
     use super::{
-        boost::{fit_booster, pilot_boosters},
+        boost::{fit_booster, has_wild_values, pilot_boosters},
         count_threads,
         data::PySorted,
         explain::{PyExplainer, predict_quantiles, shuffle_out_of_bag, squares},
         fit::{PyBootstrap, fit_forest, fit_pruned_tree, fit_tree, pilot_forest},
-        force_instruction_set, instruction_sets,
+        force_instruction_set,
+        holdout::{PyGroups, find_groups},
+        instruction_sets,
         model::PyModel,
-        share::{PyGrid, PyShare, bin_edges},
+        share::{PyGrid, PyShare, bin_edges, few_values},
     };
 
     #[pymodule_export]

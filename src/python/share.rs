@@ -11,11 +11,25 @@ use super::data::{Data, kinds};
 use super::run;
 use crate::{Binned, Grid, Peers};
 
+type FewValues = Vec<Option<Vec<f64>>>;
+
 #[pyfunction]
-pub(super) fn bin_edges(py: Python, sample: Data, max_bins: usize) -> PyResult<Vec<Vec<f64>>> {
+pub(super) fn few_values(py: Python, part: Data, max_bins: usize) -> PyResult<FewValues> {
+    let features = part.blocks.features()?;
+    let data = part.dataset(&features)?;
+    Ok(py.detach(|| Grid::few_values(&data, max_bins)))
+}
+
+#[pyfunction]
+pub(super) fn bin_edges(
+    py: Python,
+    sample: Data,
+    parts: Vec<FewValues>,
+    max_bins: usize,
+) -> PyResult<Vec<Vec<f64>>> {
     let features = sample.blocks.features()?;
     let data = sample.dataset(&features)?;
-    run(py, Some(1), None, |progress| Grid::edges(&data, max_bins, progress))
+    run(py, Some(1), None, |progress| Grid::edges(&data, &parts, max_bins, progress))
 }
 
 #[pyclass(frozen, name = "Grid", module = "forestrs._native")]

@@ -20,6 +20,9 @@ pub(super) const WORD: usize = 8;
 /// Fewer sparse columns than this do not repay a second lookup for each row.
 const LEAST_SPARSE: usize = 8;
 
+/// A row's rounded gradient and hessian.
+pub(crate) type QuantizedPair = [i32; 2];
+
 /// Sums over rows: their gradient; and their hessian, with their count in the bits above it.
 /// One vector addition updates all three, and no sum can overflow.
 #[derive(Clone, Copy, Default)]
@@ -49,6 +52,54 @@ impl std::ops::Sub for Bin {
     #[inline(always)]
     fn sub(self, other: Self) -> Self {
         Self([self.0[0] - other.0[0], self.0[1] - other.0[1]])
+    }
+}
+
+/// Sums over a node's rows.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct NodeSums {
+    pub bin: Bin,
+    pub squared_gradients: u128,
+}
+
+impl NodeSums {
+    /// No subset of the rows has a larger sum of gradients, by the Cauchy–Schwarz inequality.
+    pub fn gradient_bound(self, layout: &Layout) -> i64 {
+        let [_, _, n_rows] = layout.unpack(self.bin);
+        (self.squared_gradients as f64 * n_rows as f64).sqrt() as i64 + 1
+    }
+
+    /// What a split of two levels would gain on average if the gradients were noise.
+    pub fn chance_gain(self, layout: &Layout) -> f64 {
+        let [hessian, gradient, n_rows] = layout.unpack(self.bin).map(|sum| sum as f64);
+        (self.squared_gradients as f64 - gradient * gradient / n_rows).max(0.0) / hessian
+    }
+}
+
+impl From<Bin> for NodeSums {
+    /// `bin` is that of one row.
+    #[inline(always)]
+    fn from(bin: Bin) -> Self {
+        Self { bin, squared_gradients: (bin.0[0].pow(2) as u64).into() }
+    }
+}
+
+impl std::ops::Add for NodeSums {
+    type Output = Self;
+
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        let squared_gradients = self.squared_gradients + other.squared_gradients;
+        Self { bin: self.bin + other.bin, squared_gradients }
+    }
+}
+
+impl std::ops::Sub for NodeSums {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        let squared_gradients = self.squared_gradients.wrapping_sub(other.squared_gradients);
+        Self { bin: self.bin - other.bin, squared_gradients }
     }
 }
 
@@ -209,8 +260,11 @@ impl Layout {
     }
 
     /// Replaces a node's sums, and any histogram of it, by those over the whole team.
-    pub fn add_up(&self, team: Team, sums: &mut Bin, mut histogram: Option<&mut [Bin]>) {
-        let mut numbers = sums.0.to_vec();
+    pub fn add_up(&self, team: Team, sums: &mut NodeSums, mut histogram: Option<&mut [Bin]>) {
+        // The squares take up to 90 bits, so they travel in two halves.
+        const HALF: u32 = 45;
+        let halves = [sums.squared_gradients >> HALF, sums.squared_gradients % (1 << HALF)];
+        let mut numbers = [sums.bin.0, halves.map(|half| half as i64)].concat();
         for (histogram, run) in
             histogram.iter().flat_map(|h| self.runs.iter().map(move |run| (h, run)))
         {
@@ -218,7 +272,8 @@ impl Layout {
         }
         team.add_up(&mut numbers);
         let mut totals = numbers.as_chunks().0.iter().copied().map(Bin);
-        *sums = totals.next().unwrap_or_default();
+        let [bin, Bin([high, low])] = [(); 2].map(|()| totals.next().unwrap_or_default());
+        *sums = NodeSums { bin, squared_gradients: ((high as u128) << HALF) + low as u128 };
         for run in &self.runs {
             let bins =
                 histogram.as_mut().map_or(&mut [][..], |histogram| &mut histogram[run.clone()]);
@@ -228,11 +283,11 @@ impl Layout {
 
     /// The bin of one row, from its rounded gradient and hessian.
     #[inline(always)]
-    pub fn bin(&self, [gradient, hessian]: [i32; 2]) -> Bin {
+    pub fn bin(&self, [gradient, hessian]: QuantizedPair) -> Bin {
         Bin([gradient.into(), i64::from(hessian) + (1 << self.count_shift)])
     }
 
-    /// Curvature, gradient and count, in the order of the search's channels.
+    /// Hessian, gradient and count, in the order of the search's channels.
     #[inline(always)]
     pub fn unpack(&self, Bin([gradient, rest]): Bin) -> [i64; 3] {
         [rest & ((1 << self.count_shift) - 1), gradient, rest >> self.count_shift]

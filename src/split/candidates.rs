@@ -37,6 +37,8 @@ pub(crate) struct Choice {
     pub missing_left: bool,
     /// The rows that go left, if the search counted rows.
     pub n_left: usize,
+    /// Their weight, which in boosting is their hessian.
+    pub left_weight: f64,
 }
 
 /// What the cuts of a run of candidates mean.
@@ -63,6 +65,7 @@ struct Best {
     cut: i64,
     left_is_heavier: bool,
     n_left: usize,
+    left_weight: i64,
 }
 
 #[derive(Default)]
@@ -242,7 +245,9 @@ impl<F: Fixed> Candidates<F> {
                 }
             }
             let cut = table.at(winner).as_();
-            self.best = Some(Best { score: exact, source, cut, left_is_heavier, n_left });
+            let left_weight = on_left.as_();
+            self.best =
+                Some(Best { score: exact, source, cut, left_is_heavier, n_left, left_weight });
         }
         self.runs.clear();
         self.best.is_some()
@@ -251,7 +256,7 @@ impl<F: Fixed> Candidates<F> {
     /// The best of those scored.
     #[inline(always)]
     pub fn choice(&self, node: &Points<F>, table: &Table) -> Option<Choice> {
-        let Best { score, source, cut, left_is_heavier, n_left } = self.best?;
+        let Best { score, source, cut, left_is_heavier, n_left, left_weight } = self.best?;
         let feature = source.feature as usize;
         let (test, missing_left) = match source.meaning {
             Meaning::Codes if table.columns[feature].levels.is_some() => {
@@ -271,7 +276,8 @@ impl<F: Fixed> Candidates<F> {
                 (Test::Levels(listed.map(|place| order[place]).collect()), missing_left)
             }
         };
-        Some(Choice { gain: node.gain(score), feature, test, missing_left, n_left })
+        let left_weight = left_weight as f64 / node.scoring.weight_scale;
+        Some(Choice { gain: node.gain(score), feature, test, missing_left, n_left, left_weight })
     }
 }
 

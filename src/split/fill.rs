@@ -7,7 +7,7 @@ use fearless_simd::i64x8;
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
-use super::bins::{Bin, Bytes, Layout, STRIDE, WORD, n_combinations};
+use super::bins::{Bin, Bytes, Layout, NodeSums, QuantizedPair, STRIDE, WORD, n_combinations};
 use crate::buffer::{prefetch, steps};
 
 const COUNT_BITS: u32 = 12;
@@ -23,7 +23,7 @@ const CACHED_BYTES: usize = 1 << 18;
 /// One thread's buffers.
 #[derive(Default)]
 pub(crate) struct Filler {
-    gathered: Vec<[i32; 2]>,
+    gathered: Vec<QuantizedPair>,
     packed_amounts: Vec<i64>,
     /// Zero between chunks.
     packed_bins: Vec<[i64; STRIDE]>,
@@ -38,13 +38,13 @@ impl Filler {
         &mut self,
         simd: S,
         layout: &Layout,
-        node: (&[i32], &[[i32; 2]]),
+        node: (&[i32], &[QuantizedPair]),
         histogram: Option<&mut [Bin]>,
-    ) -> Bin {
-        let ((rows, gradients), mut total) = (node, Bin::default());
+    ) -> NodeSums {
+        let ((rows, gradients), mut total) = (node, NodeSums::default());
         let bin_of = |row: &i32| layout.bin(gradients[*row as usize]);
         let Some(histogram) = histogram else {
-            return rows.iter().fold(total, |total, row| total + bin_of(row));
+            return rows.iter().fold(total, |total, row| total + bin_of(row).into());
         };
         layout.runs.iter().for_each(|run| histogram[run.clone()].fill(Bin::default()));
         let bytes = layout.joined.as_ref().unwrap_or(&layout.dense);
@@ -56,7 +56,7 @@ impl Filler {
             {
                 self.packed_bins.resize(bytes.digits.len(), [0; STRIDE]);
                 add_rows(simd, bytes, (rows, &self.packed_amounts), &mut self.packed_bins);
-                total = total + widen(layout, self.packed_amounts.iter().sum());
+                total = total + self.packed_sums(layout);
                 for (packed, digits) in self.packed_bins.iter_mut().zip(&bytes.digits) {
                     drain(layout, packed, digits, histogram);
                 }
@@ -64,7 +64,7 @@ impl Filler {
             }
             self.wide_amounts.clear();
             self.wide_amounts.extend(wide_rows.iter().map(bin_of));
-            total = self.wide_amounts.iter().fold(total, |total, &bin| total + bin);
+            total = self.wide_amounts.iter().fold(total, |total, &bin| total + bin.into());
             let dense_bins = &mut histogram.as_chunks_mut().0[..layout.n_dense];
             add_rows(simd, &layout.dense, (wide_rows, &self.wide_amounts), dense_bins);
             if !layout.sparse_bins.is_empty() {
@@ -81,9 +81,21 @@ impl Filler {
         total
     }
 
+    #[inline(always)]
+    fn packed_sums(&self, layout: &Layout) -> NodeSums {
+        let (mut sum, mut squares) = (0, 0);
+        for &packed in &self.packed_amounts {
+            // The sign is extended in 32 bits, since AVX2 cannot shift it in 64.
+            let gradient = (packed as u64 >> 32) as i32 >> (GRADIENT_SHIFT - 32);
+            sum += packed;
+            squares += i64::from(gradient) * i64::from(gradient);
+        }
+        NodeSums { bin: widen(layout, sum), squared_gradients: squares as u128 }
+    }
+
     /// Packs the small rows and lists the others. It gives up, with `false`, if those are many.
     #[inline(always)]
-    fn pack<S: Simd>(&mut self, simd: S, rows: &[i32], gradients: &[[i32; 2]]) -> bool {
+    fn pack<S: Simd>(&mut self, simd: S, rows: &[i32], gradients: &[QuantizedPair]) -> bool {
         let Self { gathered, packed_amounts, wide_rows, .. } = self;
         let ahead = rows_ahead(rows, 3 * ROWS_AHEAD, gradients);
         let (early, late) = rows.split_at(ahead.len());

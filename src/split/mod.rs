@@ -7,6 +7,7 @@
 
 mod bins;
 mod candidates;
+mod categories;
 mod fill;
 mod fixed;
 mod gain;
@@ -20,13 +21,13 @@ mod scanner;
 mod search;
 mod sums;
 
-pub(crate) use bins::{Bin, Layout, Slot, runs_of};
+pub(crate) use bins::{Bin, Layout, NodeSums, QuantizedPair, Slot, runs_of};
 pub(crate) use candidates::{Choice, Test};
 pub(crate) use fill::{Filler, SMALL};
 pub(crate) use fixed::Fixed;
 pub(crate) use moments::Moments;
 pub(crate) use newton::Newton;
 pub(crate) use points::{LeafLimits, Points};
-pub(crate) use scanner::Scanner;
+pub(crate) use scanner::{NodeRows, Scanner};
 pub(crate) use search::Search;
 pub use search::Thresholds;

@@ -5,7 +5,7 @@
 
 use super::bins::{Bin, Layout};
 use super::points::{COUNTS, Channel, SUMS, Scoring, WEIGHTS};
-use super::{Choice, Fixed, Points, Search};
+use super::{Choice, Fixed, Points};
 use crate::data::Table;
 use crate::model::Criterion;
 use crate::rng::Rng;
@@ -13,7 +13,7 @@ use crate::rng::Rng;
 /// Random subsets alone learn a strong category slowly, so this share of nodes searches its levels.
 const SHARE_OF_LEVELS_IN_ORDER: f64 = 0.3;
 
-/// What holds for all nodes of a tree, in the units of its rounded gradients.
+/// The rules of one node's search, in the units of its rounded gradients.
 #[derive(Clone, Copy)]
 pub(crate) struct Newton<'a> {
     pub table: &'a Table,
@@ -23,13 +23,13 @@ pub(crate) struct Newton<'a> {
     pub min_rows: usize,
     /// A level's mean is shrunk as if it had this many more rows without gradient.
     pub level_prior: f64,
-    /// What each level past `free_levels` in a node takes from a split's gain.
-    pub level_cost: f64,
+    /// The unit of what each level past `free_levels` takes from a split's gain. It may be zero.
+    pub chance_gain: f64,
     pub free_levels: usize,
     /// Whether a node tries one random cut of each feature.
     pub is_random: bool,
-    /// No row's gradient is larger.
-    pub most_gradient: i64,
+    /// No subset of the node's rows has a larger sum of gradients.
+    pub gradient_bound: i64,
     /// If not, an unseen gap goes with the most rows and not the most hessian.
     pub hessian_is_weight: bool,
     /// For each feature, or empty: 1 if predictions must rise with it, −1 if fall, else 0.
@@ -76,17 +76,11 @@ impl Newton<'_> {
     }
 
     /// Loads a node's rows as points, for the features that have no histogram.
-    pub fn load_rows(
-        &self,
-        points: &mut Points<i64>,
-        sums: Bin,
-        rows: &[i32],
-        gradients: &[[i32; 2]],
-    ) {
+    pub fn load_rows(&self, points: &mut Points<i64>, sums: Bin, rows: &[Bin]) {
         points.make_room(rows.len());
-        for (place, &row) in rows.iter().enumerate() {
-            points.set(place, self.layout.unpack(self.layout.bin(gradients[row as usize])));
-        }
+        rows.iter()
+            .enumerate()
+            .for_each(|(index, &row)| points.set(index, self.layout.unpack(row)));
         self.describe(points, sums, rows.len(), [0; 2]);
     }
 
@@ -103,16 +97,6 @@ impl Newton<'_> {
     #[inline(always)]
     pub(super) fn draws_levels(&self, rng: &mut Rng) -> bool {
         self.is_random && rng.unit() >= SHARE_OF_LEVELS_IN_ORDER
-    }
-
-    /// Among many levels, even noise finds a split that gains much.
-    pub(super) fn charge_levels(
-        &self,
-        choice: Option<Choice>,
-        search: &Search<i64>,
-    ) -> Option<Choice> {
-        let cost = self.level_cost * search.n_levels().saturating_sub(self.free_levels) as f64;
-        choice.map(|choice| Choice { gain: choice.gain - cost, ..choice })
     }
 
     /// The better of two choices, or the first of equals.

@@ -3,8 +3,9 @@
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
-use super::bins::{Bin, Slot};
+use super::bins::{Bin, QuantizedPair, Slot};
 use super::candidates::{Candidates, Meaning, Source};
+use super::categories::LevelSearch;
 use super::points::COUNTS;
 use super::sums::Cuts;
 use super::{Choice, Newton, Points, Search, Thresholds};
@@ -15,12 +16,24 @@ use crate::model::Criterion;
 use crate::parallel::Team;
 use crate::rng::Rng;
 
+/// A node, for the features that are searched from its rows.
+#[derive(Clone, Copy)]
+pub(crate) struct NodeRows<'a> {
+    pub rows: RowIds<'a>,
+    pub sums: Bin,
+    /// One for each row.
+    pub bins: &'a [Bin],
+    /// The same, from [`Newton::load_rows`]. It has no rows if no feature needs them.
+    pub points: &'a Points<i64>,
+    pub rng: &'a Rng,
+}
+
 /// The buffers for searching some of the features.
 pub(crate) struct Scanner {
     candidates: Candidates<i32>,
     totals: Points<i32>,
     search: Search<i64>,
-    levels: Points<i64>,
+    levels: LevelSearch,
     /// One feature's sums up to each cut.
     running: Box<[Bin; 256]>,
 }
@@ -30,7 +43,7 @@ impl Default for Scanner {
         let criterion = Criterion::SquaredError;
         let (search, candidates) =
             (Search::new(criterion, Thresholds::All, false), Candidates::default());
-        let (totals, levels) = (Points::new(criterion), Points::new(criterion));
+        let (totals, levels) = (Points::new(criterion), LevelSearch::default());
         Self { candidates, totals, search, levels, running: Box::new([Bin::default(); 256]) }
     }
 }
@@ -48,9 +61,9 @@ impl Scanner {
     ) -> Option<Choice> {
         let ((sums, allowed, rng), first, layout) =
             (node, slots.first()?.bins.start, newton.layout);
-        let [hessian, _, count] = layout.unpack(sums);
+        let [hessian, _, _] = layout.unpack(sums);
         // Sums, not rows, are rounded to 32 bits, which costs next to no precision.
-        let shifts = [hessian + 2 * newton.l2, count * newton.most_gradient]
+        let shifts = [hessian + 2 * newton.l2, newton.gradient_bound]
             .map(|most| bit_length(most as u64).saturating_sub(30));
         newton.describe(&mut self.totals, sums, 0, shifts);
         self.candidates.start(&self.totals);
@@ -75,7 +88,8 @@ impl Scanner {
             } else if newton.draws_levels(drawn.1) || has_one_subset(bins) {
                 self.offer_subset(simd, newton, drawn, bins, shifts);
             } else {
-                let choice = self.scan_levels(simd, newton, sums, slot.feature, bins);
+                self.levels.load_bins(newton, bins);
+                let choice = self.levels.best(simd, newton, sums, slot.feature);
                 best_of_levels = Newton::better(best_of_levels, choice);
             }
         }
@@ -168,34 +182,6 @@ impl Scanner {
         }
     }
 
-    /// Each level that has rows becomes one point.
-    #[simd]
-    fn scan_levels<S: Simd>(
-        &mut self,
-        simd: S,
-        newton: &Newton,
-        sums: Bin,
-        feature: usize,
-        bins: &[Bin],
-    ) -> Option<Choice> {
-        let Self { search, levels, .. } = self;
-        levels.make_room(bins.len());
-        search.codes.make_room(bins.len());
-        let mut len = 0;
-        for (code, &bin) in (0..).zip(bins) {
-            let amounts = newton.layout.unpack(bin);
-            levels.set(len, amounts);
-            *search.codes.at_mut(len) = code;
-            len += usize::from(amounts[COUNTS] > 0);
-        }
-        newton.describe(levels, sums, len, [0; 2]);
-        search.start(levels);
-        search.set_random(false);
-        search.offer_gathered_levels(simd, newton.table, levels, feature);
-        search.has_split(simd, levels);
-        newton.charge_levels(search.choice(newton.table, levels), search)
-    }
-
     /// As [`Self::scan_rows`], for categories whose rows are spread over a team. `visit` shows its
     /// argument each of this process's rows in the node, with its gradients.
     pub fn scan_spread_levels<S: Simd>(
@@ -205,7 +191,7 @@ impl Scanner {
         team: Team,
         features: &[usize],
         sums: Bin,
-        visit: impl Fn(&mut dyn FnMut(usize, [i32; 2])),
+        visit: impl Fn(&mut dyn FnMut(usize, QuantizedPair)),
     ) -> Option<Choice> {
         let (Newton { table, layout, .. }, mut numbers) = (newton, Vec::new());
         for column in features.iter().map(|&feature| &table.columns[feature]) {
@@ -221,28 +207,30 @@ impl Scanner {
         let scan = |&feature: &usize| {
             let bins: Vec<_> =
                 totals.by_ref().take(table.columns[feature].largest as usize + 1).collect();
-            self.scan_levels(simd, newton, sums, feature, &bins)
+            self.levels.load_bins(newton, &bins);
+            self.levels.best(simd, newton, sums, feature)
         };
         features.iter().map(scan).fold(None, Newton::better)
     }
 
-    /// The best split of features without a histogram, from [`Newton::load_rows`].
+    /// The best split of features without a histogram.
     #[simd]
     pub fn scan_rows<S: Simd>(
         &mut self,
         simd: S,
         newton: &Newton,
-        node: (RowIds, &Points<i64>, &Rng),
+        node: NodeRows,
         features: impl Iterator<Item = usize>,
     ) -> Option<Choice> {
-        let ((rows, points, rng), search, mut charged) = (node, &mut self.search, Vec::new());
-        let table = newton.table;
+        let NodeRows { rows, sums, bins, points, rng } = node;
+        let (table, search, mut charged) = (newton.table, &mut self.search, Vec::new());
         search.start(points);
+        search.codes.make_room(bins.len());
         search.set_random(newton.is_random);
         for feature in features {
             let (column, rng) = (&table.columns[feature], &mut rng.child(feature as u64));
             // A random half of hundreds of levels would tell next to nothing.
-            if column.levels.is_some() && !(column.largest < 256 && newton.draws_levels(rng)) {
+            if column.has_many_levels() || (column.levels.is_some() && !newton.draws_levels(rng)) {
                 charged.push(feature);
                 continue;
             }
@@ -251,12 +239,11 @@ impl Scanner {
         }
         search.has_split(simd, points);
         let mut best = search.choice(table, points);
-        search.set_random(false);
         for feature in charged {
-            search.restart(points);
-            search.offer(simd, (table, rows, points), (feature, None), &mut Rng::unused());
-            search.has_split(simd, points);
-            best = Newton::better(best, newton.charge_levels(search.choice(table, points), search));
+            let column = &table.columns[feature];
+            table.gather(column, rows, &mut search.codes);
+            self.levels.load_rows(simd, newton, (&search.codes, column.largest), bins);
+            best = Newton::better(best, self.levels.best(simd, newton, sums, feature));
         }
         best
     }

@@ -169,11 +169,6 @@ impl<F: Fixed> Search<F> {
         self.feature.offer_levels(simd, node, &mut self.codes, source, column, rng);
     }
 
-    /// The levels in the node, of the categorical features offered.
-    pub(super) fn n_levels(&self) -> usize {
-        self.feature.candidates.orders.len()
-    }
-
     /// Scores what has been offered, and says whether any split is legal.
     #[inline(always)]
     pub fn has_split<S: Simd>(&mut self, simd: S, node: &Points<F>) -> bool {

@@ -1,6 +1,6 @@
 """The same estimators on a `dask.distributed` cluster. It needs the `dask` extra."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 try:
     import dask
@@ -19,25 +19,24 @@ from ._partitions import Partitioned
 
 __all__ = ["fit", "predict", "predict_proba"]
 
-Model = TypeVar("Model", bound=Estimator)
 
-
-def fit(
+def fit[Model: Estimator](
     estimator: Model,
     X: Any,
     y: Any,
     *,
     client: Any = None,
     sample_weight: Any = None,
+    groups: Any = None,
     max_rows: int | None = None,
 ) -> Model:
     """Fit a forest or a booster on a cluster, and return it as an ordinary fitted estimator.
 
     Parameters
     ----------
-    X, y, sample_weight
-        Dask arrays or frames with the same partitions, where y and the weights may also be names
-        of columns of X. Or ordinary tables.
+    X, y, sample_weight, groups
+        Dask arrays or frames with the same partitions, where all but X may also be names of columns
+        of X. Or ordinary tables.
     client
         None is Dask's current client.
     max_rows
@@ -59,9 +58,9 @@ def fit(
         random_state=draw_seed(estimator.random_state)
     )
     if dask.is_dask_collection(X):
-        table = Partitioned.of_collections(client, seeded, X, y, sample_weight)
+        table = Partitioned.of_collections(client, seeded, X, y, sample_weight, groups)
     else:
-        table = Partitioned.of_tables(client, seeded, X, y, sample_weight)
+        table = Partitioned.of_tables(client, seeded, X, y, sample_weight, groups)
     family: Any = _boosting if isinstance(estimator, Booster) else _forests
     model, results = family.fit(client, seeded, table, max_rows)
     estimator._state = table.fitted(model, estimator.get_params(), results)

@@ -18,7 +18,7 @@ from .._progress import progress
 from .._recipes import Size
 from ._cluster import collect, finish, in_task, on_worker, workers_of
 from ._exchange import Exchange, close_job, jobs_of, open_job
-from ._partitions import Partitioned, Reader
+from ._partitions import Partitioned, Reader, concatenated, draw, join
 
 _NEED_QUANTILES = ("absolute_error", "huber", "quantile")
 # Up to this many rows, messages would take longer than one worker needs for the fit.
@@ -28,6 +28,8 @@ _LEAST_ROWS_A_WORKER = 50
 _POLL_SECONDS = 0.5
 
 Edges = list[list[float]]
+Survey = tuple[Training, list[list[list[float] | None]]]
+"""A sample of a partition and, unless it is empty, the values of its columns that have few."""
 Outcome = tuple[_native.Model, dict[str, Any]]
 
 
@@ -37,6 +39,7 @@ class _Coded(NamedTuple):
     codes: list[bytes]
     y: Any
     weights: Any
+    groups: Any
 
     def __sizeof__(self) -> int:
         return sum(map(len, self.codes)) + 16 * len(self.y)
@@ -58,8 +61,9 @@ def fit(client: Any, booster: Booster, table: Partitioned, max_rows: int | None)
         return outcome
     if is_integer(booster.validation_fraction):
         booster = booster._with({"validation_fraction": int(booster.validation_fraction) / n_rows})
-    sample = table.sample(_ROWS_FOR_BINS / n_rows * 0.99, booster.random_state)
-    (edges,) = collect(client, [client.compute(dask.delayed(_edges)(sample, booster.max_bins))])
+    share = _ROWS_FOR_BINS / n_rows * 0.99
+    surveys = table.map(_survey, share, booster.random_state, booster.max_bins)
+    (edges,) = collect(client, [client.compute(dask.delayed(_edges)(surveys, booster.max_bins))])
     parts = client.compute(table.map(_encode, edges))
     finish(client, parts)
     owners = _owners(client, parts, table.sizes)
@@ -113,7 +117,7 @@ def _job(
         client.run(open_job, name, len(team), workers=team)
         with ExitStack() as bars:
             yield name, watch
-    except (Exception, distributed.CancelledError):
+    except Exception, distributed.CancelledError:
         check_team()
         raise
     finally:
@@ -143,15 +147,28 @@ def _fit_alone(booster: Booster, rows: Training) -> Outcome:
     return fitted.model, fitted.results
 
 
-def _edges(sample: Training, max_bins: int) -> Edges:
-    return _native.bin_edges(sample.native(), max_bins)
+def _survey(rows: Training, index: int, share: float, seed: int, max_bins: int) -> Survey:
+    counted = _counted(rows)
+    values = [_native.few_values(counted.native(), max_bins)] if counted.n_rows else []
+    return draw(rows, index, share, seed), values
+
+
+def _edges(surveys: list[Survey], max_bins: int) -> Edges:
+    sample = join([sample for sample, _ in surveys])
+    return _native.bin_edges(sample.native(), [v for _, each in surveys for v in each], max_bins)
+
+
+def _counted(rows: Training) -> Training:
+    return rows if rows.n_rows == len(rows.y) else rows.take(rows.counted_rows())
 
 
 def _encode(rows: Training, index: int, edges: Edges) -> _Coded:
-    rows = rows if rows.n_rows == len(rows.y) else rows.take(rows.counted_rows())
+    rows = _counted(rows)
     codes = _native.Grid(rows.schema.n_levels(), edges).encode(rows.blocks)
     # Copies, since a view would keep the whole partition alive.
-    return _Coded(codes, rows.y.copy(), None if rows.weights is None else rows.weights.copy())
+    return _Coded(
+        codes, rows.y.copy(), None if rows.weights is None else rows.weights.copy(), rows.groups
+    )
 
 
 def _keep(name: str, index: int, part: _Coded) -> None:
@@ -172,17 +189,19 @@ def _fit_share(
 
     with in_task(listen) as check_task, closing(Exchange(name, team, check_task)) as exchange:
         order = sorted(job.parts)
-        y = np.concatenate([job.parts[index].y for index in order])
-        weights = None
-        if job.parts[order[0]].weights is not None:
-            weights = np.concatenate([job.parts[index].weights for index in order])
+        y, weights, groups = (
+            concatenated([getattr(job.parts[index], name) for index in order])
+            for name in ("y", "weights", "groups")
+        )
         grid, codes = (
             _native.Grid(schema.n_levels(), edges),
             (job.parts.pop(at).codes for at in order),
         )
         share = _native.Share(grid, codes, len(y), (exchange.rank, len(team)), exchange.add_up)
         shape = np.broadcast_to(np.uint8(0), (len(y), len(schema.fields)))
-        rows = Training(schema, [shape], y, reader.labels, weights, (None, None), share=share)
+        rows = Training(
+            schema, [shape], y, reader.labels, weights, (None, None), groups, share=share
+        )
         booster = on_worker(booster)
         fitted = booster._boost(
             (rows, None), None, _whole(booster._size(rows), exchange, len(team))
@@ -194,7 +213,9 @@ def _fit_share(
 
 
 def _whole(own: Size, exchange: Exchange, n_workers: int) -> Size:
-    sizes = np.zeros((n_workers, 2))
-    sizes[exchange.rank] = own.n_rows, own.unit
-    counts, units = exchange.add_up(sizes.view(np.int64).ravel()).view(np.float64).reshape(-1, 2).T
-    return own._replace(n_rows=int(counts.sum()), unit=float(np.average(units, weights=counts)))
+    sizes = np.zeros((n_workers, 3))
+    sizes[exchange.rank] = own.n_rows, own.unit, own.has_wild_targets
+    sums = exchange.add_up(sizes.view(np.int64).ravel())
+    counts, units, are_wild = sums.view(np.float64).reshape(-1, 3).T
+    unit = float(min(units[units > 0], default=0))
+    return Size(int(counts.sum()), own.n_scores, unit, bool(are_wild.any()))

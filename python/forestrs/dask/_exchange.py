@@ -125,7 +125,7 @@ class Exchange:
         while time.monotonic() < end:
             try:
                 return attempt(_CHECK_SECONDS)
-            except (Empty, TimeoutError):
+            except Empty, TimeoutError:
                 self._check()
                 if self._sending is not None and self._sending.done():
                     self._sending.result()

@@ -12,6 +12,7 @@ from .._base import Classifier, Estimator
 from .._columns import Column, Labels, Numbers, as_labels, as_numbers
 from .._fitted import Classes, Fitted, Training
 from .._frames import Frame, count_rows_of, naming, read_frame
+from .._holdouts import read_groups
 from .._schema import Schema, listed_columns
 from .._targets import (
     balancing_factors,
@@ -26,8 +27,8 @@ from ._cluster import collect, send, workers_of
 _COPIES, _BYTES_A_ROW = 3, 400
 _USABLE_MEMORY = 0.5
 
-Part = tuple[Any, Any, Any]
-"""One partition's X, y, and weights or None."""
+Part = tuple[Any, Any, Any, Any]
+"""One partition's X, y, weights and groups. The last two may be None."""
 
 
 class _Summary(NamedTuple):
@@ -54,17 +55,18 @@ class Reader:
     def __call__(self, part: Part | Training) -> Training:
         if isinstance(part, Training):
             return part
-        (X, y, weights), estimator = part, self.estimator
+        (X, y, weights, groups), estimator = part, self.estimator
         blocks = self.schema.encode(read_frame(X), type(estimator).__name__)
         weights = _read_weights(weights, n_rows := blocks[0].shape[0])
+        groups = read_groups(groups, n_rows, is_partition=True)
         if not self.labels:
             values = estimator._read_target(y, None, n_rows)[0]
-            return Training(self.schema, blocks, values, [], weights, (None, None))
+            return Training(self.schema, blocks, values, [], weights, (None, None), groups)
         own, codes = read_class_columns(y, n_rows)
         for labels, known, column in zip(self.labels, own, np.atleast_2d(codes.T), strict=True):
             column[:] = np.searchsorted(labels, known)[column]
         weights = weigh_classes(self.class_weights, self.labels, codes, weights)
-        return Training(self.schema, blocks, codes, self.labels, weights, (None, None))
+        return Training(self.schema, blocks, codes, self.labels, weights, (None, None), groups)
 
 
 @dataclass(frozen=True)
@@ -77,16 +79,18 @@ class Partitioned:
     reader: Reader
 
     @classmethod
-    def of_tables(cls, client: Any, estimator: Estimator, X: Any, y: Any, weights: Any) -> Self:
-        training = replace(estimator._read(X, y, weights), given=(None, None))
+    def of_tables(
+        cls, client: Any, estimator: Estimator, X: Any, y: Any, weights: Any, groups: Any
+    ) -> Self:
+        training = replace(estimator._read(X, y, weights, groups), given=(None, None))
         reader = Reader(estimator, training.schema, training.labels, None)
         return cls(client, [send(client, training)], [training.n_rows], reader)
 
     @classmethod
     def of_collections(
-        cls, client: Any, estimator: Estimator, X: Any, y: Any, weights: Any
+        cls, client: Any, estimator: Estimator, X: Any, y: Any, weights: Any, groups: Any
     ) -> Self:
-        parts = _align(X, y, weights)
+        parts = _align(X, {"y": y, "sample_weight": weights, "groups": groups})
         tasks = [dask.delayed(_summarise)(estimator, part, at) for at, part in enumerate(parts)]
         summaries = collect(client, client.compute(tasks))
         kept = [(part, each) for part, each in zip(parts, summaries, strict=True) if each]
@@ -148,32 +152,37 @@ def join(parts: list[Training]) -> Training:
     else:
         columns = ([column for block in each for column in block.T] for each in blocks)
         joined = [np.concatenate(pieces)[:, None] for pieces in zip(*columns, strict=True)]
-    weights = [part.weights for part in parts if part.weights is not None]
-    y = np.concatenate([part.y for part in parts])
-    return replace(
-        parts[0], blocks=joined, y=y, weights=np.concatenate(weights) if weights else None
+    y, weights, groups = (
+        concatenated([getattr(part, name) for part in parts]) for name in ("y", "weights", "groups")
     )
+    return replace(parts[0], blocks=joined, y=y, weights=weights, groups=groups)
 
 
-def _align(X: Any, y: Any, weights: Any) -> list[Any]:
+def concatenated(arrays: list[Any]) -> Any:
+    """None if they all are."""
+    return None if arrays[0] is None else np.concatenate(arrays)
+
+
+def _align(X: Any, others: dict[str, Any]) -> list[Any]:
     if hasattr(X, "map_partitions"):
-        names = [each for each in (y, weights) if isinstance(each, str)]
-        y, weights = (X[each] if isinstance(each, str) else each for each in (y, weights))
+        names = [each for each in others.values() if isinstance(each, str)]
+        others = {key: X[each] if isinstance(each, str) else each for key, each in others.items()}
         X = X.drop(columns=names)
     elif X.ndim != 2:
         raise ValueError(f"X must have two dimensions, rows by features, but has shape {X.shape}")
-    pieces = {"X": _pieces(X, X), "y": _pieces(y, X)}
-    pieces["sample_weight"] = [None] * len(pieces["X"]) if weights is None else _pieces(weights, X)
-    for name, each in pieces.items():
-        if len(each) != len(pieces["X"]):
-            raise ValueError(f"{name} has {len(each)} partitions, and X has {len(pieces['X'])}")
-    return list(zip(*pieces.values(), strict=True))
+    pieces = [_pieces(X, X)]
+    for name, data in others.items():
+        is_absent = data is None and name != "y"
+        pieces.append([None] * len(pieces[0]) if is_absent else _pieces(data, X))
+        if len(pieces[-1]) != len(pieces[0]):
+            raise ValueError(f"{name} has {len(pieces[-1])} partitions, and X has {len(pieces[0])}")
+    return list(zip(*pieces, strict=True))
 
 
 def _pieces(data: Any, X: Any) -> list[Any]:
     if not dask.is_dask_collection(data):
         raise TypeError(
-            f"with a Dask X, y and the weights must be Dask's too, not a {type(data).__name__}"
+            f"with a Dask X, y, weights and groups must be Dask's too, not a {type(data).__name__}"
         )
     if hasattr(data, "map_partitions"):
         # Optimising merges partitions by their columns' sizes, and so differently for X and y.
@@ -196,7 +205,7 @@ def _read_weights(weights: Any, n_rows: int) -> Any:
 
 
 def _summarise(estimator: Estimator, part: Part, index: int) -> _Summary | None:
-    X, y, weights = part
+    X, y, weights, _ = part
     with naming(f"partition {index}"):
         if not count_rows_of(X) and not count_rows_of(y):
             return None

@@ -1,9 +1,13 @@
 //! Gradient boosting: trees fitted in turn to the gradients of a loss.
 
 mod average;
+mod booster;
+mod compare;
+mod leaves;
 mod params;
 mod pilot;
 mod round;
+mod stopping;
 mod tree;
 mod watched;
 
@@ -11,18 +15,25 @@ use std::sync::Arc;
 
 use ndarray::ArrayView2;
 
+pub(crate) use self::booster::Booster;
+pub(crate) use self::compare::Differences;
+#[cfg(feature = "python")]
+pub(crate) use self::compare::has_wild_values;
 pub use self::params::BoostParams;
 pub use self::pilot::Trial;
-use self::round::Rounds;
-use self::watched::Watched;
+use self::stopping::BestRound;
 use crate::data::{Dataset, MAX_ROWS, Spacing, Table};
 use crate::error::ensure;
+use crate::learn::HoldOut;
 use crate::loss::{Loss, Scores};
 use crate::memory::ensure_room;
 use crate::model::{Additive, Criterion, Model, Output, Tree};
 use crate::parallel::hand_out;
 use crate::split::Layout;
 use crate::{Progress, Result};
+
+/// The rounds between two checks of memory.
+const ROUNDS_PER_CHECK: usize = 64;
 
 /// Rows, and what is added to their raw scores: a row for each, and a column for each output.
 #[derive(Clone, Copy)]
@@ -42,6 +53,8 @@ pub enum Validation<'a> {
     Apart(Offset<'a>),
     /// These training rows, which increase. No tree is grown on them.
     HeldOut(&'a [u32]),
+    /// The same, with more rows that are neither trained on nor scored.
+    Purged(&'a HoldOut),
 }
 
 /// A fitted booster.
@@ -56,7 +69,7 @@ pub struct Boosted {
 }
 
 /// What any number of boosters on the same rows, with the same loss and bins, start from.
-struct Context<'a> {
+pub(crate) struct Context<'a> {
     pub loss: Loss,
     pub data: &'a Dataset<'a>,
     /// The table, unless the dataset came with one.
@@ -147,7 +160,7 @@ impl<'a> Context<'a> {
     }
 
     /// Runs boosters side by side, each from `scores`.
-    pub fn boost_each<'s, 'v: 's>(
+    fn boost_each<'s, 'v: 's>(
         &self,
         boosters: &[(BoostParams, Validation<'v>)],
         scores: Scores<'s>,
@@ -168,7 +181,7 @@ impl<'a> Context<'a> {
     fn boost<'s, 'v: 's>(
         &self,
         params: &BoostParams,
-        mut scores: Scores<'s>,
+        scores: Scores<'s>,
         validation: Validation<'v>,
         n_threads: usize,
     ) -> Result<Run<'s>> {
@@ -178,48 +191,43 @@ impl<'a> Context<'a> {
             "n_estimators={} must be larger or equal to the {first} rounds that warm_start keeps",
             params.n_rounds
         );
-        let mut watched = Watched::new(self, &mut scores, validation)?;
-        let held_out = watched.as_ref().map_or_else(Vec::new, |watched| watched.places.clone());
-        let rounds = Rounds::new(self, params, held_out)?;
-        let (mut workspaces, mut gradients) =
-            (rounds.workspaces(n_outputs, n_threads), scores.gradients());
-        let mut losses = [Vec::new(), Vec::new()];
-        let (mut trees, mut best, mut best_scores) = (Vec::<Arc<Tree>>::new(), 0, None);
+        let mut booster = Booster::new(self, params, scores, validation, n_threads)?;
+        let (mut losses, mut best) = ([Vec::new(), Vec::new()], None::<BestRound>);
         for (done, round) in (first..=params.n_rounds).enumerate() {
-            scores.update_huber_delta();
-            losses[0].push(scores.evaluate(&mut gradients));
-            if let Some(watched) = &mut watched {
-                let latest = watched.follow(
-                    self,
-                    &scores,
-                    &trees[trees.len().saturating_sub(n_outputs)..],
-                )?;
-                losses[1].push(latest);
-                // A model has at least one round.
-                if latest < losses[1][best] * (1.0 - params.tolerance) || round == 1 || done == 0 {
-                    (best, best_scores) = (done, Some(watched.scores.clone()));
+            let is_stuck = params.is_deterministic()
+                && losses[0].last().is_some_and(|&before| booster.is_stuck(before));
+            losses[0].push(booster.train_loss);
+            if let Some(watched) = &booster.watched {
+                losses[1].push(watched.losses.mean);
+                match &mut best {
+                    Some(best) if round > params.min_rounds.max(1) => {
+                        best.update(done, watched, params.tolerance);
+                    }
+                    _ => best = Some(BestRound::new(done, watched)),
                 }
             }
-            let patience = params.patience.filter(|_| watched.is_some());
-            best = if patience.is_some() { best } else { done };
-            let waited = |least: usize| least.max((params.patience_share * best as f64) as usize);
-            if round == params.n_rounds || patience.is_some_and(|p| done - best >= waited(p)) {
+            let has_stalled =
+                best.as_ref().is_some_and(|best| best.has_waited_enough(done, params));
+            if round == params.n_rounds || has_stalled || is_stuck {
                 break;
             }
-            if done == 0 || done.is_power_of_two() || round % 64 == 0 {
-                let n_more = if patience.is_some() { 64 } else { params.n_rounds - round };
-                let latest = trees.iter().rev().take(n_outputs).map(|tree| tree.n_bytes());
-                let scratch = rounds.n_scratch_bytes(&workspaces);
-                ensure_room([n_more.saturating_mul(latest.sum()).saturating_add(scratch)])?;
+            if done == 0 || done.is_power_of_two() || round % ROUNDS_PER_CHECK == 0 {
+                let may_stop = best.is_some() && params.patience.is_some();
+                booster.ensure_room(if may_stop {
+                    ROUNDS_PER_CHECK
+                } else {
+                    params.n_rounds - round
+                })?;
             }
-            trees.extend(rounds.play(round, &mut workspaces, &mut scores, &mut gradients));
-            self.progress.check()?;
+            booster.add_round()?;
             self.progress.advance(1);
         }
         self.progress.check()?;
-        trees.truncate(best * n_outputs);
-        losses.iter_mut().for_each(|losses| losses.truncate(best + 1));
-        Ok(Run { trees, losses, best_scores })
+        let stopped = best.as_ref().filter(|_| params.patience.is_some());
+        let n_kept = stopped.map_or(booster.n_rounds(), |best| best.n_rounds);
+        booster.trees.truncate(n_kept * n_outputs);
+        losses.iter_mut().for_each(|losses| losses.truncate(n_kept + 1));
+        Ok(Run { trees: booster.trees, losses, best_scores: best.map(|best| best.scores) })
     }
 }
 

@@ -13,7 +13,8 @@ use crate::model::Output;
 pub struct BoostParams {
     /// `None` is squared error for numbers and log loss for classes.
     pub loss: Option<Loss>,
-    /// The number of rounds. Each adds a tree, or one for each class if there are over two.
+    /// The number of rounds. Each adds a tree, or one for each class if there are over two. A fit
+    /// with nothing random in it ends sooner if no split is left.
     pub n_rounds: usize,
     /// The factor that shrinks each tree.
     pub learning_rate: f64,
@@ -50,6 +51,8 @@ pub struct BoostParams {
     pub patience: Option<usize>,
     /// Also wait for at least this share of the rounds up to the best.
     pub patience_share: f64,
+    /// The best round is at least this one.
+    pub min_rounds: usize,
     /// The least fall in validation loss that counts as a gain, as a share of that loss.
     pub tolerance: f64,
     /// The same seed gives the same model, on any threads and instructions.
@@ -78,6 +81,7 @@ impl Default for BoostParams {
             start_from_zero: false,
             patience: None,
             patience_share: 0.0,
+            min_rounds: 1,
             tolerance: 1e-7,
             seed: 0,
         }
@@ -85,6 +89,11 @@ impl Default for BoostParams {
 }
 
 impl BoostParams {
+    /// Whether two rounds on the same gradients would give the same trees.
+    pub(super) fn is_deterministic(&self) -> bool {
+        self.subsample == 1.0 && self.max_features == 1.0 && !self.random_thresholds
+    }
+
     pub(super) fn constraints(&self, data: &Dataset) -> Result<Constraints> {
         let (n_features, mut groups) = (data.kinds.len(), self.interactions.clone());
         if !groups.is_empty() {

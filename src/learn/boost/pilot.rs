@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
+use super::compare::{Judge, Losses};
 use super::{BoostParams, Context, Offset, Run, Validation};
-use crate::data::key;
+
 use crate::error::ensure;
+use crate::learn::HoldOut;
 use crate::model::Model;
 use crate::{Progress, Result};
 
@@ -18,13 +20,13 @@ pub struct Trial {
 }
 
 impl BoostParams {
-    /// Fits each of the `kinds` once without each fold's rows, which increase. It leaves out the
+    /// Fits each of the `kinds` once without each fold's rows. It leaves out the
     /// last folds if all would take more rounds than the kinds may have on one. Each of `n_places`
     /// then goes in turn to the kind that most lowers the held-out loss of the mean so far, as in
     /// Caruana et al. (2004).
     pub fn pilot(
         kinds: &[Self],
-        (folds, n_places): (&[&[u32]], usize),
+        (folds, n_places): (&[HoldOut], usize),
         start: Option<&Model>,
         train: Offset,
         progress: &Progress,
@@ -40,7 +42,7 @@ impl BoostParams {
             let of_kind = |kind| {
                 wanted
                     .clone()
-                    .map(move |fold| (seeded(fold, kind), Validation::HeldOut(folds[fold])))
+                    .map(move |fold| (seeded(fold, kind), Validation::Purged(&folds[fold])))
             };
             let pilots: Vec<_> = kinds.iter().flat_map(of_kind).collect();
             let (runs, mut n_rounds) = (context.boost_each(&pilots, scores.clone())?, 0);
@@ -56,14 +58,20 @@ impl BoostParams {
         if n_folds > 1 {
             add_folds(1..n_folds)?;
         }
+        let held_out = |fold: usize| by_kind[0][fold].best_scores.as_ref();
+        let judge =
+            Judge::new(context.loss, &scores, &Vec::from_iter((0..n_folds).filter_map(held_out)));
         let mut chosen = Vec::new();
         for _ in 0..n_places {
-            let loss_with = |&kind: &usize| {
+            let with = |kind: usize| {
                 let members: Vec<_> =
                     chosen.iter().chain([&kind]).map(|&k| &by_kind[k][..]).collect();
-                key::of((0..n_folds).map(|fold| loss_of_mean(&members, fold)).sum())
+                (kind, losses_of_mean(&members))
             };
-            chosen.extend((0..kinds.len()).min_by_key(loss_with));
+            let better = |best: (_, Losses), next: (_, Losses)| {
+                if judge.prefers(&next.1, &best.1) { next } else { best }
+            };
+            chosen.extend((0..kinds.len()).map(with).reduce(better).map(|(kind, _)| kind));
         }
         let trial = |(kind, runs): (usize, Vec<Run>)| Trial {
             n_places: chosen.iter().filter(|&&other| other == kind).count(),
@@ -73,10 +81,17 @@ impl BoostParams {
     }
 }
 
-fn loss_of_mean(members: &[&[Run]], fold: usize) -> f64 {
-    let mut each = members.iter().filter_map(|runs| runs[fold].best_scores.as_ref());
-    let Some(mut mean) = each.next().cloned() else { return f64::INFINITY };
-    each.for_each(|scores| mean.raw += &scores.raw);
-    mean.raw /= members.len() as f64;
-    mean.evaluate(&mut mean.gradients())
+/// The held-out losses of the mean of these kinds' scores, with the folds' rows end to end.
+fn losses_of_mean(members: &[&[Run]]) -> Losses {
+    let (mut losses, n_folds) = (Losses::default(), members[0].len());
+    for fold in 0..n_folds {
+        let mut each = members.iter().filter_map(|runs| runs[fold].best_scores.as_ref());
+        let Some(mut mean) = each.next().cloned() else { continue };
+        each.for_each(|scores| mean.raw += &scores.raw);
+        mean.raw /= members.len() as f64;
+        let mut rows = vec![0.0; mean.raw.ncols()];
+        losses.mean += mean.evaluate_rows(&mut mean.gradients(), &mut rows) / n_folds as f64;
+        losses.rows.extend(rows);
+    }
+    losses
 }

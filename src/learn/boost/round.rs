@@ -31,6 +31,8 @@ pub(super) struct Rounds<'a> {
     pub team: Team<'a>,
     /// Over the whole team.
     pub n_rows: usize,
+    /// The hessian of an ordinary row.
+    pub row_hessian: f64,
     /// Whether trees may be grown on each row. Empty if on all.
     is_open: Vec<bool>,
     n_open: usize,
@@ -40,7 +42,12 @@ pub(super) struct Rounds<'a> {
 
 impl<'a> Rounds<'a> {
     /// `held_out` are rows of the table.
-    pub fn new(context: &'a Context, params: &'a BoostParams, held_out: Vec<u32>) -> Result<Self> {
+    pub fn new(
+        context: &'a Context,
+        params: &'a BoostParams,
+        held_out: &[u32],
+        row_hessian: f64,
+    ) -> Result<Self> {
         let &Context { loss, data, ref layout, n_rows, progress, .. } = context;
         let (table, team) = (context.table(), data.team);
         let mut is_open = vec![true; if held_out.is_empty() { 0 } else { table.n_rows }];
@@ -57,6 +64,7 @@ impl<'a> Rounds<'a> {
             progress,
             team,
             n_rows,
+            row_hessian,
             is_open,
             n_open,
             n_kept: context.model.n_rounds(),
@@ -81,7 +89,7 @@ impl<'a> Rounds<'a> {
             if self.layout.unbinned.is_empty() { 0 } else { 2 * rayon::current_num_threads() };
         let n_leaves = self.params.max_leaf_nodes.unwrap_or(usize::MAX).min(self.n_rows);
         let of_one = |workspace: &Workspace| {
-            workspace.n_histogram_bytes(self.layout, n_leaves) + 40 * self.table.n_rows
+            workspace.n_histogram_bytes(self.layout, n_leaves) + 48 * self.table.n_rows
         };
         workspaces.iter().map(of_one).sum::<usize>() + 48 * n_searching * self.table.n_rows
     }
@@ -92,14 +100,14 @@ impl<'a> Rounds<'a> {
         round: usize,
         workspaces: &mut [Workspace],
         scores: &mut Scores,
-        gradients: &mut Gradients,
+        gradients: &Gradients,
     ) -> Vec<Arc<Tree>> {
-        let Gradients { bits, extents, units } = gradients;
-        let (is_drawn, n_outputs) = (self.draw_rows(round), bits.nrows());
-        let task = |(output, gradients)| {
+        let Gradients { pairs, extents, units } = gradients;
+        let (is_drawn, n_outputs) = (self.draw_rows(round), pairs.nrows());
+        let task = |(output, pairs)| {
             let rng = Rng::stream(self.params.seed, Purpose::Splits, round * n_outputs + output);
             Task {
-                gradients,
+                pairs,
                 extent: extents[output],
                 units: *units,
                 is_drawn: is_drawn.as_deref(),
@@ -107,7 +115,7 @@ impl<'a> Rounds<'a> {
                 rate: self.rate(round),
             }
         };
-        let mut tasks = rows_of(bits).enumerate().map(task);
+        let mut tasks = pairs.outer_iter().filter_map(|row| row.to_slice()).enumerate().map(task);
         if n_outputs == 1
             && let (Some(workspace), Some(task)) = (workspaces.first_mut(), tasks.next())
         {

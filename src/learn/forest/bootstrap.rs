@@ -1,5 +1,6 @@
 //! Drawing rows with replacement, each with a chance in proportion to its weight.
 
+use crate::learn::HoldOut;
 use crate::rng::{Purpose, Rng};
 
 pub(crate) struct Bootstrap {
@@ -10,6 +11,8 @@ pub(crate) struct Bootstrap {
     ends: Vec<f64>,
     /// The first row that ends after each whole number, so that a draw needs no binary search.
     guide: Vec<u32>,
+    /// The trees take turns to leave these out. Empty in an ordinary forest.
+    folds: Vec<HoldOut>,
 }
 
 impl Bootstrap {
@@ -24,7 +27,25 @@ impl Bootstrap {
         let ends: Vec<_> = weights.iter().map(end).collect();
         let first_after = |mark| ends.partition_point(|&end| end <= mark as f64) as u32;
         let guide = (0..ends.len()).map(first_after).collect();
-        Self { n_rows, n_draws, seed, ends, guide }
+        Self { n_rows, n_draws, seed, ends, guide, folds: Vec::new() }
+    }
+
+    pub fn with_folds(self, folds: Vec<HoldOut>) -> Self {
+        Self { folds, ..self }
+    }
+
+    fn fold_of(&self, index: usize) -> Option<&HoldOut> {
+        self.folds.get(index.checked_rem(self.folds.len())?)
+    }
+
+    /// Whether the tree with this index can be scored on each row.
+    pub fn scored(&self, index: usize) -> Vec<bool> {
+        let Some(fold) = self.fold_of(index) else {
+            let mut copies = Vec::new();
+            self.draw(index, &mut copies);
+            return copies.into_iter().map(|copies| copies == 0).collect();
+        };
+        (0..self.n_rows as u32).map(|row| fold.scored.binary_search(&row).is_ok()).collect()
     }
 
     /// Sets how often each row is drawn for the tree with this index.
@@ -42,6 +63,12 @@ impl Bootstrap {
                 }
             }
             copies[row] += 1;
+        }
+        if let Some(HoldOut { excluded, .. }) = self.fold_of(index) {
+            excluded.iter().for_each(|&row| copies[row as usize] = 0);
+            // A tree needs a row, even if all draws fell in its fold.
+            let first = (0..self.n_rows).find(|&row| excluded.get(row) != Some(&(row as u32)));
+            copies[first.unwrap_or(0)] = copies[first.unwrap_or(0)].max(1);
         }
     }
 }

@@ -2,8 +2,9 @@
 
 use super::{Bootstrap, ForestParams};
 use crate::data::{Dataset, RowIndex};
-use crate::learn::TreeParams;
+
 use crate::learn::training::Training;
+use crate::learn::{Groups, TreeParams};
 use crate::math::power_of_two_below;
 use crate::predict::{Tally, Voting};
 use crate::{Progress, Result};
@@ -18,6 +19,8 @@ const CLEAR_LOSS: f64 = 0.03;
 const MOST_VARIANCE_OF_NOISE: f64 = 1.1;
 /// The trees of the forest whose error is estimated.
 const FULL_SIZE: f64 = 100.0;
+/// With groups, a tree leaves out one in this many, near the share of rows that a bootstrap does.
+const GROUP_FOLDS: usize = 3;
 
 /// What a pilot found best.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,11 +54,23 @@ impl Errors {
 impl TreeParams {
     /// Doubles `max_features` while that helps, and then with `tries_leaves` quadruples
     /// `min_samples_leaf`. It grows up to a few hundred trees, so give it a sample of a large table.
-    pub fn pilot(&self, data: &Dataset, tries_leaves: bool, progress: &Progress) -> Result<Pilot> {
+    /// With `groups`, a tree is scored only on groups of which it saw no row.
+    pub fn pilot(
+        &self,
+        data: &Dataset,
+        groups: Option<&Groups>,
+        tries_leaves: bool,
+        progress: &Progress,
+    ) -> Result<Pilot> {
         let tree = Self { ccp_alpha: 0.0, ..self.clone() };
         let mut training = Training::new(data, &tree, true, progress)?;
         let (n_rows, n_features) = (training.problem.table.n_rows, data.kinds.len());
-        let bootstrap = Bootstrap::new(n_rows, training.weights.as_deref(), n_rows, self.seed);
+        let mut bootstrap = Bootstrap::new(n_rows, training.weights.as_deref(), n_rows, self.seed);
+        if let Some(groups) = groups {
+            let table = &training.problem.table;
+            let folds = groups.dealt(GROUP_FOLDS).into_iter().map(|fold| fold.in_table(table));
+            bootstrap = bootstrap.with_folds(folds.collect());
+        }
         let n_trees = (36_000 / n_rows).clamp(10, 24);
         let mut error_of = |n_drawn, n_leaf_rows| {
             (training.problem.n_drawn, training.problem.min_leaf_rows) =
@@ -109,8 +124,7 @@ impl Training<'_> {
         let model = self.model(forest.grow_from(0, self, bootstrap)?);
         let (table, target, width) = (&self.problem.table, self.data.target, model.output.width());
         let leaves = model.apply(self.data.features, self.problem.progress)?;
-        let mut copies = vec![Vec::new(); n_trees];
-        copies.iter_mut().enumerate().for_each(|(tree, copies)| bootstrap.draw(tree, copies));
+        let is_scored: Vec<_> = (0..n_trees).map(|tree| bootstrap.scored(tree)).collect();
         let rows = || (0..table.n_rows).map(|place| (place, table.source_row(place as u32)));
         // Squares in the user's unit could overflow or vanish.
         let sizes = rows().flat_map(|(_, row)| (0..width).map(move |at| target.component(row, at)));
@@ -121,7 +135,7 @@ impl Training<'_> {
             let (mut squares, mut count) = (0.0, 0.0);
             sums.fill(0.0);
             for (index, tree) in
-                model.trees.iter().enumerate().filter(|(i, _)| copies[*i][place] == 0)
+                model.trees.iter().enumerate().filter(|&(i, _)| is_scored[i][place])
             {
                 tally
                     .of_one(tree.value(&tree.nodes()[leaves[[row, index]] as usize]), &mut outputs);

@@ -1,0 +1,48 @@
+//! The values of a column that has few, which a sample of its rows could miss.
+
+use std::collections::BTreeSet;
+
+use super::key;
+
+const CACHE_BITS: u32 = 12;
+
+/// Collects the keys that are not missing, and gives up once they are more than `most`.
+pub(super) struct Distinct {
+    most: usize,
+    keys: BTreeSet<i64>,
+    /// The last key seen with each hash, which spares nearly every row a search.
+    cache: Vec<i64>,
+}
+
+impl Distinct {
+    pub fn new(most: usize) -> Self {
+        Self { most, keys: BTreeSet::new(), cache: vec![key::MISSING; 1 << CACHE_BITS] }
+    }
+
+    pub fn add(&mut self, keys: &[i64]) {
+        // Fibonacci hashing, after a fold: the keys of round numbers end in many zeros.
+        let slot =
+            |key: u64| (key ^ key >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_BITS);
+        if self.are_too_many() {
+            return;
+        }
+        for &key in keys {
+            let cached = &mut self.cache[slot(key as u64) as usize];
+            if *cached != key && key != key::MISSING {
+                *cached = key;
+                if self.keys.insert(key) && self.are_too_many() {
+                    return;
+                }
+            }
+        }
+    }
+
+    pub fn are_too_many(&self) -> bool {
+        self.keys.len() > self.most
+    }
+
+    /// In order, unless they were too many.
+    pub fn keys(&self) -> Option<Vec<i64>> {
+        (!self.are_too_many()).then(|| self.keys.iter().copied().collect())
+    }
+}

@@ -1,0 +1,90 @@
+//! Rows whose order means something, as in a time series or a table sorted by customer.
+
+use super::profile::Profiles;
+use super::{Grouping, Groups};
+use crate::data::{Dataset, Table, Target, key};
+use crate::learn::boost::Differences;
+use crate::parallel::Team;
+use crate::rng::Rng;
+
+/// The pairs of adjacent rows that are compared.
+const MOST_PAIRS: usize = 4096;
+/// In standard errors. It is high because every column is tested.
+const SIGNIFICANT: f64 = 5.0;
+const N_RUNS: usize = 100;
+/// With fewer dates, the last would be too large a share of the rows to hold out.
+const LEAST_PERIODS: usize = 4;
+
+/// Equal runs of the table's rows, if adjacent rows are more alike than others in some column.
+pub(super) fn runs(
+    data: &Dataset,
+    table: &Table,
+    profiles: &Profiles,
+    rng: &Rng,
+) -> Option<Groups> {
+    let n_rows = table.n_rows;
+    // Each process has other rows, so its draws must leave the shared stream alone.
+    let mut own_rng = rng.child(0);
+    let pairs: Vec<_> = (1..n_rows)
+        .step_by(n_rows.div_ceil(MOST_PAIRS).max(1))
+        .map(|row| (row, own_rng.below(n_rows)))
+        .collect();
+    let is_ordered = |value: &dyn Fn(usize) -> f64| {
+        let distance = |a: usize, b: usize| (value(a) - value(b)).abs();
+        let closer =
+            pairs.iter().map(|&(row, other)| distance(row, other) - distance(row, row - 1));
+        Differences::of(closer, data.team).z_score() > SIGNIFICANT
+    };
+    let mut columns = profiles.codes.iter();
+    if !is_ordered(&|row| profiles.targets[row])
+        && !columns.any(|codes| is_ordered(&|row| codes[row].into()))
+    {
+        return None;
+    }
+    let strata = strata(data, table)?;
+    let mut counts = vec![0; strata.iter().max().map_or(0, |&last| last as usize + 1)];
+    strata.iter().for_each(|&stratum| counts[stratum as usize] += 1);
+    let mut rows_left = counts.clone();
+    let with_run = |(row, &stratum): (u32, &u32)| {
+        rows_left[stratum as usize] -= 1;
+        (row, rows_left[stratum as usize] * N_RUNS / counts[stratum as usize])
+    };
+    Some(Groups::of_labels((0..).zip(&strata).map(with_run), N_RUNS, Grouping::Runs, data.team))
+}
+
+/// The rows in each bin of the feature whose dates are the latest, which is the likeliest to say
+/// when a row was recorded. Rows without a date count as the oldest.
+pub(super) fn periods(table: &Table, times: &[usize], team: Team) -> Option<Groups> {
+    let columns = times.iter().filter_map(|&feature| table.columns.get(feature));
+    let column = columns
+        .filter(|column| column.edges.len() >= LEAST_PERIODS)
+        .max_by_key(|column| key::of(column.edges[column.edges.len() / 2]))?;
+    let n_bins = column.edges.len();
+    let with_age = |row: usize| {
+        let bin = table.code(column, row) as usize;
+        (row as u32, if bin < n_bins { n_bins - 1 - bin } else { n_bins })
+    };
+    Some(Groups::of_labels((0..table.n_rows).map(with_age), n_bins + 1, Grouping::Runs, team))
+}
+
+/// In a table that is sorted by class, each class has its own last rows. `None` if the table is
+/// sorted by a numeric target, which leaves no other order.
+fn strata(data: &Dataset, table: &Table) -> Option<Vec<u32>> {
+    let everywhere = |holds: bool| data.team.sums([(!holds).into()]) == [0.0];
+    match data.target {
+        Target::Classes { labels, n_classes } => {
+            let labels = table.select(labels);
+            if everywhere(labels.chunk_by(|a, b| a == b).count() <= 2 * n_classes) {
+                return Some(labels);
+            }
+        }
+        Target::Numbers(values) => {
+            let values = table.select(values);
+            if everywhere(values.is_sorted() || values.is_sorted_by(|a, b| a >= b)) {
+                return None;
+            }
+        }
+        Target::Vectors { .. } => {}
+    }
+    Some(vec![0; table.n_rows])
+}

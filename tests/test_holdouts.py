@@ -1,0 +1,149 @@
+"""Rows that repeat, belong to one customer or follow each other in time."""
+
+import forestrs as fr
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from forestrs._holdouts import find_groups
+from scipy.signal import lfilter
+from sklearn import ensemble, model_selection
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from support import customers, log_loss_of, mixed_frame, trees_of
+
+Regressor, Classifier = fr.GradientBoostingRegressor, fr.GradientBoostingClassifier
+STOPPING = pytest.mark.parametrize("params", [{}, {"early_stopping": True}], ids=["mean", "plain"])
+
+
+def snapshots(*size, **how):
+    return customers(*size, **how)[:2], customers(5000, 1, **how | {"seed": 1})[:2]
+
+
+def oversampled():
+    (x, y), new = snapshots(4000, 1)
+    rows = np.r_[np.flatnonzero(y == 0), np.repeat(np.flatnonzero(y)[:400], 5)]
+    return (x.iloc[rows], y[rows]), new
+
+
+def series(has_dates=False):
+    """Features and a hidden cause that all drift. With dates, the first half is shuffled."""
+    rng = np.random.default_rng(0)
+    drifts = lfilter([0.2], [1, -0.98], rng.normal(size=(7, 10_000)))
+    x, y = pd.DataFrame(drifts[1:].T).add_prefix("x"), (drifts[0] + drifts[1] > 0).astype(int)
+    rows = np.arange(5000)
+    if has_dates:
+        x, rows = x.assign(day=pd.date_range("2000", periods=10_000)), rng.permutation(rows)
+    return (x.iloc[rows], y[rows]), (x[5000:], y[5000:])
+
+
+TABLES = {
+    "each row twice": lambda: snapshots(1500, 2, jitter=0),
+    "noisy snapshots": lambda: snapshots(800, 4),
+    "twenty snapshots": lambda: snapshots(300, 20, jitter=0.2),
+    "columns that vary": lambda: snapshots(500, 8, jitter=0, n_varying=8),
+    "noisy, and some vary": lambda: snapshots(500, 8, n_varying=6),
+    "runs": lambda: snapshots(500, 8, jitter=0.5, n_varying=2, shuffle=False),
+    "oversampled": oversampled,
+    "time order": series,
+    "shuffled dates": lambda: series(has_dates=True),
+}
+
+
+@STOPPING
+@pytest.mark.parametrize("table", TABLES)
+def test_new_customers_and_later_rows_fare_as_with_fixed_rounds(table, params):
+    (x, y), (x_new, y_new) = TABLES[table]()
+    ours = Classifier(random_state=0, **params).fit(x, y)
+    numbers = list(x.select_dtypes("number"))
+    theirs = ensemble.HistGradientBoostingClassifier(early_stopping=False).fit(x[numbers], y)
+    assert log_loss_of(ours, x_new, y_new) < 1.02 * log_loss_of(theirs, x_new[numbers], y_new)
+    assert params or ours.validation_score_[-1] > 0.7 * log_loss_of(ours, x_new, y_new)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "quantile", "gamma"])
+def test_repeating_every_row_adds_no_rounds(loss):
+    x, y = mixed_frame(1200)
+    y, rows = np.exp(y / 4), np.arange(3600) % 1200
+    once, thrice = (
+        Regressor(loss=loss, early_stopping=True, random_state=0).fit(x.iloc[kept], y[kept])
+        for kept in (rows[:1200], rows)
+    )
+    assert thrice.n_estimators_ < 20 + 3 * once.n_estimators_
+
+
+def groups_of(x, y, groups=None, weights=None, n_jobs=None):
+    return find_groups(Classifier()._read(x, y, weights, groups), 0, n_jobs)
+
+
+def test_independent_rows_are_held_out_at_random():
+    x, y, _ = customers(4000, 1)
+    assert groups_of(x, y) is None
+    assert groups_of(x.iloc[order := np.argsort(y, kind="stable")], y[order]) is None
+    # A few distinct rows must repeat, and new rows will be the same ones.
+    assert groups_of(x.iloc[:, :2].round(), y) is None
+
+
+@STOPPING
+def test_a_table_sorted_by_a_feature_is_still_learned(params):
+    x = np.linspace(0, 30, 3000)[:, None]
+    y = np.sin(x[:, 0]) + np.random.default_rng(0).normal(0, 0.1, 3000)
+    assert Regressor(random_state=0, **params).fit(x, y).score(x, np.sin(x[:, 0])) > 0.85
+
+
+def test_twins_leave_with_the_row_that_is_scored(threads_and_instructions):
+    x, y, customer = customers(1000, 3, jitter=0)
+    weights = np.arange(3000) % 7 > 0
+    found = [groups_of(x, y, None, weights, n).folds(500, 3) for n in threads_and_instructions()]
+    for folds in found:
+        np.testing.assert_equal(folds, found[0])
+    for excluded, scored in found[0]:
+        assert 400 < len(excluded) < 600
+        assert len(set(customer[scored])) == len(scored) > 40
+        assert {*np.flatnonzero(np.isin(customer, customer[scored]) & weights)} <= {*excluded}
+        assert weights[excluded].all()
+
+
+@pytest.mark.parametrize("sizes", [[5] * 40, [150, 30, 20], [100, 100], [199, 1]])
+def test_given_groups_are_never_divided(sizes):
+    x, y, _ = customers(200, 1)
+    groups = np.repeat([f"shop {number}" for number in range(len(sizes))], sizes)
+    for excluded, scored in groups_of(x, y, groups).folds(40, 4):
+        assert 0 < len(excluded) <= 100
+        assert [*excluded] == [*scored] == [*np.flatnonzero(np.isin(groups, groups[excluded]))]
+
+
+@pytest.mark.parametrize(
+    ("groups", "message"),
+    [([1] * 60, "one group"), ([1, 2], "groups: it has 2 rows"), ([1, None] * 30, "row 1 is miss")],
+)
+def test_bad_groups(groups, message):
+    with pytest.raises(ValueError, match=message):
+        Classifier().fit(*customers(60, 1)[:2], groups=groups)
+
+
+def test_tune_and_scikit_learn_pass_groups_on():
+    x, y, customer = customers(30, 3, jitter=1)
+    model = Classifier(early_stopping=True, random_state=0)
+    expected = trees_of(model.fit(x, y, groups=customer))
+    assert trees_of(model.fit(x, y)) != expected
+    same = StandardScaler(with_mean=False, with_std=False)
+    how = {"grid": {}, "cv": 3, "groups": customer}
+    found = [fr.tune(model, x, y, **how).best_estimator_]
+    found.append(fr.tune(make_pipeline(same, model), x, y, **how).best_estimator_[-1])
+    with sklearn.config_context(enable_metadata_routing=True):
+        search = model_selection.GridSearchCV(model, {}, cv=model_selection.GroupKFold(3))
+        found.append(search.fit(x, y, groups=customer).best_estimator_)
+        found.append(fr.tune(make_pipeline(same, model), x, y, **how).best_estimator_[-1])
+    assert {*map(trees_of, found)} == {expected}
+
+
+@pytest.mark.parametrize("is_told", [False, True])
+def test_a_tree_is_pruned_and_a_forest_smoothed_despite_repeats(is_told):
+    x, y, customer = customers(700, 4)
+    groups = customer if is_told else None
+    tree = fr.DecisionTreeClassifier(ccp_alpha="cv").fit(x, y, groups=groups)
+    assert tree.get_n_leaves() < 40
+    assert tree.pruning_table_["cv_loss"].min() > 0.2
+    forest = fr.RandomForestClassifier(random_state=0).fit(x, y, groups=groups)
+    assert forest.min_samples_leaf_ > 1
