@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 export VIRTUAL_ENV := $(CURDIR)/.venv
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: demo test lint build sklearn-tests fuzz bench
+.PHONY: demo test test-checked test-oldest lint build sklearn-tests fuzz bench
 
 demo: .venv/demo build
 	mkdir -p out
@@ -14,7 +14,20 @@ demo: .venv/demo build
 
 test: lint
 	cargo test --locked
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+# The Python tests on a build with debug assertions and overflow checks. It ends with the usual build.
+test-checked: .venv/test
+	$(BIN)/maturin develop --profile checked --locked
+	$(BIN)/pytest -q -n 2 --dist loadfile; status=$$?; $(MAKE) build; exit $$status
+
+# The Python tests with the oldest libraries that are supported.
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install -q "pip>=25.1"
+	.venv-oldest/bin/pip install -q --group oldest
+	PYO3_PYTHON=$(CURDIR)/.venv-oldest/bin/python .venv-oldest/bin/pip install -q .
+	.venv-oldest/bin/pytest -q -n 2 --dist loadfile
 
 lint: .venv/test build
 	cargo fmt --check

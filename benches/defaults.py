@@ -119,9 +119,7 @@ def compare_on_dependent_rows(options: argparse.Namespace) -> None:
     sources += [dependent_rows.repeated(name, *read(name, options.data)) for name in options.tables]
     sources += [dependent_rows.in_time_order(path) for path in options.in_order]
     settings = [{}, {"early_stopping": True}] if options.family == "boosting" else [{}]
-    print(
-        f"{'against ' + peer.__name__:30}", *(f"{each or 'defaults'!s:>9}" for each in settings)
-    )
+    print(f"{'against ' + peer.__name__:30}", *(f"{each or 'defaults'!s:>9}" for each in settings))
     for name, work in chain(*sources):
         theirs = work.loss(peer(work)(work.x_test), class_loss)
         fits = (fitted(fr, family, work, random_state=0, **each) for each in settings)

@@ -6,6 +6,7 @@ from pathlib import Path
 import forestrs as fr
 import numpy as np
 import pandas as pd
+from matplotlib import pyplot
 
 DATA = Path(__file__).parents[1] / "tests/data"
 X = pd.read_csv(DATA / "boston.csv")
@@ -37,5 +38,7 @@ print("Mean squared error on the test rows:")
 for name, model in models.items():
     print(f"  {name:14}{np.mean((model.predict(X_test) - y_test) ** 2):.2f}")
 
-fr.plot_tree(tree).figure.savefig("boston_tree.png")
-fr.plot_pruning(pruned).figure.savefig("boston_pruning.png")
+fr.plot_tree(tree)
+pyplot.savefig("boston_tree.png")
+fr.plot_pruning(pruned)
+pyplot.savefig("boston_pruning.png")

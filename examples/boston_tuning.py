@@ -5,6 +5,7 @@ from pathlib import Path
 import forestrs as fr
 import numpy as np
 import pandas as pd
+from matplotlib import pyplot
 
 X = pd.read_csv(Path(__file__).parents[1] / "tests/data/boston.csv")
 y = X.pop("medv")
@@ -33,10 +34,14 @@ for name, result in results.items():
     importances = pd.Series(result.best_estimator_.feature_importances_, X.columns)
     print(result, f"Test RMSE: {rmse:.3f}", sep="\n")
     print(f"Most important: {importances.nlargest(4).round(2).to_dict()}\n")
-    result.plot().figure.savefig(f"boston_{name}.png")
+    result.plot()
+    pyplot.savefig(f"boston_{name}.png")
 
 comparison = fr.compare(results)
 print(comparison)
-comparison.plot().figure.savefig("boston_comparison.png")
-fr.plot_importance(forest).figure.savefig("boston_importance.png")
-fr.plot_predictions(forest, X_test, y_test).figure.savefig("boston_predictions.png")
+comparison.plot()
+pyplot.savefig("boston_comparison.png")
+fr.plot_importance(forest)
+pyplot.savefig("boston_importance.png")
+fr.plot_predictions(forest, X_test, y_test)
+pyplot.savefig("boston_predictions.png")

@@ -5,6 +5,7 @@ from pathlib import Path
 import forestrs as fr
 import numpy as np
 import pandas as pd
+from matplotlib import pyplot
 
 stores = pd.read_csv(Path(__file__).parents[1] / "tests/data/carseats.csv")
 y = np.where(stores.pop("Sales") > 8, "High", "Low")
@@ -21,6 +22,9 @@ print(fr.export_text(tree.best_estimator_), forest, sep="\n", end="\n\n")
 print(fr.compare({"tree": tree, "forest": forest, "boosting": boosting}), end="\n\n")
 print(f"Boosting's test accuracy: {boosting.best_estimator_.score(X_test, y_test):.2f}")
 
-tree.plot().figure.savefig("stores_tree.png")
-boosting.plot().figure.savefig("stores_boosting.png")
-fr.plot_predictions(boosting, X_test, y_test).figure.savefig("stores_confusion.png")
+tree.plot()
+pyplot.savefig("stores_tree.png")
+boosting.plot()
+pyplot.savefig("stores_boosting.png")
+fr.plot_predictions(boosting, X_test, y_test)
+pyplot.savefig("stores_confusion.png")

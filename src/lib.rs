@@ -15,6 +15,7 @@
 //! ```
 
 mod buffer;
+mod cgroup;
 mod data;
 mod error;
 mod explain;

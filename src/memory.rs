@@ -1,11 +1,11 @@
 //! Asking the system for memory in ways that can fail.
 //!
-//! Rust aborts the process when an allocation fails. So each large step first checks that what it
-//! will need is there.
+//! Rust aborts the process when an allocation fails, and the kernel kills one that outgrows its
+//! container. So each large step first checks that what it will need is there.
 
 use memmap2::MmapMut;
 
-use crate::{Error, Result};
+use crate::{Error, Result, cgroup};
 
 /// A step that needs less than this is not worth a system call.
 const LEAST_CHECKED: usize = 1 << 20;
@@ -21,6 +21,25 @@ pub(crate) fn ensure_room<const N: usize>(factors: [usize; N]) -> Result<()> {
     Ok(())
 }
 
+/// How many of `n_tasks` may run at once if each takes `bytes`: as many as there are threads, or
+/// fewer if memory is short. It fails only if there is no room for one.
+pub(crate) fn count_workers(n_tasks: usize, bytes: usize) -> Result<usize> {
+    let mut n_workers = n_tasks.clamp(1, rayon::current_num_threads());
+    while n_workers > 1 && ensure_room([n_workers, bytes]).is_err() {
+        n_workers = n_workers * 3 / 4;
+    }
+    ensure_room([n_workers, bytes]).map(|()| n_workers)
+}
+
+/// The fewest of `n_tasks` in a row that rayon may give a thread, so that only `n_workers` are busy.
+pub(crate) fn least_tasks(n_tasks: usize, n_workers: usize) -> usize {
+    if n_workers < n_tasks.min(rayon::current_num_threads()) {
+        n_tasks.div_ceil(n_workers)
+    } else {
+        1
+    }
+}
+
 /// Zeroed memory for scattered reads, which in small pages would mostly miss the address cache.
 pub(crate) fn huge_pages(size: usize) -> Result<MmapMut> {
     const HUGE_PAGE: usize = 1 << 21;
@@ -32,5 +51,8 @@ pub(crate) fn huge_pages(size: usize) -> Result<MmapMut> {
 }
 
 fn map(bytes: usize) -> Result<MmapMut> {
+    if bytes >= LEAST_CHECKED && cgroup::free_bytes().is_some_and(|free| bytes as u64 > free) {
+        return Err(Error::Memory(bytes));
+    }
     MmapMut::map_anon(bytes).map_err(|_| Error::Memory(bytes))
 }

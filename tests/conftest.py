@@ -1,3 +1,5 @@
+import signal
+
 import matplotlib
 import pytest
 from forestrs import _native
@@ -13,6 +15,14 @@ settings.load_profile("seeded")
 def close_figures():
     yield
     pyplot.close("all")
+
+
+@pytest.fixture
+def ctrl_c():
+    """Makes SIGINT raise even where it is ignored, as in a shell's background job."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

@@ -12,13 +12,16 @@ fn path(name: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "tests", "data", "models", name].iter().collect()
 }
 
-fn expected() -> Value {
-    serde_json::from_slice(&read(path("v1.json")).unwrap()).unwrap()
+fn expected(version: u32) -> Value {
+    serde_json::from_slice(&read(path(&format!("v{version}.json"))).unwrap()).unwrap()
 }
 
 #[test]
 fn each_predicts_from_named_values_as_python_did() {
-    let expected = expected();
+    [1, 2].map(expected).iter().for_each(check_predictions);
+}
+
+fn check_predictions(expected: &Value) {
     for (name, rows) in expected["outputs"].as_object().unwrap() {
         let saved = SavedModel::from_bytes(&read(path(name)).unwrap()).unwrap();
         for (index, record) in expected["records"].as_array().unwrap().iter().enumerate() {
@@ -31,7 +34,7 @@ fn each_predicts_from_named_values_as_python_did() {
 
 #[test]
 fn altered_bytes_under_a_right_checksum_give_an_error_or_a_sound_model() {
-    for name in expected()["outputs"].as_object().unwrap().keys() {
+    for name in expected(1)["outputs"].as_object().unwrap().keys() {
         let file = read(path(name)).unwrap();
         assert!(common::load_and_use(&file));
         // The trees are at the end.

@@ -2,6 +2,8 @@
 
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import forestrs as fr
@@ -43,3 +45,32 @@ def test_an_example(script, expected, monkeypatch, capsys, tmp_path):
 def test_the_reference_has_every_public_name():
     reference = (ROOT / "docs/reference.md").read_text("utf-8")
     assert [name for name in fr.__all__ if f"`{name}" not in reference] == []
+
+
+TYPED = """
+import forestrs as fr
+from typing import assert_type
+
+tuned = fr.tune(fr.RandomForestRegressor(500), [[0]], [0])
+assert_type(tuned.best_estimator_, fr.RandomForestRegressor)
+assert_type(fr.GradientBoostingRegressor().fit([[0]], [0]).n_estimators_, int)
+assert_type(fr.load("model.frs").n_features_in_, int)
+loaded: fr.GradientBoostingClassifier = fr.load("model.frs")
+"""
+
+
+def test_users_code_passes_a_type_checker(tmp_path):
+    (tmp_path / "typed.py").write_text(TYPED)
+    for page in PAGES:
+        code = "\n".join(CODE.findall(page.read_text("utf-8")))
+        (tmp_path / f"page_{page.stem}.py").write_text(code, "utf-8")
+    files = [*tmp_path.glob("*.py"), *ROOT.glob("examples/*.py")]
+    # Other libraries are skipped, which takes seconds and not minutes.
+    (tmp_path / "mypy.ini").write_text(
+        f"[mypy]\nmypy_path = {ROOT / 'python'}\nignore_missing_imports = True\n"
+        "check_untyped_defs = True\nallow_redefinition = True\nfollow_imports = skip\n"
+        "[mypy-forestrs.*,numpy.*]\nfollow_imports = silent\n"
+    )
+    command = [sys.executable, "-m", "mypy", *files]
+    checked = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout

@@ -137,6 +137,7 @@ def test_a_child_forked_after_the_pool_was_used():
         assert_array_equal(pool.apply_async(fit_and_predict, [X]).get(60), expected)
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_from_a_thread_stops_a_fit_that_would_take_hours():
     X = np.random.default_rng(0).normal(size=(100_000, 10))
     model = fr.RandomForestRegressor(2).fit(X[:9], X[:9, 0])

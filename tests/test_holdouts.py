@@ -115,11 +115,17 @@ def test_given_groups_are_never_divided(sizes):
 
 @pytest.mark.parametrize(
     ("groups", "message"),
-    [([1] * 60, "one group"), ([1, 2], "groups: it has 2 rows"), ([1, None] * 30, "row 1 is miss")],
+    [([1, 2], "groups: it has 2 rows"), ([1, None] * 30, "row 1 is miss")],
 )
 def test_bad_groups(groups, message):
     with pytest.raises(ValueError, match=message):
         Classifier().fit(*customers(60, 1)[:2], groups=groups)
+
+
+def test_a_single_group_is_as_none():
+    x, y, _ = customers(60, 1)
+    model = Classifier(random_state=0)
+    assert trees_of(model.fit(x, y, groups=[1] * 60)) == trees_of(model.fit(x, y))
 
 
 def test_tune_and_scikit_learn_pass_groups_on():

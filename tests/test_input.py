@@ -113,9 +113,12 @@ def test_an_instant_is_the_same_in_any_unit_and_zone():
             ["2024-03-01 00:00:00.1", "2024-03-01 00:00:00.3", "1960-01-01 00:00:00.0", None]
         )
     )
-    model = tree(times.dt.as_unit("ms").to_frame("t"))
-    zoned = times.dt.tz_localize("UTC").dt.tz_convert("Asia/Seoul")
-    for frame in (column.to_frame("t") for column in (times.dt.as_unit("ns"), zoned)):
+    in_utc = times.dt.tz_localize("UTC")
+    for fitted, new in [
+        (times, times.dt.as_unit("ns")),
+        (in_utc, in_utc.dt.tz_convert("Asia/Seoul")),
+    ]:
+        model, frame = tree(fitted.dt.as_unit("ms").to_frame("t")), new.to_frame("t")
         for convert in (
             pd.DataFrame,
             pl.from_pandas,

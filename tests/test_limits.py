@@ -1,7 +1,10 @@
 """Requests that are too large end in an exception, and awkward shapes work."""
 
+import io
+import os
 import subprocess
 import sys
+import zlib
 
 import forestrs as fr
 import numpy as np
@@ -37,6 +40,104 @@ print(len(model.predict(few[:5])))
 def test_what_cannot_fit_in_memory_is_a_memory_error():
     printed = subprocess.check_output([sys.executable, "-c", SCRIPT], text=True, timeout=120)
     assert printed.split() == ["refused"] * 6 + ["5"]
+
+
+MANY_THREADS = """
+import re, resource, numpy as np, forestrs as fr
+x = np.random.default_rng(0).random((200_000, 4), np.float32)
+y, shape = x[:, 0].astype(float), {"max_depth": 3, "n_jobs": 64}
+fr.BaggedTreesRegressor(64, **shape).fit(x[:2000], y[:2000])
+size = int(re.search(r"VmSize:\\s+(\\d+)", open("/proc/self/status").read())[1]) << 10
+resource.setrlimit(resource.RLIMIT_AS, (size + (700 << 20),) * 2)
+for model in [
+    fr.RandomForestRegressor(2, **shape),
+    fr.ExtraTreesRegressor(64, **shape),
+    fr.DecisionTreeRegressor(ccp_alpha="cv", cv=4, **shape),
+    fr.GradientBoostingRegressor(1, learning_rate=1, max_bins=None, **shape),
+]:
+    print(model.fit(x, y).score(x, y) > 0.5)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it limits the address space")
+def test_many_threads_do_not_make_a_fit_too_large():
+    # glibc would reserve address space for each thread that allocates.
+    environment = os.environ | {"MALLOC_ARENA_MAX": "2"}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", MANY_THREADS], text=True, env=environment
+    )
+    assert printed.split() == ["True"] * 4
+
+
+def varint(number):
+    groups = [number >> shift & 127 for shift in range(0, number.bit_length(), 7)] or [0]
+    return bytes([group | 128 for group in groups[:-1]] + groups[-1:])
+
+
+def with_huge_level(n_levels):
+    """A booster's file whose one split lists the last of so many levels."""
+    model = fr.GradientBoostingRegressor(1, min_samples_leaf=1, categorical_features=[0])
+    model.fit(np.r_[0:200, 0:200][:, None], np.r_[0:200, 0:200] == 199).save(file := io.BytesIO())
+    body = file.getvalue()[24:-4]
+    # The list of one feature's kind, and the column of one level in eight bits.
+    for old, new in [
+        (b"}\1\1" + varint(200), b"}\1\1" + varint(n_levels)),
+        (b"\1\x08\1\xc7", b"\1\x20\4" + (n_levels - 1).to_bytes(4, "little")),
+    ]:
+        assert body.count(old) == 1
+        body = body.replace(old, new)
+    header = file.getvalue()[:12] + (len(body) + 28).to_bytes(8, "little")
+    return b"".join(part + zlib.crc32(part).to_bytes(4, "little") for part in (header, body))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it limits the address space")
+@pytest.mark.parametrize("n_levels", [2**30, 2**32 - 1])
+def test_a_small_file_cannot_ask_for_gigabytes(n_levels):
+    script = """
+import resource, sys, forestrs as fr
+resource.setrlimit(resource.RLIMIT_DATA, (2 << 30,) * 2)
+fr.load(sys.stdin.buffer)
+"""
+    environment = os.environ | {"OMP_NUM_THREADS": "2"}
+    ended = subprocess.run(
+        [sys.executable, "-c", script],
+        input=with_huge_level(n_levels),
+        capture_output=True,
+        env=environment,
+    )
+    assert b"ValueError: cannot load the model" in ended.stderr
+
+
+DAEMONS = """
+import datetime, threading, time, numpy as np, pandas as pd, forestrs as fr
+days = pd.DataFrame({"day": pd.date_range("2020", periods=50), "town": ["a", "b"] * 25})
+model, x = fr.DecisionTreeRegressor().fit(days, range(50)), np.random.rand(20_000, 4)
+forest = fr.ExtraTreesRegressor(5).fit(x, x[:, 0])
+
+def repeat(call):
+    while True:
+        call()
+
+for call in [
+    lambda: model.predict_one({"day": datetime.date(2020, 1, 9), "town": "c"}),
+    lambda: fr.GradientBoostingRegressor(5000).fit(x, x[:, 0]),
+    lambda: forest.shap_values(x),
+    lambda: forest.predict(x),
+]:
+    threading.Thread(target=repeat, args=[call], daemon=True).start()
+
+class SlowToGo:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.2)
+
+last = SlowToGo()
+time.sleep(0.3)
+"""
+
+
+def test_the_interpreter_exits_cleanly_while_daemon_threads_call():
+    ended = subprocess.run([sys.executable, "-c", DAEMONS], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (0, "")
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)

@@ -93,9 +93,19 @@ OPTIONS = {
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
-@settings(max_examples=120)
-@given(tables(st.floats(), st.integers(0, 3) | st.floats(0, 1e308)), st.data())
-def test_any_input_gives_a_model_that_saves_or_a_value_error(kind, table, data):
+def test_any_input_gives_a_model_that_saves_or_a_value_error(kind):
+    fitted = []
+
+    @settings(max_examples=120)
+    @given(tables(st.floats(), st.integers(0, 3) | st.floats(0, 1e308)), st.data())
+    def try_one(table, data):
+        fitted.append(is_fitted_and_sound(kind, table, data))
+
+    try_one()
+    assert sum(fitted) >= 10
+
+
+def is_fitted_and_sound(kind, table, data):
     (x, y), params = table, {}
     for field in (field for field in kind._fields() if field.name in OPTIONS):
         values = list(filter(field.metadata["allowed"].holds, OPTIONS[field.name]))
@@ -111,3 +121,4 @@ def test_any_input_gives_a_model_that_saves_or_a_value_error(kind, table, data):
         assert trees_of(pickle.loads(pickle.dumps(model))) == trees_of(model)
         assert not np.isnan(np.hstack(outputs(model, x))).any()
         assert len(model.feature_importances_) == x.shape[1]
+    return hasattr(model, "n_outputs_")

@@ -116,6 +116,18 @@ def test_a_model_of_any_format_version_opens(path):
     assert_array_equal(found, expected["outputs"][path.name])
 
 
+RELEASED = MODELS.parent / "released"
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("*.[fp][rk][sl]")), ids=lambda p: p.name)
+def test_what_the_first_release_saved_or_pickled_opens(path):
+    model = fr.load(path) if path.suffix == ".frs" else pickle.loads(path.read_bytes())
+    expected = json.loads((RELEASED / "predictions.json").read_text())[path.stem]
+    rows = pd.read_csv(MODELS.parent / "carseats.csv")[:20]
+    found = outputs(getattr(model, "best_estimator_", model), rows)
+    np.testing.assert_allclose(found, expected, 1e-12)
+
+
 def test_an_error_says_how_a_file_is_wrong():
     content = (MODELS / "v1-binary.frs").read_bytes()
     for place in range(len(content)):

@@ -9,11 +9,13 @@ import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import calibration, ensemble, exceptions, inspection, model_selection
+from sklearn.base import clone
 from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils.metadata_routing import UNCHANGED
 from support import CLASSIFIERS, ESTIMATORS, REGRESSORS, mixed_frame, outputs, small, target_for
 
 FRAME, Y = mixed_frame()
@@ -117,3 +119,47 @@ def test_balanced_subsample_balances_each_tree(y):
     for tree, rows in zip(forest.estimators_, forest.estimators_samples_, strict=True):
         weights = sklearn.utils.compute_sample_weight("balanced", y, indices=rows)[rows]
         assert_allclose(tree.tree_.value[0, :, 1], np.average(y[rows], 0, weights))
+
+
+class Shifted(fr.DecisionTreeRegressor):
+    def __init__(self, shift=0.0, depth=2, helper=None):
+        super().__init__(max_depth=depth)
+        self.shift, self.depth, self.helper = shift, depth, helper
+
+    def predict(self, X):
+        return super().predict(X) + self.shift
+
+
+class Forwarding(fr.RandomForestRegressor):
+    def __init__(self, depth=2, **params):
+        super().__init__(max_depth=depth, **params)
+        self.depth = depth
+
+
+def test_a_subclass_has_its_constructors_parameters():
+    model = clone(Shifted(5, 1, Ridge()).set_params(helper__alpha=3))
+    assert (model.shift, model.max_depth, model.get_params()["helper__alpha"]) == (5, 1, 3)
+    assert repr(model) == "Shifted(depth=1, helper=Ridge(alpha=3), shift=5)"
+    assert model.fit(FRAME, Y).prune(n_leaves=1).shift == 5
+    assert pickle.loads(pickle.dumps(model)).get_depth() == 1
+    tuned = fr.tune(model, FRAME, Y, grid={"shift": [9, 0]}, cv=2)
+    assert tuned.best_params_ == {"shift": 0}
+    forest = clone(Forwarding(3, n_estimators=4))
+    assert (forest.depth, forest.max_depth, forest.n_estimators) == (3, 3, 4)
+    winner = fr.tune(forest, FRAME, Y, grid={"min_samples_leaf": [2]}, cv=2).best_estimator_
+    assert (type(winner), winner.depth, len(winner)) == (Forwarding, 3, 4)
+
+
+def test_the_kind_of_estimator_as_scikit_learn_asks_for_it_up_to_1_5():
+    assert fr.RandomForestClassifier()._estimator_type == "classifier"
+    assert fr.LinearBaseline()._estimator_type == "regressor"
+
+
+def test_our_folds_get_groups_and_a_request_may_stay_unchanged():
+    groups, model = np.arange(len(Y)) % 9, fr.DecisionTreeRegressor(max_depth=1)
+    with sklearn.config_context(enable_metadata_routing=True):
+        model.set_fit_request(sample_weight=True).set_fit_request(sample_weight=UNCHANGED)
+        assert model.get_metadata_routing().fit.requests["sample_weight"] is True
+        how = {"cv": fr.KFold(3), "params": {"groups": groups}, "return_indices": True}
+        found = model_selection.cross_validate(model, FRAME, Y, **how)
+    assert [len({*groups[rows]}) for rows in found["indices"]["test"]] == [3, 3, 3]

@@ -240,6 +240,7 @@ def test_a_search_that_cannot_work_says_why(options, message):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it sends itself a signal")
+@pytest.mark.usefixtures("ctrl_c")
 def test_one_bar_covers_a_search_and_ctrl_c_stops_it(capsys):
     fr.tune(small(fr.RandomForestRegressor, verbose=True), X, Y, grid={"max_depth": [1, 2]}, cv=3)
     shown = capsys.readouterr().err
@@ -324,3 +325,12 @@ def test_the_caret_walkthrough_is_within_the_spread_of_rs():
         assert max(distances) < 3, name
         # With two features we do better: R makes a leaf if both are constant, and we draw on.
         assert min(np.delete(distances, [1, 2] if name == "forest" else [])) > -3, name
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, make_pipeline], ids=["alone", "pipeline"])
+def test_a_fold_may_lack_a_class_that_has_a_weight(wrap):
+    x, y = np.arange(41.0)[:, None], np.r_[np.arange(40) % 2, 2]
+    tuned = fr.tune(wrap(fr.DecisionTreeClassifier(class_weight={2: 5})), x, y, grid={}, cv=2)
+    assert tuned.predict([[40]]) == [2]
+    with pytest.raises(ValueError, match="class_weight has"):
+        fr.tune(wrap(fr.DecisionTreeClassifier(class_weight={3: 5})), x, y, grid={}, cv=2)

@@ -78,3 +78,19 @@ def test_what_is_missing_is_named():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_quantiles_of_large_leaves():
+    x = np.random.default_rng(0).normal(size=(3000, 2))
+    y, shares = (x[:, 0] + x[:, 1] ** 2).round(1), [0, 0.05, 0.5, 0.77, 1]
+    forest = fr.ExtraTreesRegressor(7, max_depth=2, keep_targets=True, random_state=0).fit(x, y)
+    together = forest.apply(x[:20])[:, None] == forest.apply(x)
+    weights = (together / together.sum(axis=1, keepdims=True)).sum(axis=2)
+    expected = [np.quantile(y, shares, weights=each, method="inverted_cdf") for each in weights]
+    np.testing.assert_array_equal(forest.predict_quantiles(x[:20], shares), expected)
+
+
+def test_quantiles_that_would_not_be_monotone_are_refused():
+    forest = fr.RandomForestRegressor(2, monotonic_cst=[1], keep_targets=True)
+    with pytest.raises(ValueError, match="would ignore monotonic_cst"):
+        forest.fit([[0], [1]], [0, 1]).predict_quantiles([[0]], 0.5)

@@ -12,14 +12,16 @@ jobs:
   test:
     runs-on: ubuntu-latest
     strategy:
+      fail-fast: false
       matrix:
-        python: ["3.11", "3.13"]
+        target: [test, test-checked, test-oldest]
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: ${{ matrix.python }}
-      - run: make test
+          python-version-file: .python-version
+      - run: rustup update stable
+      - run: make ${{ matrix.target }}
 
   wheel:
     runs-on: ${{ matrix.os }}
@@ -31,16 +33,19 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - uses: PyO3/maturin-action@v1
         with:
           args: --release --locked --out dist
           manylinux: auto
-      - name: Install the wheel and run an example
+      - name: Install the wheel and run the tests
         shell: bash
+        env:
+          PYTHONUTF8: "1"
         run: |
-          pip install dist/*.whl pandas matplotlib
-          python -X utf8 examples/boston_tree.py
+          python -m pip install "pip>=25.1"
+          python -m pip install dist/*.whl --group test
+          python -m pytest -q -n 2 --dist loadfile
       - uses: actions/upload-artifact@v4
         with:
           name: wheel-${{ matrix.os }}

@@ -1,16 +1,18 @@
 """What every tree estimator does: check, fit all or nothing, predict, score and save."""
 
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _metrics, _native, _records
 from ._fitted import Classes, Fitted, Training, side_by_side
-from ._frames import read_frame
+from ._frames import as_table, read_frame
 from ._groups import N_JOBS, ClassWeight, Running
 from ._holdouts import read_groups
 from ._learner import Learner, NumberLearner
+from ._pairing import refuse_other_order, refuse_target_in_features
 from ._params import check
 from ._progress import progress
 from ._schema import Blocks, Schema
@@ -21,6 +23,11 @@ if TYPE_CHECKING:
 
 Target = tuple[NDArray[Any], Classes, Floats | None]
 """Numbers or codes, the labels behind the codes, and the rows' weights."""
+
+
+_NEW_LEVEL = (
+    "warm_start cannot add levels. Fit from the start on all rows, or make the new levels missing"
+)
 
 
 class Estimator(Learner, Running):
@@ -40,6 +47,15 @@ class Estimator(Learner, Running):
         estimator._state = fitted
         return estimator
 
+    def _with_fit(self, fitted: Fitted) -> Self:
+        """A copy that holds another fit, and the parameters of that."""
+        return self._with(fitted.params | {"_state": fitted})
+
+    def _with_schema(self, state: Fitted, schema: Schema) -> Fitted:
+        return replace(
+            state, schema=schema, params=state.params | {"on_unknown": schema.on_unknown}
+        )
+
     def _fit(self, training: Training) -> Fitted:
         raise NotImplementedError
 
@@ -48,15 +64,20 @@ class Estimator(Learner, Running):
 
     def _continued(self) -> Fitted | None:
         """The fit that the next one adds to."""
-        return vars(self).get("_state") if getattr(self, "warm_start", False) else None
+        is_continued = getattr(self, "warm_start", False) and "_state" in vars(self)
+        return self._fitted if is_continued else None
 
     def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Training:
+        X, y = as_table(X), as_table(y)
+        refuse_other_order(X, y=y, sample_weight=sample_weight, groups=groups)
         self._check_target(y)
         frame = read_frame(X)
         if earlier := self._continued():
-            schema, blocks = earlier.schema, earlier.schema.encode(frame, type(self).__name__)
+            strict = earlier.schema.with_on_unknown(_NEW_LEVEL)
+            schema, blocks = earlier.schema, strict.encode(frame, type(self).__name__)
         else:
             schema, blocks = Schema.learn(frame, self.categorical_features, self.on_unknown)
+        refuse_target_in_features(frame, y)
         weights = read_weights(sample_weight, frame.n_rows)
         training = Training(schema, blocks, *self._read_target(y, weights, frame.n_rows), (X, y))
         training.groups = read_groups(groups, frame.n_rows)
@@ -66,10 +87,10 @@ class Estimator(Learner, Running):
 
     @property
     def _fitted(self) -> Fitted:
-        try:
-            return self._state
-        except AttributeError:
-            raise self._not_fitted() from None
+        state: Fitted | None = vars(self).get("_state")
+        if state is not None and state.schema.on_unknown == self.on_unknown:
+            return state
+        return cast(Fitted, self._learned)
 
     def _result(self, name: str, needs: str) -> Any:
         if name not in self._fitted.results:
@@ -161,7 +182,7 @@ class Estimator(Learner, Running):
         state, foreign = dict(vars(self)), list[Any]()
         if "_state" in state:
             state["_state"] = (
-                _saving.to_bytes(self._own_name(), self._state, None, foreign),
+                _saving.to_bytes(self._own_name(), self._fitted, None, foreign),
                 foreign,
             )
         return state
@@ -228,6 +249,7 @@ class Classifier(ClassWeight, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose label is predicted, or all of whose labels are."""
+        refuse_other_order(X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X)
         observed = labelled(*read_class_columns(y, len(predicted)))
         are_text = {isinstance(each.flat[0], str) for each in (observed, predicted) if each.size}

@@ -14,6 +14,7 @@ from ._fitted import Fitted, Training
 from ._fitter import Fitter, Rows
 from ._frames import naming, read_frame
 from ._groups import draw_seed
+from ._pairing import refuse_other_order
 from ._params import is_auto
 from ._recipes import Outcome, Size
 from ._structure import Integers
@@ -52,6 +53,7 @@ class Booster(BoostedShape, Estimator):
         every hold-out that the fit makes. `offset` is added to the raw scores, as the log of an
         exposure is. `X_val` and `y_val` give the validation curve, and serve early stopping."""
         self._check_params()
+        refuse_other_order(X, offset=offset)
         training = self._read(X, y, sample_weight, groups)
         train, validation = (training, read_offset(offset, len(training.y))), None
         if any(given is not None for given in (X_val, y_val, sample_weight_val, offset_val)):
@@ -60,6 +62,9 @@ class Booster(BoostedShape, Estimator):
                     "give X_val and y_val together, and offset_val if there is an offset"
                 )
             with naming("the validation data (X_val, y_val)"):
+                refuse_other_order(
+                    X_val, y=y_val, sample_weight=sample_weight_val, offset=offset_val
+                )
                 held_out = self._read_validation(training, X_val, y_val, sample_weight_val)
             validation = held_out, read_offset(offset_val, len(held_out.y), "offset_val")
         self._state = self._boost(train, validation)
@@ -112,14 +117,14 @@ class Booster(BoostedShape, Estimator):
                 one["n_iter_no_change"] = self.n_iter_no_change or 10
                 one |= {} if validation else {"validation_fraction": 0.1}
             outcome = fitter.fit([fitter.settle(one)], "validation_fraction" in one)
-        return training.fitted(outcome.model, self.get_params(), _results(outcome, earlier, seed))
+        return training.fitted(outcome.model, self._own_params(), _results(outcome, earlier, seed))
 
     def _size(self, training: Training) -> Size:
         rows, n_classes = training.counted_rows(), sum(map(len, training.labels))
         weights = np.ones(len(rows)) if training.weights is None else training.weights[rows]
         # Low quantiles, since one row's weight or one group's counts may dwarf all others.
         lowest_tenth, median = np.quantile(weights, [0.1, 0.5], method="higher").tolist()
-        unit, loss = min(10 * lowest_tenth, median), self.get_params()["loss"]
+        unit, loss = min(10 * lowest_tenth, median), self._own_params()["loss"]
         if loss == "poisson":
             counts = weights * np.abs(training.y[rows])
             low = np.quantile(counts[counts > 0], _LOW_COUNT_SHARE) if counts.any() else 0
@@ -128,6 +133,7 @@ class Booster(BoostedShape, Estimator):
         return Size(len(rows), n_classes if n_classes > 2 else 1, unit, is_wild)
 
     def _raw(self, X: Any, offset: Any) -> Floats:
+        refuse_other_order(X, offset=offset)
         return _with_offset(self._fitted.model.predict_raw(self._encode(X), self.n_jobs), offset)
 
     def _finished(self, X: Any, offset: Any) -> Floats:
@@ -136,6 +142,7 @@ class Booster(BoostedShape, Estimator):
         return self._fitted.model.finish_raw(self._raw(X, offset))
 
     def _staged_raw(self, X: Any, offset: Any) -> Iterator[Floats]:
+        refuse_other_order(X, offset=offset)
         model, blocks, total = self._fitted.model, self._encode(X), np.zeros(1)
         for done in range(model.n_rounds):
             raw = total + model.rounds(done, done + 1).predict_raw(blocks, self.n_jobs)
@@ -177,7 +184,8 @@ class Booster(BoostedShape, Estimator):
         """The shrunken trees as regression trees, with shape (rounds, trees in a round)."""
         fitted = self._fitted
         members = DecisionTreeRegressor._members(
-            replace(fitted, labels=[]), DecisionTreeRegressor().get_params()
+            replace(fitted, labels=[]),
+            DecisionTreeRegressor(on_unknown=self.on_unknown)._own_params(),
         )
         return np.fromiter(members, object).reshape(self.n_estimators_, -1)
 

@@ -91,11 +91,14 @@ class Rounds(WarmStart):
 
 
 class BoostedShape(Rounds, Monotonic, Running):
-    max_leaf_nodes: Any = automatic(TreeShape, "max_leaf_nodes", doc=_by_data(31))
+    max_leaf_nodes: Any = automatic(TreeShape, "max_leaf_nodes", default="auto", doc=_by_data(31))
     max_depth: int | None = redefault(TreeShape, "max_depth", default=None)
-    max_features: Any = automatic(TreeShape, "max_features", doc=_by_data("all"))
+    max_features: Any = automatic(TreeShape, "max_features", default="auto", doc=_by_data("all"))
     min_samples_leaf: Any = automatic(
-        TreeShape, "min_samples_leaf", doc=_by_data("a fiftieth of the rows, up to 20")
+        TreeShape,
+        "min_samples_leaf",
+        default="auto",
+        doc=_by_data("a fiftieth of the rows, up to 20"),
     )
     l2_regularization: float | Literal["auto"] = param(
         default="auto",
@@ -139,7 +142,7 @@ class BoostedShape(Rounds, Monotonic, Running):
 
     def _options(self, settled: Settings, schema: Schema) -> dict[str, Any]:
         """One booster, for the native code."""
-        params = self.get_params()
+        params = self._own_params()
         if params.get("quantile") is not None and params["loss"] != "quantile":
             raise ValueError(
                 f"quantile is given, but loss is {params['loss']!r}; set loss='quantile'"

@@ -3,7 +3,7 @@
 import datetime
 import sys
 from numbers import Complex, Number, Real
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,10 @@ class Numbers(NamedTuple):
 
     values: NDArray[Any]
     quantity: Quantity = "number"
+    is_zoned: bool = False
+    """Whether instants had a time zone."""
+    integers: NDArray[Any] | None = None
+    """If missing values made floats of integers: those, with any number where one is missing."""
 
     def is_empty(self) -> bool:
         return self.values.dtype.kind == "f" and bool(np.isnan(self.values).all())
@@ -28,6 +32,25 @@ class Labels(NamedTuple):
     values: list[Any]
     declared: bool = False
     """Whether the column's dtype says that it is a category."""
+    is_ordered: bool = False
+    """Whether it also says that the values are in order."""
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        """The parts' rows end to end. They keep an order only if all of them agree on it."""
+        longest = max((part.values for part in parts), key=len, default=[])
+        code_of = {value: code for code, value in enumerate(dict.fromkeys(longest))}
+        n_known, is_ordered = len(code_of), any(part.is_ordered for part in parts)
+        codes, values, new_codes = [np.empty(0, np.intp)], None, list[int]()
+        for part in parts:
+            if part.values is not values:
+                values = part.values
+                new_codes = [code_of.setdefault(value, len(code_of)) for value in values]
+            if is_ordered and (len(code_of) > n_known or new_codes != sorted(new_codes)):
+                raise ValueError("its parts order their levels differently; give them one dtype")
+            codes.append(part.recode(new_codes))
+        is_declared = any(part.declared for part in parts)
+        return cls(np.concatenate(codes), list(code_of), is_declared, is_ordered)
 
     def used(self) -> list[int]:
         """The places of the values that have rows, and are not gaps."""
@@ -60,7 +83,9 @@ def from_array(array: NDArray[Any]) -> Column:
             return from_array(np.asarray(array))
         column = from_array(np.asarray(array))
         if isinstance(column, Numbers):
-            return column._replace(values=np.where(array.mask, np.nan, column.values))
+            return with_missing(column.values, np.ma.getmaskarray(array))._replace(
+                quantity=column.quantity
+            )
         return column._replace(codes=np.where(array.mask, -1, column.codes))
     if kind in "biuf":
         return Numbers(array)
@@ -73,6 +98,11 @@ def from_array(array: NDArray[Any]) -> Column:
     return Labels(np.fromiter(map(places.__getitem__, items), np.intp, len(items)), list(places))
 
 
+def with_missing(values: NDArray[Any], is_missing: NDArray[Any]) -> Numbers:
+    integers = values if values.dtype.kind in "biu" else None
+    return Numbers(np.where(is_missing, np.nan, values), integers=integers)
+
+
 def _seconds(times: NDArray[Any]) -> NDArray[np.float64]:
     # Whole seconds and the rest apart, so that the unit cannot change the rounding.
     whole = times.astype(f"{times.dtype.kind}8[s]")
@@ -83,6 +113,9 @@ def _seconds(times: NDArray[Any]) -> NDArray[np.float64]:
 def as_labels(column: Column) -> Labels:
     if isinstance(column, Labels):
         return column
+    if column.integers is not None:
+        values, codes = np.unique(column.integers, return_inverse=True)
+        return Labels(np.where(np.isnan(column.values), -1, codes), values.tolist())
     values, codes = np.unique(column.values, return_inverse=True)
     return Labels(codes, values.tolist())
 
@@ -94,14 +127,19 @@ def as_numbers(column: Column) -> Numbers | None:
     if column.values and isinstance(column.values[column.codes[0]], str) and column.codes[0] >= 0:
         return None
     values = np.full(len(column.values) + 1, np.nan)
-    quantities: set[Quantity] = set()
+    quantities, are_zoned = set[Quantity](), set[bool]()
     for place in column.used():
         measured = _measure(column.values[place])
         if measured is None:
             return None
         values[place] = measured[0]
         quantities.add(measured[1])
-    return Numbers(values.take(column.codes), *quantities) if len(quantities) < 2 else None
+        are_zoned.add(getattr(column.values[place], "tzinfo", None) is not None)
+    if len(quantities) > 1:
+        return None
+    if len(are_zoned) > 1:
+        raise ValueError("it mixes times with and without a time zone; give all of them one")
+    return Numbers(values.take(column.codes), next(iter(quantities), "number"), any(are_zoned))
 
 
 def _measure(value: Any) -> tuple[float, Quantity] | None:

@@ -51,7 +51,7 @@ class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
         self, training: Training, earlier: Fitted | None
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """The options for the native code, and the results that need no trees."""
-        params, known = self.get_params(), earlier.results["chosen"] if earlier else {}
+        params, known = self._own_params(), earlier.results["chosen"] if earlier else {}
         seed = earlier.results["seed"] if earlier else draw_seed(self.random_state)
         names = [name for name in _AUTOMATIC if is_auto(params.get(name))]
         chosen = known if known.keys() >= {*names} else self._choose(training, seed)
@@ -105,7 +105,7 @@ class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
             model, out_of_bag = _native.fit_forest(
                 training.native(), options | {"start": start}, self.n_jobs, watch
             )
-        fitted = training.fitted(model, self.get_params(), results := dict(results))
+        fitted = training.fitted(model, self._own_params(), results := dict(results))
         if out_of_bag:
             outputs, curve, squares = out_of_bag
             if squares is not None:
@@ -166,7 +166,7 @@ class Forest(WarmStart, Bootstrap, FixedPruning, Grower):
         fitted = self._fitted
         kind = DecisionTreeClassifier if fitted.labels else DecisionTreeRegressor
         used = fitted.params | fitted.results["chosen"]
-        params = {name: used.get(name, value) for name, value in kind().get_params().items()}
+        params = {name: used.get(name, value) for name, value in kind()._own_params().items()}
         params["splitter"] = self._splitter()
         if params.get("class_weight") == "balanced_subsample":
             params["class_weight"] = "balanced"
@@ -276,6 +276,11 @@ class ForestRegressor(NumberCriterion, Forest, Regressor):
         with `keep_targets=True`."""
         if not self._fitted.params["keep_targets"]:
             raise ValueError("predict_quantiles needs a fit with keep_targets=True")
+        if any(self._with(self._fitted.params)._directions(self._fitted.schema)):
+            raise ValueError(
+                "predict_quantiles would ignore monotonic_cst, since leaves keep their targets as "
+                "they are. Use GradientBoostingRegressor(loss='quantile') for monotone quantiles"
+            )
         shares, blocks = np.atleast_1d(quantiles).tolist(), self._encode(X)
         for share in shares:
             check("quantiles", share, number(0, 1))

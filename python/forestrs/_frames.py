@@ -1,22 +1,24 @@
-"""Reading arrays and pandas, polars and pyarrow frames. None of those libraries is imported here:
-whoever passes one of their objects has done that already."""
+"""Reading tables and vectors, whichever library holds them."""
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._columns import Column, Labels, Numbers, from_array
+from ._columns import Column, from_array
+from ._series import from_arrow, from_pandas, from_polars
 
 # Up to these sizes, a frame is read faster by rows than by columns.
 _FEW_ROWS = {"pandas": 128, "polars": 48}
 _MOST_ROWS_COPIED = 10_000
 _MOST_COLUMNS_READ_APART = 5
 _ONE_RECORD = ". For one record, use predict_one"
+
+LARGEST_EXACT_INTEGER = 2**53
 
 _last_names: tuple[Any, list[Any]] = (None, [])
 
@@ -45,7 +47,7 @@ def naming(subject: str) -> Iterator[None]:
         raise ValueError(f"{subject}: {error}") from None
 
 
-def _is(data: object, library: str, *classes: str) -> bool:
+def is_from(data: object, library: str, *classes: str) -> bool:
     if module := sys.modules.get(library):
         for name in classes:
             if isinstance(data, getattr(module, name)):
@@ -53,31 +55,59 @@ def _is(data: object, library: str, *classes: str) -> bool:
     return False
 
 
+def as_table(data: Any) -> Any:
+    """The data in a container that we know. A stream can be read only once, so whoever reads a
+    table twice calls this first."""
+    if is_from(data, "narwhals", "DataFrame", "LazyFrame", "Series"):
+        return as_table(data.to_native())
+    library = type(data).__module__.partition(".")[0]
+    is_known = library == "polars" or is_from(data, "pandas", "DataFrame", "Series")
+    is_known = is_known or is_from(data, "pyarrow", "Table", "RecordBatch", "ChunkedArray")
+    if is_known or not hasattr(type(data), "__arrow_c_stream__"):
+        return data
+    try:
+        import pyarrow
+    except ImportError:
+        raise ImportError(f"reading a {type(data).__name__} needs pyarrow; install it") from None
+    stream = pyarrow.chunked_array(data)
+    return (
+        pyarrow.Table.from_struct_array(stream) if pyarrow.types.is_struct(stream.type) else stream
+    )
+
+
 def read_frame(data: Any) -> Frame:
     if isinstance(data, np.ndarray):
         return _array_frame(data)
     if hasattr(type(data), "__dask_graph__"):
         raise TypeError("X is a Dask collection; use forestrs.dask, or compute it first")
-    if _is(data, "pandas", "DataFrame"):
+    data = as_table(data)
+    if is_from(data, "pandas", "DataFrame"):
         return _pandas_frame(data)
-    if _is(data, "polars", "DataFrame"):
+    if is_from(data, "polars", "DataFrame"):
         are_floats = [kind.__name__ for kind in {*map(type, data.dtypes)}] in (
             ["Float32"],
             ["Float64"],
         )
         matrix = data.to_numpy() if are_floats and data.height <= _MOST_ROWS_COPIED else None
-        return _named(data.height, data.columns, lambda at: _polars(data.to_series(at)), matrix)
-    if _is(data, "pyarrow", "Table", "RecordBatch"):
-        return _named(data.num_rows, data.schema.names, lambda place: _arrow(data.column(place)))
+        return _named(data.height, data.columns, lambda at: from_polars(data.to_series(at)), matrix)
+    if is_from(data, "pyarrow", "Table", "RecordBatch"):
+        return _named(
+            data.num_rows, data.schema.names, lambda place: from_arrow(data.column(place))
+        )
     if hasattr(data, "tocsr"):
         return _sparse_frame(data)
+    if isinstance(data, list | tuple) and data and _as_record(data[0]) is not None:
+        return _records_frame(data)
+    if hasattr(data, "__array__") and hasattr(data, "columns"):
+        names = list(data.columns)
+        return _named(len(data), names, lambda index: read_vector(data[names[index]]))
     if not isinstance(data, list | tuple) and not hasattr(data, "__array__"):
         advice = "pass an array, or a pandas, polars or pyarrow frame"
         advice = "call its collect()" if hasattr(data, "collect") else advice
         raise TypeError(
             f"X is a {type(data).__name__}; {advice}" + _ONE_RECORD * isinstance(data, dict)
         )
-    if _is(data, "pandas", "Series") or _is(data, "polars", "Series"):
+    if is_from(data, "pandas", "Series") or is_from(data, "polars", "Series"):
         raise ValueError(
             f"X is a Series. Reshape your data with X.to_frame() for one feature{_ONE_RECORD}"
         )
@@ -90,12 +120,12 @@ def few_rows(data: Any, is_numeric: bool) -> tuple[list[Any], list[Any]] | None:
     """The names and rows of a small pandas or polars frame, as Python values."""
     if type(data).__name__ != "DataFrame":
         return None
-    if _is(data, "pandas", "DataFrame") and 0 < len(data) <= _FEW_ROWS["pandas"]:
+    if is_from(data, "pandas", "DataFrame") and 0 < len(data) <= _FEW_ROWS["pandas"]:
         # Levels must not pass through floats on the way.
         values = data.to_numpy() if is_numeric else data.to_numpy(object)
         if values.dtype.kind == "O" or (values.dtype.kind in "biuf" and len(values) < 8):
             return _pandas_names(data.columns), values.tolist()
-    elif _is(data, "polars", "DataFrame") and 0 < data.height <= _FEW_ROWS["polars"]:
+    elif is_from(data, "polars", "DataFrame") and 0 < data.height <= _FEW_ROWS["polars"]:
         return data.columns, data.rows()
     return None
 
@@ -113,6 +143,7 @@ def _pandas_names(index: Any) -> list[Any]:
 
 def read_columns(data: Any) -> list[Any]:
     """The columns of a target, each in a form that `read_vector` takes."""
+    data = as_table(data)
     if hasattr(data, "tocsr"):
         raise TypeError("it is a sparse matrix; pass a dense one")
     if not (
@@ -131,12 +162,13 @@ def read_columns(data: Any) -> list[Any]:
 
 def read_vector(data: Any) -> Column:
     """A series, a list, or an array or frame with one column."""
-    if _is(data, "pandas", "Series", "Index", "Categorical"):
-        return _pandas(sys.modules["pandas"].Series(data))
-    if _is(data, "polars", "Series"):
-        return _polars(data)
-    if _is(data, "pyarrow", "Array", "ChunkedArray"):
-        return _arrow(data)
+    data = as_table(data)
+    if is_from(data, "pandas", "Series", "Index", "Categorical"):
+        return from_pandas(sys.modules["pandas"].Series(data))
+    if is_from(data, "polars", "Series"):
+        return from_polars(data)
+    if is_from(data, "pyarrow", "Array", "ChunkedArray"):
+        return from_arrow(data)
     if isinstance(data, str):
         raise ValueError(f"it should be the values, not a name; take them with X.pop({data!r})")
     if not hasattr(data, "columns"):
@@ -156,7 +188,7 @@ def take_rows(data: Any, rows: NDArray[Any]) -> Any:
     """Some rows, in the same kind of container."""
     if hasattr(data, "iloc"):
         return data.iloc[rows]
-    if _is(data, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray"):
+    if is_from(data, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray"):
         return data.take(rows)
     if isinstance(data, list | tuple | range):
         return [data[row] for row in rows.tolist()]
@@ -164,9 +196,35 @@ def take_rows(data: Any, rows: NDArray[Any]) -> Any:
 
 
 def _to_array(data: Any) -> NDArray[Any]:
-    array = np.asanyarray(data)
-    # NumPy would turn the numbers and NaNs in a list that has text into text.
-    return np.array(data, object) if array is not data and array.dtype.kind == "U" else array
+    array: NDArray[Any] = np.asanyarray(data)
+    if array is data or not isinstance(data, list | tuple):
+        return array
+    # NumPy turns all of a list into text, or rounds its large integers, to give it one type.
+    if array.dtype.kind == "f" and (is_large := abs(array) >= LARGEST_EXACT_INTEGER).any():
+        items = np.array(data, object)
+        return (
+            items if any(isinstance(item, int | np.integer) for item in items[is_large]) else array
+        )
+    return np.array(data, object) if array.dtype.kind == "U" else array
+
+
+def _as_record(row: Any) -> Mapping[Any, Any] | None:
+    return row if isinstance(row, Mapping) else row._asdict() if hasattr(row, "_asdict") else None
+
+
+def _records_frame(rows: Any) -> Frame:
+    """A key that some of the records lack is missing in those."""
+    records = [record for record in map(_as_record, rows) if record is not None]
+    if len(records) < len(rows):
+        raise TypeError("X mixes records with other rows; give every row as a mapping")
+    names = list(dict.fromkeys(name for record in records for name in record))
+
+    def column(index: int) -> Column:
+        values = [record.get(names[index]) for record in records]
+        are_plain = {*map(type, values)} in ({float}, {int})
+        return from_array(_to_array(values) if are_plain else np.fromiter(values, object))
+
+    return _named(len(records), names, column)
 
 
 def _is_plain(dtype: object) -> bool:
@@ -190,7 +248,7 @@ def _pandas_frame(data: Any) -> Frame:
         return None
 
     matrix = data.to_numpy() if is_matrix else None
-    frame = _named(len(data), names, lambda place: _pandas(data[names[place]]), matrix)
+    frame = _named(len(data), names, lambda place: from_pandas(data[names[place]]), matrix)
     return frame._replace(together=together)
 
 
@@ -211,6 +269,8 @@ def _sparse_frame(data: Any) -> Frame:
 
 
 def _array_frame(array: NDArray[Any]) -> Frame:
+    if array.ndim == 1 and (names := list(array.dtype.names or ())):
+        return _named(len(array), names, lambda index: read_vector(array[names[index]]))
     if array.ndim != 2:
         raise ValueError(
             f"X must have two dimensions, rows by features, but has shape {array.shape}. Reshape "
@@ -237,55 +297,3 @@ def _named(
 ) -> Frame:
     refuse_repeated_names(names)
     return Frame(n_rows, len(names), names, column, matrix)
-
-
-def _pandas(series: Any) -> Column:
-    pandas, dtype = sys.modules["pandas"], series.dtype
-    if isinstance(dtype, np.dtype) and dtype.kind != "O":
-        return from_array(series.to_numpy())
-    if isinstance(dtype, pandas.CategoricalDtype):
-        return Labels(series.array.codes, dtype.categories.tolist(), declared=True)
-    if isinstance(dtype, pandas.ArrowDtype):
-        return _arrow(sys.modules["pyarrow"].array(series))
-    if isinstance(dtype, pandas.DatetimeTZDtype):
-        return _pandas(series.dt.tz_convert(None))
-    if isinstance(dtype, pandas.PeriodDtype):
-        return _pandas(series.dt.to_timestamp())
-    if dtype.kind in "biuf" and series.hasnans:
-        return Numbers(series.to_numpy(np.float64, na_value=np.nan))
-    if dtype.kind in "biuf":
-        return Numbers(series.to_numpy(dtype.type))
-    codes, values = series.factorize()
-    return Labels(codes, values.tolist())
-
-
-def _polars(series: Any) -> Column:
-    polars, dtype = sys.modules["polars"], series.dtype
-    if dtype in (polars.String, polars.Categorical, polars.Enum):
-        values = series.drop_nulls().unique().cast(polars.String)
-        # Its own codes would not do: polars shares them between columns.
-        codes = series.cast(polars.String).cast(polars.Enum(values)).to_physical()
-        codes = codes.cast(polars.Int32).fill_null(-1)
-        return Labels(codes.to_numpy(), values.to_list(), declared=dtype != polars.String)
-    if dtype.is_nested():
-        raise TypeError(f"its dtype is {dtype}; give each of its parts a column")
-    has_no_array = dtype.is_decimal() or str(dtype).endswith("Int128")
-    if has_no_array or (dtype == polars.Boolean and series.has_nulls()):
-        series = series.cast(polars.Float64)
-    return from_array(series.to_numpy())
-
-
-def _arrow(array: Any) -> Column:
-    arrow = sys.modules["pyarrow"]
-    types, kind = arrow.types, array.type
-    if types.is_nested(kind):
-        raise TypeError(f"its type is {kind}; give each of its parts a column")
-    if types.is_decimal(kind) or (types.is_boolean(kind) and array.null_count):
-        return _arrow(array.cast(arrow.float64()))
-    if types.is_primitive(kind) or types.is_null(kind):
-        return from_array(array.to_numpy(zero_copy_only=False))
-    coded = array.dictionary_encode()
-    if isinstance(coded, arrow.ChunkedArray):
-        coded = coded.combine_chunks()
-    codes = coded.indices.cast(arrow.int64()).fill_null(-1).to_numpy()
-    return Labels(codes, coded.dictionary.to_pylist(), declared=types.is_dictionary(kind))

@@ -51,7 +51,7 @@ def default_grid(estimator: Any, training: Training) -> dict[str, list[Any]]:
         grid = {"max_features": sorted(set(map(int, counts))), "min_samples_leaf": [1, 5]}
     else:
         grid = {"ccp_alpha": _alphas(training)}
-    given, defaults = estimator.get_params(), {f.name: f.default for f in estimator._fields()}
+    given, defaults = estimator._own_params(), {f.name: f.default for f in estimator._fields()}
     return {name: values for name, values in grid.items() if given[name] == defaults[name]}
 
 

@@ -26,6 +26,7 @@ from ._schema import Schema, find_column
 MaxFeatures = int | float | Literal["sqrt", "log2"] | None
 
 MAX_TREES = 1_000_000
+ON_UNKNOWN = one_of("missing", "raise")
 N_JOBS = NONE | Allowed(
     "an integer other than 0", lambda value: is_integer(value) and 0 < abs(value) < 2**31
 )
@@ -70,7 +71,7 @@ class Inputs(Params):
     )
     on_unknown: Literal["missing", "raise"] = param(
         default="missing",
-        allowed=one_of("missing", "raise"),
+        allowed=ON_UNKNOWN,
         doc="What a level that the fit did not see is: a missing value, or an error.",
     )
 
@@ -119,10 +120,10 @@ class Monotonic(Params):
                 else f"monotonic_cst must be None or an array-like of -1, 0 or 1, but is {given}"
             )
         for name, field, direction in zip(schema.labels(), schema.fields, given, strict=True):
-            if direction and field.levels is not None:
+            if direction and field.kind == "category":
                 raise ValueError(
                     "Categorical features cannot have monotonic constraints: "
-                    f"column {name!r} of monotonic_cst is a category"
+                    f"column {name!r} of monotonic_cst is a category without an order"
                 )
         return [int(direction) for direction in given]
 

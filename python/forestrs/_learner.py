@@ -1,7 +1,8 @@
 """What any model of ours has, trees or not: a schema, and scikit-learn's protocol."""
 
 from copy import deepcopy
-from typing import Any, Protocol, Self
+from dataclasses import replace
+from typing import Any, Protocol, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,9 @@ from numpy.typing import NDArray
 from . import _metrics
 from ._errors import NotFittedError, not_fitted, warn_of_column_vector
 from ._frames import naming, read_columns
-from ._groups import Inputs
+from ._groups import ON_UNKNOWN, Inputs
+from ._pairing import refuse_other_order
+from ._params import check
 from ._routing import Routing
 from ._schema import Schema
 from ._table import Table
@@ -26,10 +29,18 @@ class Learner(Inputs, Routing):
 
     @property
     def _learned(self) -> Learned:
-        if "_state" not in vars(self):
+        state = vars(self).get("_state")
+        if state is None:
             raise self._not_fitted()
-        state: Learned = vars(self)["_state"]
-        return state
+        if state.schema.on_unknown != self.on_unknown:
+            check("on_unknown", self.on_unknown, ON_UNKNOWN)
+            state = vars(self)["_state"] = self._with_schema(
+                state, state.schema.with_on_unknown(self.on_unknown)
+            )
+        return cast(Learned, state)
+
+    def _with_schema(self, state: Any, schema: Schema) -> Any:
+        return replace(state, schema=schema)
 
     def _not_fitted(self) -> NotFittedError:
         return not_fitted(
@@ -67,7 +78,7 @@ class Learner(Inputs, Routing):
 
     @property
     def is_categorical_(self) -> NDArray[np.bool_]:
-        """Which columns are categories."""
+        """Which columns are categories, with or without an order."""
         return np.array([field.levels is not None for field in self._learned.schema.fields])
 
     @property
@@ -76,10 +87,15 @@ class Learner(Inputs, Routing):
         return self._learned.schema.table()
 
     def __sklearn_clone__(self) -> Self:
-        twin = type(self)(**deepcopy(self.get_params()))
+        twin = self._rebuilt(deepcopy(self.get_params(deep=False)))
         if requests := vars(self).get("_requests"):
             vars(twin)["_requests"] = requests
         return twin
+
+    @property
+    def _estimator_type(self) -> str:
+        """scikit-learn asks for this up to 1.5, and for the tags from 1.6."""
+        return "classifier" if hasattr(self, "predict_proba") else "regressor"
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_state" in vars(self)
@@ -87,9 +103,9 @@ class Learner(Inputs, Routing):
     def __sklearn_tags__(self) -> Any:
         from sklearn import utils  # Only scikit-learn calls this, so it is loaded already.
 
-        is_classifier, several = hasattr(self, "predict_proba"), self._takes_several_targets()
+        is_classifier, several = self._estimator_type == "classifier", self._takes_several_targets()
         return utils.Tags(
-            estimator_type="classifier" if is_classifier else "regressor",
+            estimator_type=self._estimator_type,
             target_tags=utils.TargetTags(required=True, multi_output=several),
             classifier_tags=utils.ClassifierTags(multi_label=several) if is_classifier else None,
             regressor_tags=None if is_classifier else utils.RegressorTags(),
@@ -103,6 +119,7 @@ class NumberLearner(Learner):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², which is 1 − RSS/TSS."""
+        refuse_other_order(X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X)
         n_rows = len(predicted)
         return _metrics.r2(

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from typing import Any
 
-from ._levels import Level
+from ._levels import Level, tidied
 
 _NUMBER = re.compile(
     r"[-+−]?[$€£]?(?=[.,]?\d)(\d*|\d{1,3}([,. ]\d{3})+)([.,]\d+)?([eE][-+]?\d+)?\s?[%€]?"
@@ -13,6 +13,8 @@ _MEASURE = re.compile(r"([$€£]?)\s?[-+−]?\d[\d,.]*(\s?[%€]|\s[^\W\d][\w/]
 # Fewer whole numbers than this, beside a word such as "none", pass for a rating or a code.
 _MANY = 20
 _MOST_INSPECTED = 2000
+# In a code this short, such as "a" or "Aa", letter case may well mean something.
+_LONGEST_CODE = 2
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"(\d{{4}}(?P<a>[-/.])(0?\d|1[012])(?P=a)[0-3]?\d|[0-3]?\d(?P<b>[-/.])[0-3]?\d(?P=b)\d{{4}}"
@@ -54,15 +56,21 @@ def clean_levels(levels: list[Level], has_gaps: bool) -> list[Level]:
             f"it seems to spell a missing value in several ways, as {spellings}. Make them all "
             f"missing, for example with read_csv's na_values or null_values; {_DECLARE}"
         )
-    refuse_stray_spaces(texts, f"; {_DECLARE}")
+    refuse_other_spellings([level for level in levels if isinstance(level, str)], f"; {_DECLARE}")
     return [level for level in levels if level not in placeholders]
 
 
-def refuse_stray_spaces(texts: list[str], advice: str = "") -> None:
+def refuse_other_spellings(texts: list[str], advice: str = "") -> None:
     seen: dict[str, str] = {}
     for text in texts:
-        if (other := seen.setdefault(text.strip(), text)) != text:
-            raise ValueError(f"{other!r} and {text!r} differ only in spaces. Strip them{advice}")
+        key = tidy if len(tidy := tidied(text)) <= _LONGEST_CODE else tidy.casefold()
+        if (other := seen.setdefault(key, text)) != text:
+            what, cure = "letter case", "Write them alike, for example with str.lower"
+            if other.split() == text.split():
+                what, cure = "spaces", "Strip them"
+            elif tidied(other) == tidy:
+                what, cure = "Unicode form", "Write them alike, for example with str.normalize"
+            raise ValueError(f"{other!r} and {text!r} differ only in {what}. {cure}{advice}")
 
 
 def refuse_misread_frame(names: list[Any], are_categories: list[bool]) -> None:

@@ -186,6 +186,8 @@ class Outliner:
         return texts
 
     def _threshold(self, value: float, field: Field, digits: int) -> str:
+        if field.levels:
+            return printable(list(field.levels)[min(max(int(value), 0), len(field.levels) - 1)])
         if field.kind == "datetime" and abs(value) < 9e12:
             instant = np.datetime64(round(value * 1e6), "us")
             return str(np.datetime_as_string(instant, "auto")).replace("T", " ")

@@ -1,9 +1,10 @@
 """Declaring a parameter once: its default, its allowed values and its documentation."""
 
 import dataclasses
+import inspect
 import math
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from numbers import Integral, Real
 from typing import Any, NamedTuple, Self, cast, dataclass_transform
 
@@ -99,8 +100,9 @@ def redefault(group: Any, name: str, *, default: Any, kw_only: bool = True) -> A
     return param(default=default, kw_only=kw_only, **group.__dataclass_fields__[name].metadata)
 
 
-def automatic(group: Any, name: str, *, doc: str, default: str = "auto") -> Any:
-    """A parameter of `group` that may be left to the fit, as `doc` tells."""
+def automatic(group: Any, name: str, *, default: str, doc: str) -> Any:
+    """A parameter of `group` that may be left to the fit, as `doc` tells. Type checkers need to
+    see `default` in each call."""
     own = group.__dataclass_fields__[name].metadata
     return param(
         default=default, allowed=own["allowed"] | one_of(default), doc=f"{own['doc']} {doc}"
@@ -130,6 +132,14 @@ def _with_hints(init: Any) -> Any:
     return checked
 
 
+@cache
+def _arguments(kind: Any) -> tuple[tuple[str, ...], bool]:
+    """The names that a constructor takes, and whether it takes any others."""
+    parameters = list(inspect.signature(kind.__init__).parameters.values())[1:]
+    names = (p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
+    return tuple(names), any(p.kind == p.VAR_KEYWORD for p in parameters)
+
+
 @dataclass_transform(
     kw_only_default=True, eq_default=False, field_specifiers=(param, redefault, automatic)
 )
@@ -154,17 +164,41 @@ class Params:
     def _fields(cls) -> tuple[dataclasses.Field[Any], ...]:
         return dataclasses.fields(cast(Any, cls))
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The parameters by name. None of them is an estimator, so `deep` changes nothing."""
+    def _own_params(self) -> dict[str, Any]:
+        """Those of our class, whatever a subclass's constructor takes."""
         return {field.name: getattr(self, field.name) for field in self._fields()}
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's parameters by name. With `deep`, also those of any estimators."""
+        names, takes_others = _arguments(cast(Any, type(self)))
+        params = (self._own_params() if takes_others else {}) | {n: getattr(self, n) for n in names}
+        for name in names if deep else ():
+            if hasattr(value := params[name], "get_params") and not isinstance(value, type):
+                params |= {f"{name}__{key}": item for key, item in value.get_params().items()}
+        return params
+
     def set_params(self, **params: Any) -> Self:
-        """Change parameters. A fitted model heeds only `n_jobs` until it is fitted again."""
-        known = self.get_params()
+        """Change parameters. Until its next fit, a fitted model heeds only `n_jobs`, `verbose`
+        and `on_unknown`."""
+        known = self._own_params() | self.get_params(deep=False)
+        for name in params:
+            if (owner := name.partition("__")[0]) not in known or (
+                owner != name and not hasattr(params.get(owner, known[owner]), "set_params")
+            ):
+                raise ValueError(_unknown(name, self))
+        vars(self).update({name: value for name, value in params.items() if name in known})
         for name in params.keys() - known.keys():
-            raise ValueError(_unknown(name, self))
-        vars(self).update(params)
+            owner, _, rest = name.partition("__")
+            getattr(self, owner).set_params(**{rest: params[name]})
         return self
+
+    def _rebuilt(self, params: dict[str, Any]) -> Self:
+        """A new instance from what `get_params` gave."""
+        names, _ = _arguments(cast(Any, type(self)))
+        twin = type(self)(**{name: params.pop(name) for name in names})
+        # The rest went through a subclass's **kwargs, unless its constructor sets them itself.
+        is_default = {f.name: getattr(twin, f.name) is f.default for f in self._fields()}
+        return twin.set_params(**{name: v for name, v in params.items() if is_default[name]})
 
     def _with(self, params: dict[str, Any]) -> Self:
         """A copy with other parameters, which shares all else."""
@@ -177,6 +211,10 @@ class Params:
             check(field.name, getattr(self, field.name), field.metadata["allowed"])
 
     def __repr__(self) -> str:
-        shown = ((f.name, repr(getattr(self, f.name)), repr(f.default)) for f in self._fields())
-        changed = sorted(f"{name}={value}" for name, value, default in shown if value != default)
+        defaults = {field.name: field.default for field in self._fields()}
+        defaults |= {
+            name: p.default for name, p in inspect.signature(type(self)).parameters.items()
+        }
+        params = self.get_params(deep=False).items()
+        changed = sorted(f"{name}={v!r}" for name, v in params if repr(v) != repr(defaults[name]))
         return f"{type(self).__name__}({', '.join(changed)})"

@@ -20,14 +20,21 @@ _MOST_OUTPUTS = 2**22
 
 class Piloted(Buckets, Forest):
     max_features: Any = automatic(
-        TreeShape, "max_features", doc="'auto': by the out-of-bag error of a few small forests."
+        TreeShape,
+        "max_features",
+        default="auto",
+        doc="'auto': by the out-of-bag error of a few small forests.",
     )
     min_samples_leaf: Any = automatic(
-        TreeShape, "min_samples_leaf", doc="'auto': chosen with max_features='auto', or else 1."
+        TreeShape,
+        "min_samples_leaf",
+        default="auto",
+        doc="'auto': chosen with max_features='auto', or else 1.",
     )
     max_samples: Any = automatic(
         Bootstrap,
         "max_samples",
+        default="auto",
         doc="'auto': None, or twice that if both the others are 'auto' and find little noise, "
         "without oob_score.",
     )

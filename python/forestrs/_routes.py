@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._base import Estimator
+from ._base import Classifier, Estimator
 from ._boosting import Booster
 from ._fitted import Fitted, Training
 from ._folds import Rows
@@ -17,7 +17,7 @@ from ._forest import Forest
 from ._frames import take_rows
 from ._grids import Candidate
 from ._scoring import Predicted, Sample
-from ._targets import read_classes, read_numbers
+from ._targets import for_classes, read_classes, read_numbers
 from ._tree import Grower
 
 Fold = tuple[Rows, Rows] | None
@@ -76,6 +76,9 @@ class PlainRoute:
         (prefix, last), given = _last_step(model), {"sample_weight": sample.weights}
         if isinstance(last, Estimator):
             given["groups"] = sample.groups
+        if isinstance(last, Classifier) and sample.classes is not None and rows is not None:
+            present = sample.classes[np.unique(sample.y[rows])]
+            last.class_weight = for_classes(last.class_weight, present)
 
         def part(data: Any) -> Any:
             return data if rows is None else take_rows(data, rows)
@@ -123,6 +126,9 @@ class SharedRoute(PlainRoute):
     def build(self, candidate: Candidate) -> Any:
         model = super().build(candidate)
         model._check_params()
+        if isinstance(model, Classifier) and isinstance(model.class_weight, dict):
+            # Each fold leaves out the labels that it lacks, so a misspelt one is caught here.
+            model._weigh(self._unsorted.labels, self._unsorted.y[:1], None)
         return model
 
     def families(self, candidates: list[Candidate]) -> list[list[int]]:
@@ -165,7 +171,7 @@ class SharedRoute(PlainRoute):
         model = self.build(candidate)
         verbose, training = model.verbose, self._prepare(model, None)
         fitted = model.set_params(verbose=False)._fit(training)
-        return model._from_fit(replace(fitted, params=fitted.params | {"verbose": verbose}))
+        return model._with_fit(replace(fitted, params=fitted.params | {"verbose": verbose}))
 
     def _prepare(self, model: Any, rows: Rows | None) -> Training:
         """What `model.fit` would make of these rows alone."""
@@ -174,13 +180,14 @@ class SharedRoute(PlainRoute):
             return training
         present, codes = np.unique(training.y, return_inverse=True)
         labels, y = [training.labels[0][present]], codes.astype(np.uint32)
-        weights = model._weigh(labels, y, training.weights)
+        in_fold = model._with({"class_weight": for_classes(model.class_weight, labels[0])})
+        weights = in_fold._weigh(labels, y, training.weights)
         return replace(training, y=y, labels=labels, weights=weights)
 
 
 def _cut_parameters(model: Any) -> list[str]:
     """Those whose other values can be had from one fit, exactly."""
-    is_pruned = isinstance(model, Grower) and model.get_params()["ccp_alpha"] != "cv"
+    is_pruned = isinstance(model, Grower) and model._own_params()["ccp_alpha"] != "cv"
     is_counted = isinstance(model, Forest) or (
         isinstance(model, Booster) and model._has_fixed_rounds()
     )
@@ -206,4 +213,4 @@ def _fit_family(models: list[Any], training: Training) -> Iterator[Fitted]:
         trees = pruned.get(getattr(model, "ccp_alpha", None), fitted.model)
         if "n_estimators" in cut:
             trees = trees.rounds(0, min(model.n_estimators, trees.n_rounds))
-        yield replace(fitted, model=trees, params=model.get_params())
+        yield replace(fitted, model=trees, params=model._own_params())

@@ -16,12 +16,15 @@ class Routing:
 
     def _request(self, method: str, requests: dict[str, Request]) -> Self:
         from sklearn import get_config
+        from sklearn.utils.metadata_routing import UNCHANGED
 
         if not get_config()["enable_metadata_routing"]:
             raise RuntimeError("this needs sklearn.set_config(enable_metadata_routing=True)")
         if unknown := requests.keys() - self._metadata(method):
             raise TypeError(f"{method} takes {self._metadata(method)}, and not {sorted(unknown)}")
-        new = {(method, name): request for name, request in requests.items()}
+        new = {
+            (method, name): request for name, request in requests.items() if request != UNCHANGED
+        }
         vars(self)["_requests"] = vars(self).get("_requests", {}) | new
         return self
 

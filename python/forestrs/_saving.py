@@ -11,7 +11,7 @@ from ._codec import decode, encode, encode_labels
 from ._fitted import Fitted
 from ._schema import Field, Schema
 
-_KINDS = ("number", "datetime", "duration", "category")
+_KINDS = ("number", "datetime", "duration", "category", "ordered category")
 _ERRORS = (ArithmeticError, AttributeError, LookupError, RuntimeError, StopIteration, TypeError)
 
 
@@ -28,6 +28,7 @@ def to_bytes(
                 "name": encode(name, others),
                 "kind": field.kind,
                 "levels": None if field.levels is None else encode(list(field.levels), others),
+                "is_zoned": field.is_zoned,
             }
             for name, field in zip(names, schema.fields, strict=True)
         ],
@@ -72,11 +73,11 @@ def _fitted(model: _native.Model, description: Any, foreign: list[Any] | None) -
     names, fields = [], []
     for column in description["columns"]:
         kind, levels = column["kind"], decode(column["levels"], foreign)
-        if kind not in _KINDS or (kind == "category") == (levels is None):
+        if kind not in _KINDS or kind.endswith("category") == (levels is None):
             raise ValueError(f"a column of kind {kind!r}")
         codes = None if levels is None else {level: code for code, level in enumerate(levels)}
         names.append(decode(column["name"], foreign))
-        fields.append(Field(kind, codes))
+        fields.append(Field(kind, codes, column.get("is_zoned")))
     schema = Schema(names if description["has_names"] else None, fields, params["on_unknown"])
     labels = [decode(labels, foreign) for labels in description["classes"]]
     n_levels, width, _ = model.shape()

@@ -1,5 +1,6 @@
 """The columns that a model was fitted on, and turning new data into the same numbers."""
 
+from functools import cached_property
 from itertools import groupby
 from typing import Any, Literal, NamedTuple, Self
 
@@ -7,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._columns import Column, Labels, Quantity, as_labels, as_numbers
-from ._frames import Frame, naming
-from ._levels import Level, as_level, in_order
+from ._columns import Column, Labels, Numbers, Quantity, as_labels, as_numbers, is_gap
+from ._frames import LARGEST_EXACT_INTEGER, Frame, naming
+from ._levels import Level, Spellings, as_level, in_order
 from ._misread import clean_levels, is_placeholder, refuse_misread_frame
 from ._params import is_integer
 from ._table import Table
@@ -23,17 +24,25 @@ _NATIVE = frozenset(np.dtype(code) for code in "fdbBhiq")
 class Field(NamedTuple):
     """What one column holds."""
 
-    kind: Quantity | Literal["category"]
+    kind: Quantity | Literal["category", "ordered category"]
     levels: dict[Level, int] | None = None
-    """A category's levels, in order, each with its code."""
+    """A category's levels, in order, with their codes. Trees cut an ordered one like a number."""
+    is_zoned: bool | None = None
+    """Whether instants had a time zone. Files of format version 1 do not say."""
 
 
 _MOST_ERRORS = 5
+
 _NUMBER = Field("number")
+_NO_COLUMNS = (
+    " If the target was its only column, the file was probably read with the wrong separator; give "
+    "the right one to read_csv."
+)
 
 
 class Schema:
-    """Columns are matched by name and levels by value."""
+    """Columns are matched by name and levels by value. `on_unknown` is the estimator's parameter,
+    or else the reason to refuse an unknown level."""
 
     def __init__(self, names: list[Any] | None, fields: list[Field], on_unknown: str) -> None:
         self.names, self.fields, self.on_unknown = names, fields, on_unknown
@@ -43,16 +52,19 @@ class Schema:
         self.keys = tuple(names or self.places)
         # For records: None reads a number, a dict a level, and anything else asks `cell`.
         self.readers = tuple(
-            f.levels if f.kind in ("number", "category") else f.kind for f in fields
+            f.kind if f.kind in ("datetime", "duration") else f.levels for f in fields
         )
 
     @classmethod
     def learn(cls, frame: Frame, categorical: Any, on_unknown: str) -> tuple[Self, Blocks]:
         """The schema of training data, and that data as numbers."""
         if not frame.n_rows or not frame.n_columns:
-            what = "feature" if frame.n_rows else "sample"
+            what = "feature" if frame.n_rows or frame.names == [] else "sample"
             shape = (frame.n_rows, frame.n_columns)
-            raise ValueError(f"X has 0 {what}(s) (shape={shape}) while a minimum of 1 is required.")
+            advice = _NO_COLUMNS * (frame.names == [])
+            raise ValueError(
+                f"X has 0 {what}(s) (shape={shape}) while a minimum of 1 is required.{advice}"
+            )
         for what, count, most in [
             ("rows", frame.n_rows, _native.MAX_ROWS),
             ("columns", frame.n_columns, _native.MAX_COLUMNS),
@@ -105,7 +117,8 @@ class Schema:
             return float(self._values(column, self.fields[place])[0])
 
     def n_levels(self) -> list[int | None]:
-        return [None if field.levels is None else len(field.levels) for field in self.fields]
+        """None for a column that trees cut like a number."""
+        return [len(f.levels or ()) if f.kind == "category" else None for f in self.fields]
 
     def find(self, names: list[Any] | None, n_columns: int, model: str) -> range | list[int]:
         """Where each of the model's columns is in new data."""
@@ -132,13 +145,60 @@ class Schema:
         if field.levels is not None:
             labels = as_labels(column)
             if {*map(type, labels.values)} == {str} and field.levels.keys() >= {*labels.values}:
-                return labels.recode([*map(field.levels.__getitem__, labels.values)])
-            return _codes(labels, _used_levels(labels), field.levels, self.on_unknown)
+                codes = [*map(field.levels.__getitem__, labels.values)]
+            else:
+                used = _used_levels(labels)
+                codes = [
+                    self._code(used[index], field.levels) if index in used else -1
+                    for index in range(len(labels.values))
+                ]
+            return _as_feature(labels.recode(codes), field)
         numbers = as_numbers(column)
         if numbers is None or (numbers.quantity != field.kind and not numbers.is_empty()):
             found = f"text, such as {_some_text(column)!r}" if numbers is None else f"{numbers[1]}s"
             raise TypeError(f"it held {field.kind}s in the fit, and now holds {found}; convert it")
+        if field.is_zoned not in (None, numbers.is_zoned) and not numbers.is_empty():
+            then, now = ("a", "none") if field.is_zoned else ("no", "one")
+            raise TypeError(
+                f"its times had {then} time zone in the fit, and now have {now}, so they could be "
+                "hours off. Set or remove the zone, for example with tz_localize"
+            )
         return numbers.values
+
+    def _code(self, level: Level, levels: dict[Level, int]) -> int:
+        """-1 for a missing value."""
+        if level in levels or is_placeholder(level):
+            return levels.get(level, -1)
+        if isinstance(level, str):
+            if id(levels) not in self._spellings:
+                self._spellings[id(levels)] = Spellings(levels)
+            if (code := self._spellings[id(levels)].code_of(level)) >= 0:
+                return code
+        # Text comes last among levels without an order, so the ends show which types the fit saw.
+        ends = [next(iter(levels)), next(reversed(levels))] if levels else []
+        if ends and all(isinstance(end, str) != isinstance(level, str) for end in ends):
+            raise TypeError(f"it holds {level!r}, but in the fit held such as {ends[0]!r}")
+        is_rounded = isinstance(level, float) and abs(level) >= LARGEST_EXACT_INTEGER
+        if is_rounded and any(isinstance(end, int) for end in ends):
+            raise TypeError(
+                f"it holds the float {level!r}, which is too coarse for the integer levels of the "
+                "fit. Keep it as integers, with a nullable dtype if some are missing"
+            )
+        if self.on_unknown != "missing":
+            why = "on_unknown is 'raise'" if self.on_unknown == "raise" else self.on_unknown
+            raise ValueError(f"the fit did not see the level {level!r}, and {why}")
+        return -1
+
+    @cached_property
+    def _spellings(self) -> dict[int, Spellings]:
+        """By the identity of a column's levels, for the columns that have needed them."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_spellings"}
+
+    def with_on_unknown(self, on_unknown: str) -> Self:
+        return type(self)(self.names, self.fields, on_unknown)
 
     def labels(self) -> list[str]:
         """A name to show for each column."""
@@ -186,10 +246,17 @@ def listed_columns(categorical: Any, frame: Frame) -> set[int]:
 
 def find_column(parameter: str, column: Any, names: list[Any] | None, n_columns: int) -> int:
     """The place of a column that is given by index or by name."""
-    if is_integer(column) and 0 <= column < n_columns:
-        return int(column)
-    if not is_integer(column) and names is not None and column in names:
+    is_position = is_integer(column) and 0 <= column < n_columns
+    if names is not None and not isinstance(column, bool) and column in names:
+        if is_position and names.index(column) != column:
+            raise ValueError(
+                f"{parameter} has {column!r}, which is one column's name and the position of "
+                f"another, {names[column]!r}. Name the columns with text, for example with "
+                "X.rename(columns=str)"
+            )
         return names.index(column)
+    if is_position:
+        return int(column)
     rule = "it must be an array-like of bool, int or str"
     if is_integer(column) or isinstance(column, str):
         rule = "a name must be a column's, and an index must be in [0, n_features - 1]"
@@ -200,9 +267,13 @@ def _learn_field(column: Column, is_listed: bool, categorical: Any) -> tuple[Fie
     has_dtype = isinstance(column, Labels) and column.declared
     if not (is_listed or (has_dtype and isinstance(categorical, str))):
         if (numbers := as_numbers(column)) is not None:
-            return Field(numbers.quantity), numbers.values
+            return _number_field(numbers), numbers.values
         if categorical is None:
             raise TypeError(f"it holds {_some_text(column)!r}, but categorical_features is None")
+    if isinstance(column, Labels) and column.is_ordered and not is_listed:
+        # Levels without rows have their place in the order too.
+        declared = dict.fromkeys(as_level(value) for value in column.values if not is_gap(value))
+        return _with_codes(column, "ordered category", list(declared))
     labels = as_labels(column)
     used = _used_levels(labels)
     ordered = in_order(used.values())
@@ -215,8 +286,25 @@ def _learn_field(column: Column, is_listed: bool, categorical: Any) -> tuple[Fie
                 f"it mixes {' and '.join(sorted(k.__name__ for k in kinds))}; convert it"
             )
         ordered = clean_levels(ordered, has_gaps=not np.isin(labels.codes, [*used]).all())
+    return _with_codes(labels, "category", ordered)
+
+
+def _number_field(numbers: Numbers) -> Field:
+    is_timed = numbers.quantity == "datetime" and not numbers.is_empty()
+    return Field(numbers.quantity, is_zoned=numbers.is_zoned if is_timed else None)
+
+
+def _with_codes(
+    labels: Labels, kind: Literal["category", "ordered category"], ordered: list[Level]
+) -> tuple[Field, NDArray[Any]]:
     levels = {level: code for code, level in enumerate(ordered)}
-    return Field("category", levels), _codes(labels, used, levels, "missing")
+    codes = [-1 if is_gap(value) else levels.get(as_level(value), -1) for value in labels.values]
+    return Field(kind, levels), _as_feature(labels.recode(codes), Field(kind))
+
+
+def _as_feature(codes: NDArray[Any], field: Field) -> NDArray[Any]:
+    """In a numeric feature, as an ordered category is, only NaN is missing."""
+    return codes if field.kind == "category" else np.where(codes < 0, np.nan, codes)
 
 
 def _used_levels(labels: Labels) -> dict[int, Level]:
@@ -225,21 +313,3 @@ def _used_levels(labels: Labels) -> dict[int, Level]:
 
 def _some_text(column: Column) -> Level:
     return in_order(_used_levels(as_labels(column)).values())[-1]
-
-
-def _codes(
-    labels: Labels, used: dict[int, Level], levels: dict[Level, int], on_unknown: str
-) -> NDArray[Any]:
-    new_codes = [-1] * len(labels.values)
-    for place, level in used.items():
-        new_codes[place] = levels.get(level, -1)
-        if new_codes[place] >= 0 or is_placeholder(level):
-            continue
-        if levels:
-            # Levels are in order with text last, so the two ends show which types the fit saw.
-            ends = (next(iter(levels)), next(reversed(levels)))
-            if all(isinstance(end, str) != isinstance(level, str) for end in ends):
-                raise TypeError(f"it holds {level!r}, but in the fit held such as {ends[0]!r}")
-        if on_unknown == "raise":
-            raise ValueError(f"the fit did not see the level {level!r}, and on_unknown is 'raise'")
-    return labels.recode(new_codes)

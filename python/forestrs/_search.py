@@ -14,9 +14,10 @@ from . import _grids
 from ._base import Estimator
 from ._fitted import Training
 from ._folds import read_folds
-from ._frames import count_rows_of
+from ._frames import as_table, count_rows_of
 from ._grids import Candidate
 from ._groups import FOLDS, SEED, draw_seed
+from ._pairing import refuse_other_order
 from ._params import NONE, check, integer, is_integer, one_of
 from ._progress import progress
 from ._routes import Fold, PlainRoute, SharedRoute, clone, has_probabilities
@@ -45,10 +46,12 @@ class Search:
         check("random_state", random_state, SEED)
         if isinstance(estimator, type) or not hasattr(estimator, "get_params"):
             raise TypeError(f"estimator must be an estimator instance, but is {estimator!r}")
+        X, y = as_table(X), as_table(y)
+        refuse_other_order(X, y=y, sample_weight=weights, groups=groups)
         self._start, self._seed = time.perf_counter(), draw_seed(random_state)
         self._estimator, n_rows = clone(estimator), count_rows_of(X)
         if _is_classifier(estimator):
-            classes, codes = read_classes(y, n_rows, "y")
+            classes, codes = read_classes(y, n_rows, "y", True)
             self._sample = Sample(X, y, codes, classes, read_weights(weights, n_rows), groups)
         else:
             numbers = read_numbers(y, n_rows, "y")
@@ -82,7 +85,7 @@ class Search:
 
     def run(
         self, candidates: list[Candidate], folds: list[Fold], scoring: Any, rule: str, client: Any
-    ) -> Tuned:
+    ) -> Tuned[Any]:
         check("rule", rule, one_of("best", "1se"))
         estimator, sample, route = self._estimator, self._sample, self._route(candidates)
         models = []
@@ -138,7 +141,7 @@ class Search:
 
     def _route(self, candidates: list[Candidate]) -> PlainRoute:
         changes_schema = any({"categorical_features", "on_unknown"} & c.keys() for c in candidates)
-        if self._training is None or changes_schema:
+        if self._training is None or changes_schema or _has_own_methods(self._estimator):
             return PlainRoute(self._estimator, self._sample)
         return SharedRoute(self._estimator, self._sample, self._training)
 
@@ -212,6 +215,12 @@ def _blaming(family: list[Candidate]) -> Iterator[None]:
                 raise kind(f"{message}: {error}") from error
         error.add_note(message)
         raise
+
+
+def _has_own_methods(estimator: Any) -> bool:
+    """Whether a subclass of ours fits or predicts in its own way, which must not be bypassed."""
+    methods = (getattr(estimator, name, None) for name in ("fit", "predict", "predict_proba"))
+    return any(each and not each.__module__.startswith(f"{__package__}.") for each in methods)
 
 
 def _is_classifier(estimator: Any) -> bool:

@@ -25,7 +25,7 @@ def _metric(given: str | None, default: str, offered: Collection[str]) -> str:
     return given
 
 
-def profile(result: Tuned, metric: str | None, ax: "Axes | None") -> "Axes":
+def profile(result: Tuned[Any], metric: str | None, ax: "Axes | None") -> "Axes":
     """The parameter with most values runs along the axis; each setting of the others is a line."""
     metric, candidates = _metric(metric, result.scoring_, result._metrics), result.candidates_
     names = list(dict.fromkeys(name for candidate in candidates for name in candidate))

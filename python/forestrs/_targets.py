@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ._columns import Numbers, as_labels, as_numbers, is_gap
 from ._frames import naming, read_columns, read_vector
-from ._misread import refuse_stray_spaces
+from ._misread import refuse_other_spellings
 
 Floats = NDArray[np.float64]
 
@@ -55,7 +55,9 @@ def read_weights(data: Any, n_rows: int) -> Floats | None:
     return weights
 
 
-def read_classes(data: Any, n_rows: int, name: str) -> tuple[NDArray[Any], NDArray[np.uint32]]:
+def read_classes(
+    data: Any, n_rows: int, name: str, checks_spelling: bool = False
+) -> tuple[NDArray[Any], NDArray[np.uint32]]:
     """The distinct labels in order, and each row's place among them."""
     with naming(name):
         column = read_vector(data)
@@ -74,7 +76,9 @@ def read_classes(data: Any, n_rows: int, name: str) -> tuple[NDArray[Any], NDArr
         if len({isinstance(label, str) for label in found}) > 1:
             raise ValueError("Unknown label type: it mixes text with other values")
         ordered = sorted(found)
-        refuse_stray_spaces([label for label in ordered if isinstance(label, str)])
+        if checks_spelling and not labels.declared:
+            advice = "; or, if they are different classes, give y a category dtype"
+            refuse_other_spellings([label for label in ordered if isinstance(label, str)], advice)
         code_of = {label: code for code, label in enumerate(ordered)}
         codes = labels.recode([-1 if is_gap(v) else code_of.get(v, -1) for v in labels.values])
         if (codes < 0).any():
@@ -89,7 +93,7 @@ def read_class_columns(data: Any, n_rows: int) -> tuple[list[NDArray[Any]], NDAr
     """Each target's labels, and the codes: a vector, or a column for each of several targets."""
     with naming("y"):
         parts = read_columns(data)
-    labels, codes = zip(*(read_classes(part, n_rows, "y") for part in parts), strict=True)
+    labels, codes = zip(*(read_classes(part, n_rows, "y", True) for part in parts), strict=True)
     return list(labels), codes[0] if len(codes) == 1 else np.stack(codes, axis=1)
 
 
@@ -109,6 +113,13 @@ def weigh_classes(
     for rule, classes, column in zip(rules, labels, codes.reshape(len(codes), -1).T, strict=True):
         product *= _class_factors(rule, classes.tolist(), column, weights)[column]
     return product
+
+
+def for_classes(class_weight: Any, present: NDArray[Any]) -> Any:
+    """Class weights for a fold, which may lack some of the classes that they name."""
+    if not isinstance(class_weight, dict):
+        return class_weight
+    return {label: class_weight[label] for label in present.tolist() if label in class_weight}
 
 
 def balancing_factors(totals: NDArray[Any]) -> Floats:

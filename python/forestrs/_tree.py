@@ -34,7 +34,7 @@ class Grower(TreeShape, Monotonic, Estimator):
     """An estimator whose trees are grown to reduce an impurity."""
 
     def _tree_options(self, training: Training, seed: int) -> dict[str, Any]:
-        params = self.get_params()
+        params = self._own_params()
         for name, value in _FOR_ONE_TARGET.items():
             if training.n_targets > 1 and params.get(name) == value:
                 raise ValueError(f"{name}={value!r} takes one target, and y has several")
@@ -101,7 +101,7 @@ class SingleTree(Pruning, Grower):
                     training.native(), options, folds, self.cv_rule == "1se", self.n_jobs, watch
                 )
                 results |= {"ccp_alpha_": rows[chosen, 0], "pruning_table_": rows}
-        return training.fitted(model, self.get_params(), results)
+        return training.fitted(model, self._own_params(), results)
 
     def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Training:
         training = super()._read(X, y, sample_weight, groups)
@@ -147,7 +147,7 @@ class SingleTree(Pruning, Grower):
         alpha = float(max(ccp_alpha or 0.0, self.ccp_alpha_))
         params = fitted.params | {"ccp_alpha": alpha} | ({"prune_on": "error"} if on_error else {})
         results = fitted.results | {"ccp_alpha_": alpha}
-        return self._from_fit(replace(fitted, model=model, params=params, results=results))
+        return self._with_fit(replace(fitted, model=model, params=params, results=results))
 
     @property
     def ccp_alpha_(self) -> float:

@@ -1,7 +1,7 @@
 """The result of a search."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -43,7 +43,7 @@ def mean_and_spread(folds: list[dict[str, float]]) -> dict[str, float]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Tuned:
+class Tuned[Model]:
     """What `tune` found. It prints as a summary, and predicts with the winner."""
 
     table_: Table
@@ -53,7 +53,7 @@ class Tuned:
     predictions_: Table
     """The winner's held-out `fold`, `row`, `observed` and `predicted`, and `p_` for each class."""
     best_index_: int
-    best_estimator_: Any
+    best_estimator_: Model
     """The winner, fitted on all rows."""
     candidates_: list[dict[str, Any]]
     scoring_: str
@@ -79,11 +79,11 @@ class Tuned:
 
     def predict(self, X: Any) -> Any:
         """The winner's predictions."""
-        return self.best_estimator_.predict(X)
+        return cast(Any, self.best_estimator_).predict(X)
 
     def predict_proba(self, X: Any) -> Any:
         """The winner's class probabilities."""
-        return self.best_estimator_.predict_proba(X)
+        return cast(Any, self.best_estimator_).predict_proba(X)
 
     def __getattr__(self, name: str) -> Any:
         is_winners = not name.startswith("_") and hasattr(vars(self).get("best_estimator_"), name)

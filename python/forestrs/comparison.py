@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _COVERAGE = 0.95
 
 
-def compare(results: "Mapping[str, Tuned]") -> "Comparison":
+def compare(results: "Mapping[str, Tuned[Any]]") -> "Comparison":
     """Set the winners of several searches side by side. They must have had the same folds."""
     from ._tuned import Tuned
 
@@ -47,7 +47,7 @@ class Comparison:
     times_: Table
     """The seconds of each model's whole search, and of its final fit."""
 
-    def __init__(self, results: "dict[str, Tuned]") -> None:
+    def __init__(self, results: "dict[str, Tuned[Any]]") -> None:
         first = next(iter(results.values()))
         self._resampling, self._scoring = first._resampling, first.scoring_
         shared = [m for m in first._metrics if all(m in r._metrics for r in results.values())]

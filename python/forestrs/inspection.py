@@ -3,7 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 from ._base import Estimator
+from ._frames import as_table
 from ._groups import SEED, draw_seed
+from ._pairing import refuse_other_order
 from ._params import FLAG, NONE, SEQUENCE, check, integer
 from ._schema import find_column
 
@@ -40,6 +42,8 @@ def permutation_importance(
     check("oob", oob, FLAG)
     check("n_repeats", n_repeats, integer(1, 10_000))
     check("random_state", random_state, SEED)
+    X, y = as_table(X), as_table(y)
+    refuse_other_order(X, y=y)
     model, seed = _winner(model), draw_seed(random_state)
     if not oob:
         return _importance.held_out(model, X, y, scoring, n_repeats, seed)

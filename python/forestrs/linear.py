@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ._frames import read_frame
 from ._learner import NumberLearner
+from ._pairing import refuse_other_order, refuse_target_in_features
 from ._schema import Blocks, Schema
 from ._targets import Floats, read_numbers, read_weights
 
@@ -24,7 +25,7 @@ class _Design:
         numbers, self.codes, self.level_slices, end = [], [], [], 0
         for name, field, column in zip(schema.labels(), schema.fields, columns, strict=True):
             if field.levels is not None:
-                self.codes.append(column.astype(np.intp))
+                self.codes.append(np.nan_to_num(column, nan=-1).astype(np.intp))
                 self.level_slices.append(slice(end, end := end + len(field.levels)))
             elif np.isinf(column).any():
                 raise ValueError(f"column {name!r} of X has an infinity, which no line can fit")
@@ -72,7 +73,9 @@ class LinearBaseline(NumberLearner):
         self._check_params()
         self._check_target(y)
         frame = read_frame(X)
+        refuse_other_order(X, y=y, sample_weight=sample_weight)
         schema, blocks = Schema.learn(frame, self.categorical_features, self.on_unknown)
+        refuse_target_in_features(frame, y)
         y, weights = read_numbers(y, frame.n_rows, "y"), read_weights(sample_weight, frame.n_rows)
         weights = np.ones(len(y)) if weights is None else weights
         rows = np.flatnonzero(weights)

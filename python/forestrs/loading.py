@@ -1,9 +1,19 @@
 """Opening a saved model."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
+
+from numpy.typing import NDArray
 
 from . import boosting, forest, tree
 from ._base import Estimator
+
+if TYPE_CHECKING:
+
+    class Loaded(Estimator, Any):  # type: ignore[misc]
+        """Only the file knows its class, so a type checker lets it pass for any estimator."""
+
+        def predict(self, X: Any, **options: Any) -> NDArray[Any]: ...
+
 
 _CLASSES = {
     name: kind
@@ -13,7 +23,7 @@ _CLASSES = {
 }
 
 
-def load(path: Any) -> Any:
+def load(path: Any) -> "Loaded":
     """The fitted estimator that `save` wrote to a path or a binary file. It runs no code."""
     from . import _saving
 
@@ -30,4 +40,4 @@ def load(path: Any) -> Any:
     )
     if not is_alike:
         raise _saving.damaged(f"its trees are not those of a {name}")
-    return estimator
+    return cast("Loaded", estimator)

@@ -9,6 +9,7 @@ from ._base import Estimator
 from ._canvas import GREY, axes, bars, label_rows, plain, pyplot
 from ._frames import count_rows_of
 from ._outline import PALETTE, depth_for
+from ._pairing import refuse_other_order
 from ._targets import read_classes, read_numbers
 from ._tree import MOST_LEAVES_DRAWN, SingleTree, outliner
 
@@ -64,7 +65,7 @@ def plot_pruning(decision_tree: SingleTree, *, ax: "Axes | None" = None) -> "Axe
         ax.xaxis.set_major_formatter("{x:,.0f}")
     is_classifier = hasattr(decision_tree, "classes_")
     # A classifier's training loss is comparable only if it is misclassification too.
-    if not is_classifier or decision_tree.get_params()["prune_on"] == "error":
+    if not is_classifier or decision_tree._own_params()["prune_on"] == "error":
         ax.plot(sizes, table["train_loss"], c=GREY, lw=1, label="training")
     best, n_leaves = loss.argmin(), decision_tree.get_n_leaves()
     ax.axhline(loss[best] + error[best], c=blue, ls=":", lw=1, label="least + one standard error")
@@ -134,6 +135,7 @@ def plot_predictions(
     elif X is None or y is None or not hasattr(model, "predict"):
         raise TypeError("plot_predictions takes a model with X and y, or a result of tune")
     else:
+        refuse_other_order(X, y=y)
         predicted = model.predict(X)
     n_rows, ax = count_rows_of(predicted), axes(ax, (5, 4.6))
     if hasattr(getattr(model, "best_estimator_", model), "classes_"):

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from ._columns import Numbers
 from ._folds import grouped_folds, stratified_folds, stratified_share
-from ._frames import count_rows_of, naming, read_vector, take_rows
+from ._frames import as_table, count_rows_of, naming, read_vector, take_rows
 from ._groups import SEED, count_rows, draw_seed
+from ._pairing import refuse_other_order
 from ._params import FLAG, SEQUENCE, check, integer, number
 from ._targets import read_classes
 
@@ -49,10 +50,19 @@ class KFold:
         """The number of folds, over all repeats."""
         return self.n_splits * self.n_repeats
 
+    def get_metadata_routing(self) -> Any:
+        """Asks scikit-learn's searches for `groups`."""
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        routing = MetadataRequest(owner=type(self).__name__)
+        routing.split.add_request(param="groups", alias=True)
+        return routing
+
     def split(
         self, X: Any, y: Any = None, groups: Any = None
     ) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
         """The (train, test) rows of each fold."""
+        refuse_other_order(X, y=y, groups=groups, stratify=self.stratify)
         n_rows = count_rows_of(X)
         if n_rows < self.n_splits:
             raise ValueError(f"{self.n_splits} folds need as many rows, and X has {n_rows}")
@@ -84,7 +94,10 @@ def train_test_split(
     """
     check("test_size", test_size, number(0, 1, ends="()") | integer(1))
     check("random_state", random_state, SEED)
-    n_rows, parts = count_rows_of(X), (X, y, *more)
+    X, y, *others = parts = [as_table(part) for part in (X, y, *more)]
+    named = {f"more[{index}]": part for index, part in enumerate(others)}
+    refuse_other_order(X, y=y, stratify=stratify, **named)
+    n_rows = count_rows_of(X)
     if len(lengths := {count_rows_of(part) for part in parts}) > 1:
         raise ValueError(f"all arguments need the same number of rows, but have {sorted(lengths)}")
     # Or 0.07 of 100 rows would be 8.
@@ -112,7 +125,7 @@ def _values(data: Any, n_rows: int, name: str) -> tuple[NDArray[Any], bool]:
         column = read_vector(data)
         if len(column[0]) != n_rows:
             raise ValueError(f"it has {len(column[0])} rows, and X has {n_rows}")
-    if not isinstance(column, Numbers):
+    if not isinstance(column, Numbers) or column.integers is not None:
         return read_classes(data, n_rows, name)[1], True
     distinct = np.unique(column.values).astype(np.float64)
     are_few = len(distinct) <= _MOST_NUMBERED_LABELS

@@ -6,8 +6,8 @@ if TYPE_CHECKING:
     from ._tuned import Tuned
 
 
-def tune(
-    estimator: Any,
+def tune[Model](
+    estimator: Model,
     X: Any,
     y: Any,
     *,
@@ -20,7 +20,7 @@ def tune(
     sample_weight: Any = None,
     groups: Any = None,
     client: Any = None,
-) -> "Tuned":
+) -> "Tuned[Model]":
     """Score each candidate of a grid on held-out rows, pick one, and fit it on all rows.
 
     Parameters

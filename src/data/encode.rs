@@ -9,7 +9,7 @@ use super::codes::PADDING;
 use super::distinct::Distinct;
 use super::rank::{Ranker, Ranking};
 use super::{Column, Dataset, Features, Kind, Spacing, SparseMatrix, key};
-use crate::memory::ensure_room;
+use crate::memory::{count_workers, ensure_room, least_tasks};
 use crate::{Progress, Result};
 
 /// Columns are read together, up to this many keys, to use whole cache lines of a row-major input.
@@ -72,11 +72,18 @@ pub(super) fn columns(
     let kept: Option<Vec<_>> =
         rows.map(|rows| rows.iter().map(|&row| places[row as usize]).collect());
     let derive = |ranker: &mut Ranker, (ranking, &kind)| {
-        ensure_room([BYTES_TO_RANK, places.len(), rayon::current_num_threads()])?;
+        ensure_room([BYTES_TO_RANK, places.len()])?;
         ranker.rank_among(ranking, kept.as_deref().unwrap_or(places));
         progress.check().map(|()| finish(ranker, kind))
     };
-    sorted.columns.par_iter().zip(kinds).map_init(Ranker::default, derive).collect()
+    let least = least_tasks(kinds.len(), count_workers(kinds.len(), BYTES_TO_RANK * places.len())?);
+    sorted
+        .columns
+        .par_iter()
+        .zip(kinds)
+        .with_min_len(least)
+        .map_init(Ranker::default, derive)
+        .collect()
 }
 
 fn joined<T: Send>(tiles: impl ParallelIterator<Item = Result<Vec<T>>>) -> Result<Vec<T>> {
@@ -184,9 +191,12 @@ impl Source<'_> {
     ) -> Result<Vec<T>> {
         let n_rows = self.features.n_rows();
         let width = (TILE_KEYS / n_rows).min(features.len() / LEAST_TILES).max(1);
+        let (n_tiles, tile_bytes) =
+            (features.len().div_ceil(width), (BYTES_TO_RANK + 12 * width) * n_rows);
+        let least = least_tasks(n_tiles, count_workers(n_tiles, tile_bytes)?);
         let rank_tile = |(ranker, keys): &mut (Ranker, Vec<i64>), start: usize| {
             self.progress.check()?;
-            ensure_room([BYTES_TO_RANK + 12 * width, n_rows, rayon::current_num_threads()])?;
+            ensure_room([tile_bytes])?;
             let tile = start..features.end.min(start + width);
             let rank = |(keys, &kind)| {
                 ranker.rank(keys);
@@ -194,7 +204,7 @@ impl Source<'_> {
             };
             Ok(self.read(0..n_rows, tile.clone(), keys).zip(&self.kinds[tile]).map(rank).collect())
         };
-        let starts = features.clone().into_par_iter().step_by(width);
+        let starts = features.clone().into_par_iter().step_by(width).with_min_len(least);
         joined(starts.map_init(Default::default, rank_tile))
     }
 
@@ -204,7 +214,7 @@ impl Source<'_> {
         ensure_room([
             2 * self.n_rows() + 8 * MOST_SAMPLED,
             features.len(),
-            rayon::current_num_threads(),
+            rayon::current_num_threads().min(self.kinds.len()),
         ])?;
         let mut ranker = Ranker::default();
         let mut samples = vec![Vec::with_capacity(MOST_SAMPLED); features.len()];

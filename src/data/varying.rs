@@ -40,6 +40,11 @@ pub(crate) struct Varying {
 }
 
 impl RowIndex {
+    /// What each tree that is being grown takes for it.
+    pub fn n_scratch_bytes(&self) -> usize {
+        if let Self::Entries { entries, .. } = self { size_of_val(&entries[..]) } else { 0 }
+    }
+
     /// For nodes that try `n_tried` features each.
     pub fn new(table: &Table, n_tried: usize) -> Result<Self> {
         let (n_rows, columns) = (table.n_rows, &table.columns);
@@ -53,7 +58,7 @@ impl RowIndex {
             })
         };
         if n_tried * MANY_TRIED >= columns.len() {
-            ensure_room([8, table.n_sparse_codes(), 1 + rayon::current_num_threads()])?;
+            ensure_room([8, table.n_sparse_codes()])?;
             let (starts, entries) = by_row(n_rows, entries);
             return Ok(Self::Entries { starts, entries });
         }

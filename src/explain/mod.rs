@@ -2,6 +2,7 @@
 
 mod permutation;
 mod quadrature;
+mod quantiles;
 mod shap;
 mod shap_tree;
 mod spread;

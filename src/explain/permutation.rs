@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use crate::data::Dataset;
 use crate::error::ensure;
-use crate::memory::ensure_room;
+use crate::memory::{count_workers, ensure_room, least_tasks};
 use crate::model::{Model, Node, Output, Tree};
 use crate::predict::{Keys, Tally, Voting, walk};
 use crate::rng::{Purpose, Rng};
@@ -31,13 +31,14 @@ impl Model {
             self.additive.is_none() && self.output == Output::of(data.target),
             "y does not fit this forest"
         );
-        ensure_room([
-            8,
-            self.trees.len() + 4 * n_repeats * rayon::current_num_threads(),
-            n_features.max(n_rows),
-        ])?;
+        ensure_room([8, self.trees.len(), n_features])?;
+        let n_workers = count_workers(
+            self.trees.len(),
+            (32 * n_repeats).saturating_mul(n_features.max(n_rows)),
+        )?;
         let mut rises = vec![0.0; self.trees.len() * n_features];
         let trees = rises.par_chunks_mut(n_features).enumerate();
+        let trees = trees.with_min_len(least_tasks(self.trees.len(), n_workers));
         trees.try_for_each_init(Keys::default, |keys, (index, rises)| {
             let rows = unseen(index);
             ensure!(rows.iter().all(|&row| (row as usize) < n_rows), "X lacks a row of the fit");

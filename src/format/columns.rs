@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::packed::Packed;
 use crate::data::Kind;
-use crate::model::{Builder, Entry, Leaf, Model, NodeView, Rule, Split, Tree, Value};
+use crate::model::{Builder, Entry, Kept, Leaf, Model, NodeView, Rule, Split, Tree, Value};
 
 // The first columns hold the bits of floats, or places in a dictionary of those.
 const THRESHOLDS: usize = 0;
@@ -126,7 +126,7 @@ fn columns_of(tree: &Tree) -> Columns {
     if (0..tree.n_nodes()).any(|node| !tree.kept(node).is_empty()) {
         for kept in tree.leaves().map(|(node, _)| tree.kept(node)) {
             put(KEPT_COUNTS, kept.len() as u64);
-            for [target, share] in kept {
+            for Kept { target, share, .. } in kept {
                 put(KEPT_TARGETS, target.to_bits());
                 put(KEPT_SHARES, share.to_bits());
             }

@@ -6,7 +6,9 @@ use super::damaged;
 use crate::{Error, Result};
 
 const MAGIC: &[u8; 8] = b"forestrs";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
+/// Version 2 only adds to the description, so one reader serves both.
+const FIRST_VERSION: u64 = 1;
 /// The magic, the version, the file's length, and a checksum of those.
 const HEADER: usize = 24;
 const CHECKSUM: usize = 4;
@@ -35,7 +37,7 @@ pub(super) fn open(bytes: &[u8]) -> Result<&[u8]> {
         (Ordering::Greater, _) => Err(Error::Format(format!(
             "its format version, {version}, is newer than this forestrs reads; upgrade forestrs"
         ))),
-        (Ordering::Less, _) => Err(damaged("no such version")),
+        _ if version < FIRST_VERSION => Err(damaged("no such version")),
         (_, Ordering::Greater) => Err(cut_short()),
         (_, Ordering::Less) => Err(damaged("other bytes follow it")),
         _ => checked(rest),

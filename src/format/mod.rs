@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use self::columns::{Dictionaries, PackedTree, Unpacker};
 pub use self::onnx::OnnxTrees;
 pub use self::saved::{SavedColumn, SavedModel};
-use crate::data::{Kind, MAX_COLUMNS};
+use crate::data::{Kind, MAX_COLUMNS, MAX_ROWS};
 use crate::memory::ensure_room;
 use crate::model::{Additive, Criterion, Model, Output};
 use crate::{Error, Result};
@@ -65,7 +65,9 @@ impl Model {
         let Body { description, kinds, output, criterion, additive, dictionaries, trees } = body;
         let has_whole_rounds =
             |a: &Additive| a.suits(output) && trees.len().is_multiple_of(a.base.len());
+        let has_too_many_levels = |kind: &Kind| matches!(kind, Kind::Categorical { n_levels } if *n_levels as usize > MAX_ROWS);
         let is_possible = (1..=MAX_COLUMNS).contains(&kinds.len())
+            && !kinds.iter().any(has_too_many_levels)
             && output.suits(criterion, additive.is_some())
             && additive.as_ref().is_none_or(has_whole_rounds);
         if !is_possible || trees.is_empty() || !rest.is_empty() {

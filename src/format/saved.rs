@@ -16,7 +16,7 @@ use crate::{Error, Model, Progress, Result, Voting};
 pub struct SavedColumn {
     /// Null after a fit on an array.
     pub name: Json,
-    /// `"number"`, `"category"`, or in seconds `"datetime"` or `"duration"`.
+    /// `"number"`, `"category"`, `"ordered category"`, or in seconds `"datetime"` or `"duration"`.
     pub kind: String,
     /// A category's levels. [`Model::predict`] takes each as its place here.
     pub levels: Option<Vec<Json>>,
@@ -77,8 +77,10 @@ impl SavedModel {
         let Description { columns, classes, params } =
             serde_json::from_str(description).map_err(damaged)?;
         let kind = |column: &SavedColumn| match &column.levels {
-            Some(levels) => Kind::Categorical { n_levels: levels.len() as u32 },
-            None => Kind::Numeric,
+            Some(levels) if column.kind == "category" => {
+                Kind::Categorical { n_levels: levels.len() as u32 }
+            }
+            _ => Kind::Numeric,
         };
         let classes: Vec<_> = classes.into_iter().map(|labels| labels.items).collect();
         let n_labels: usize = classes.iter().map(Vec::len).sum();

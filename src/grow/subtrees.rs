@@ -18,11 +18,12 @@ pub(crate) fn grow_in_parallel<S: Simd>(
     splitter: &mut NodeSplitter<S>,
     root: Region,
     shape: Shape,
+    n_helpers: usize,
     builder: &mut Builder,
 ) -> Tree {
     let (simd, problem) = (splitter.simd, splitter.problem);
     if problem.thresholds == Thresholds::All {
-        splitter.helpers.resize_with(rayon::current_num_threads(), || problem.searcher());
+        splitter.helpers.resize_with(n_helpers, || problem.searcher());
     }
     if shape.max_leaves.is_some() {
         return grow(splitter, root, shape, builder);

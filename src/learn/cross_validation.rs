@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use rayon::prelude::*;
-
 use super::TreeParams;
 use super::training::Training;
 use crate::data::Dataset;
 use crate::error::ensure;
 use crate::model::Model;
+use crate::parallel::hand_out;
 use crate::prune::{ROUNDING, Subtree};
 use crate::{Progress, Result};
 
@@ -74,9 +73,10 @@ impl TreeParams {
         let alphas: Vec<_> = std::iter::once(f64::INFINITY).chain(middles).collect();
         // Losses are taken relative to the root's, so that their squares stay finite.
         let unit = Some(links.path[0].loss).filter(|loss| loss.is_normal()).unwrap_or(1.0);
+        let mut workers = vec![(); training.count_workers(folds.len())?];
         let scored =
-            folds.par_iter().with_max_len(1).map(|fold| training.score(fold, &alphas, unit));
-        let scored: Vec<_> = scored.collect::<Result<_>>()?;
+            hand_out(&mut workers, folds.iter(), |(), fold| training.score(fold, &alphas, unit));
+        let scored: Vec<_> = scored.into_iter().collect::<Result<_>>()?;
 
         let held_out =
             || folds.iter().flat_map(|fold| fold.test).map(|&row| data.weight(row as usize));

@@ -8,13 +8,16 @@ use super::{TreeParams, directions};
 use crate::data::{Dataset, RowIndex, Sample, Spacing, Table, Target};
 use crate::error::ensure;
 use crate::grow::{self, NodeSplitter, Problem, Region, Shape, Targets};
-use crate::memory::ensure_room;
+use crate::memory::{count_workers, ensure_room};
 use crate::model::{Builder, Criterion, Model, NodeStats, Output, Tree};
 use crate::prune::Links;
 use crate::rng::{Purpose, Rng};
 use crate::simd::with_simd;
 use crate::split::Thresholds;
 use crate::{Progress, Result};
+
+/// What a thread needs to search one feature of a node.
+const SEARCH_BYTES_A_ROW: usize = 48;
 
 pub(super) struct Training<'a> {
     pub data: &'a Dataset<'a>,
@@ -95,13 +98,21 @@ impl<'a> Training<'a> {
         }
     }
 
+    /// How many of so many trees may be grown at once.
+    pub fn count_workers(&self, n_trees: usize) -> Result<usize> {
+        let Problem { table, index, .. } = &self.problem;
+        count_workers(n_trees, n_scratch_bytes(self.data, table.n_rows) + index.n_scratch_bytes())
+    }
+
     /// Grows one tree on the given rows, a part of `order`, with all threads.
     pub fn grow_one(&'a self, rows: &[u32]) -> Result<Tree> {
+        let n_features = self.problem.table.columns.len();
+        let n_helpers = count_workers(n_features, SEARCH_BYTES_A_ROW * rows.len())?;
         with_simd!(simd => {
             let mut splitter = NodeSplitter::new(simd, &self.problem);
             self.sample_rows(rows, &mut splitter.sample);
             let (root, shape) = self.start(&mut splitter, 0);
-            let tree = grow::grow_in_parallel(&mut splitter, root, shape, &mut Builder::default());
+            let tree = grow::grow_in_parallel(&mut splitter, root, shape, n_helpers, &mut Builder::default());
             self.finish(tree, &splitter.sample)
         })
     }
@@ -164,11 +175,11 @@ impl<'a> Training<'a> {
     }
 }
 
-/// About the most that all threads allocate to grow a tree each. Buffers may be twice their need.
+/// About the most that growing one tree allocates. Buffers may be twice their need.
 fn n_scratch_bytes(data: &Dataset, n_rows: usize) -> usize {
-    let (output, n_threads) = (Output::of(data.target), rayon::current_num_threads());
+    let output = Output::of(data.target);
     let per_row = 240 + if output.n_targets() > 1 { 64 * output.width() } else { 0 };
-    n_threads * (n_rows * per_row + output.width().min(n_rows) * (1 << 15))
+    n_rows * per_row + output.width().min(n_rows) * (1 << 15)
 }
 
 fn check_counts(data: &Dataset) -> Result<()> {

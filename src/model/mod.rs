@@ -3,6 +3,7 @@
 mod additive;
 mod builder;
 mod ensemble;
+mod kept;
 mod monotone;
 mod node;
 mod series;
@@ -13,6 +14,7 @@ mod tree;
 pub(crate) use additive::{Additive, Link};
 pub(crate) use builder::Builder;
 pub use ensemble::{Criterion, Model, Output};
+pub(crate) use kept::Kept;
 pub(crate) use node::Node;
 pub use node::{Rule, Split};
 pub(crate) use shallow::{MOST_LEAVES, Questions, Shallow, ShallowTree};

@@ -15,6 +15,11 @@ pub(crate) const MOST_LEAVES: usize = 256;
 /// With more listed levels than this for each tree, walking is faster.
 const MOST_LEVELS_A_TREE: usize = 1 << 13;
 
+/// The tables from levels to their places may have this many entries, and so many more for each
+/// listed level. A small file could otherwise ask for gigabytes.
+const FREE_TABLE_ENTRIES: usize = 1 << 22;
+const TABLE_ENTRIES_A_LEVEL: usize = 64;
+
 /// The questions that one pass over a feature answers.
 #[derive(Debug)]
 pub(crate) enum Questions {
@@ -74,12 +79,22 @@ impl Shallow {
                 }
             }
         }
+        let table_len = |sets: &Asked<Vec<u32>>| {
+            sets.iter().filter_map(|((levels, _), _)| levels.last().copied()).max().unwrap_or(0)
+                as usize
+        };
+        let n_entries: usize = by_feature.values().map(|(_, sets)| table_len(sets)).sum();
+        if n_levels > MOST_LEVELS_A_TREE * trees.len()
+            || n_entries > FREE_TABLE_ENTRIES + TABLE_ENTRIES_A_LEVEL * n_levels
+        {
+            return None;
+        }
         for (feature, (thresholds, sets)) in by_feature {
             shallow.add_thresholds(feature, thresholds);
             shallow.add_sets(feature, sets);
         }
         shallow.values.extend([0.0; MOST_LEAVES]);
-        (n_levels <= MOST_LEVELS_A_TREE * trees.len()).then_some(shallow)
+        Some(shallow)
     }
 
     /// Adds its steps, without their questions, and returns their nodes. They go level by level,

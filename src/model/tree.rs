@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Kept;
 use super::node::{self, Node, Split};
 use super::series::Series;
 
@@ -94,7 +95,7 @@ pub struct Tree {
     pub(super) centres: Vec<f64>,
     /// For quantiles: where each node's run of `kept` starts, and the end. Empty if that is.
     pub(super) kept_starts: Vec<u32>,
-    pub(super) kept: Vec<[f64; 2]>,
+    pub(super) kept: Vec<Kept>,
     /// No node reads a feature from this one on.
     pub(super) n_features: usize,
 }
@@ -182,22 +183,26 @@ impl Tree {
         (0..self.n_nodes()).filter_map(|node| Some((node, self.children(node)?)))
     }
 
-    /// The targets that a leaf kept, each with its share of the leaf's weight. There are none if
-    /// all equal its value.
+    /// The targets that a leaf kept, in order. There are none if all equal its value.
     #[inline(always)]
-    pub(crate) fn kept(&self, node: usize) -> &[[f64; 2]] {
+    pub(crate) fn kept(&self, node: usize) -> &[Kept] {
         match self.kept_starts.get(node..node + 2) {
             Some(&[start, end]) => &self.kept[start as usize..end as usize],
             _ => &[],
         }
     }
 
-    /// `counts` has each leaf's number of `kept` targets.
-    pub(crate) fn with_kept(self, counts: &[u32], kept: Vec<[f64; 2]>) -> Self {
-        let (mut counts, mut kept_starts) = (counts.iter(), vec![0; usize::from(!kept.is_empty())]);
-        for (place, node) in self.nodes.iter().enumerate().filter(|_| !kept.is_empty()) {
+    /// `counts` has each leaf's number of `pairs` of a target and its share.
+    pub(crate) fn with_kept(self, counts: &[u32], mut pairs: Vec<[f64; 2]>) -> Self {
+        let (mut counts, mut kept_starts) =
+            (counts.iter(), vec![0; usize::from(!pairs.is_empty())]);
+        for (place, node) in self.nodes.iter().enumerate().filter(|_| !pairs.is_empty()) {
             let count = node.is_leaf().then(|| counts.next()).flatten();
             kept_starts.push(kept_starts[place] + count.unwrap_or(&0));
+        }
+        let mut kept = Vec::with_capacity(pairs.len());
+        for ends in kept_starts.windows(2) {
+            kept.extend(Kept::in_order(&mut pairs[ends[0] as usize..ends[1] as usize]));
         }
         Self { kept_starts, kept, ..self }
     }
@@ -239,7 +244,8 @@ impl Tree {
     pub(crate) fn n_bytes(&self) -> usize {
         let floats = self.gains.len() + self.centres.len() + self.n_leaves() / 2;
         size_of::<Self>()
-            + 16 * (self.nodes.len() + self.entries.len() + self.kept.len())
+            + 16 * (self.nodes.len() + self.entries.len())
+            + size_of_val(&self.kept[..])
             + 4 * (self.levels.len() + self.kept_starts.len())
             + 8 * floats
     }

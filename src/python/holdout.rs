@@ -56,9 +56,12 @@ pub(super) fn find_groups(
     let features = data.blocks.features()?;
     let data = data.dataset(&features)?;
     let given = given.as_ref().map(|(labels, n)| labels.as_slice().map(|l| (l, *n))).transpose()?;
-    let groups = run(py, n_jobs, Some(&watch), |progress| match given {
-        Some((labels, n_groups)) => Groups::given(&data, labels, n_groups, seed).map(Some),
-        None => Groups::find(&data, &times, seed, progress),
+    let groups = run(py, n_jobs, Some(&watch), |progress| {
+        let given = given.map(|(labels, n_groups)| Groups::given(&data, labels, n_groups, seed));
+        match given.transpose()?.flatten() {
+            None => Groups::find(&data, &times, seed, progress),
+            given => Ok(given),
+        }
     })?;
     Ok(groups.map(PyGroups))
 }

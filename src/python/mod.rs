@@ -40,10 +40,12 @@ fn run<T: Send>(
     let result = py.detach(|| {
         run_watched(n_threads, job, |progress| {
             if raised.is_ok() {
-                raised = Python::attach(|py| {
+                // A daemon thread cannot attach while the interpreter exits, and then waits for the end.
+                raised = Python::try_attach(|py| {
                     py.check_signals()?;
                     watch.map_or(Ok(()), |watch| watch.call1(py, (progress.done(),)).map(drop))
-                });
+                })
+                .unwrap_or_else(|| Err(Error::Cancelled.into()));
             }
             if raised.is_err() {
                 progress.cancel();

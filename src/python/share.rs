@@ -92,7 +92,8 @@ impl Peers for PyShare {
             numbers.iter_mut().zip(sums.as_slice()?).for_each(|(number, sum)| *number = *sum);
             Ok(())
         };
-        if !self.has_failed.load(Relaxed) && Python::attach(&mut call).is_err() {
+        if !self.has_failed.load(Relaxed) && !matches!(Python::try_attach(&mut call), Some(Ok(())))
+        {
             self.has_failed.store(true, Relaxed);
         }
     }

@@ -2,7 +2,7 @@
 
 use forestrs::ndarray::Array2;
 use forestrs::serde_json::Value;
-use forestrs::{Features, Model, Progress, PruneOn, SavedModel, Voting};
+use forestrs::{Explainer, Features, Model, Progress, PruneOn, SavedModel, Voting};
 
 /// The same body under a header and checksum that fit it.
 pub fn repaired(file: &[u8]) -> Vec<u8> {
@@ -31,6 +31,11 @@ pub fn load_and_use(file: &[u8]) -> bool {
             model.onnx_trees(voting);
         }
         model.apply(&features, progress).unwrap();
+        // Errors may say that the model is of another kind.
+        let _ = model.predict_quantiles(&features, &[0.0, 0.5, 1.0], progress);
+        if let Ok(explainer) = Explainer::new(&model, Voting::Soft) {
+            explainer.shap_values(&features, progress).unwrap();
+        }
     }
     model.importances();
     // Errors may say that memory is short.

@@ -63,5 +63,5 @@ def fit[Model: Estimator](
         table = Partitioned.of_tables(client, seeded, X, y, sample_weight, groups)
     family: Any = _boosting if isinstance(estimator, Booster) else _forests
     model, results = family.fit(client, seeded, table, max_rows)
-    estimator._state = table.fitted(model, estimator.get_params(), results)
+    estimator._state = table.fitted(model, estimator._own_params(), results)
     return estimator

@@ -16,7 +16,7 @@ from .._fitted import Training
 from .._params import is_integer
 from .._progress import progress
 from .._recipes import Size
-from ._cluster import collect, finish, in_task, on_worker, workers_of
+from ._cluster import collect, finish, in_task, on_worker, running_workers, workers_of
 from ._exchange import Exchange, close_job, jobs_of, open_job
 from ._partitions import Partitioned, Reader, concatenated, draw, join
 
@@ -26,6 +26,7 @@ _MOST_ROWS_GATHERED = 100_000
 _ROWS_FOR_BINS = 65_536
 _LEAST_ROWS_A_WORKER = 50
 _POLL_SECONDS = 0.5
+_MOST_SECONDS_PAUSED = 30
 
 Edges = list[list[float]]
 Survey = tuple[Training, list[list[list[float] | None]]]
@@ -46,7 +47,7 @@ class _Coded(NamedTuple):
 
 
 def check(booster: Booster) -> None:
-    if (loss := booster.get_params()["loss"]) in _NEED_QUANTILES:
+    if (loss := booster._own_params()["loss"]) in _NEED_QUANTILES:
         raise ValueError(f"loss={loss!r} does not work on a cluster: its leaves need quantiles")
     if booster.max_bins is None:
         raise ValueError("max_bins=None does not work on a cluster, which sums histograms")
@@ -90,20 +91,36 @@ def _job(
     """Yields its name, and a watch that shows its progress and raises if a worker is gone."""
     name, last_poll, bar = uuid.uuid4().hex, time.monotonic(), (0, lambda done: None)
 
+    last_all_running = last_poll
+
     def check_team() -> None:
         if lost := set(team) - client.nthreads().keys():
             raise RuntimeError(
                 f"the worker at {min(lost)} left with its rows during the fit; fit again"
             )
 
+    def check_paused() -> None:
+        nonlocal last_all_running
+        if not (paused := set(team) - running_workers(client).keys()):
+            last_all_running = time.monotonic()
+        elif time.monotonic() > last_all_running + _MOST_SECONDS_PAUSED:
+            raise RuntimeError(
+                f"the worker at {min(paused)} has been paused for {_MOST_SECONDS_PAUSED} s, and "
+                "the others wait for its rows. Give it more memory, or add workers"
+            )
+
     def watch(_: int) -> None:
-        nonlocal last_poll, bar
+        nonlocal last_poll, bar, last_all_running
         if time.monotonic() > last_poll + _POLL_SECONDS:
             last_poll = time.monotonic()
             check_team()
+            check_paused()
             for done, total in client.run(
                 _progress, name, workers=team[:1], on_error="ignore"
             ).values():
+                if total:
+                    # A paused worker goes on with a fit that has begun.
+                    last_all_running = time.monotonic()
                 if total != bar[0]:
                     bars.close()
                     title = type(booster).__name__

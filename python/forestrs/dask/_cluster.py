@@ -1,5 +1,6 @@
 """Running tasks so that the client sees their progress, and Ctrl-C or an error stops them all."""
 
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -11,17 +12,31 @@ import distributed
 from .._progress import listener
 
 _WATCH_SECONDS = 0.1
+_MOST_SECONDS_FOR_A_WORKER = 600
 
 all_threads = Lock()
 """Held by a task that uses all of its worker's threads."""
 
 
 def workers_of(client: Any) -> dict[str, Any]:
-    """Each worker's `nthreads` and `memory_limit`, by address."""
-    workers: dict[str, Any] = client.sync(client.scheduler.identity, n_workers=-1)["workers"]
-    if not workers:
-        raise RuntimeError("the cluster has no workers")
-    return dict(sorted(workers.items()))
+    """Each running worker's `nthreads` and `memory_limit`, by address. It waits for one."""
+    end, demand = time.monotonic() + _MOST_SECONDS_FOR_A_WORKER, None
+    while not (running := running_workers(client)):
+        if time.monotonic() > end:
+            raise RuntimeError(
+                f"the cluster had no running worker for {_MOST_SECONDS_FOR_A_WORKER} s; start one, "
+                "or free the memory of those that are paused"
+            )
+        # An adaptive cluster starts workers only while some task waits.
+        demand = demand or client.submit(int, pure=False)
+        time.sleep(_WATCH_SECONDS)
+    return running
+
+
+def running_workers(client: Any) -> dict[str, Any]:
+    """A worker that is paused for lack of memory starts no task, so it is left out."""
+    workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"]
+    return {at: workers[at] for at in sorted(workers) if workers[at]["status"] == "running"}
 
 
 def send(client: Any, value: Any) -> Any:
@@ -48,7 +63,7 @@ def finish(
     try:
         waiting = list(futures)
         while waiting:
-            with suppress(TimeoutError, distributed.CancelledError):
+            with suppress(TimeoutError, distributed.CancelledError), client.as_current():
                 distributed.wait(waiting[:100], _WATCH_SECONDS, "FIRST_COMPLETED")
             for future in waiting:
                 if future.status in ("error", "cancelled"):

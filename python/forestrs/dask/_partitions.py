@@ -13,6 +13,7 @@ from .._columns import Column, Labels, Numbers, as_labels, as_numbers
 from .._fitted import Classes, Fitted, Training
 from .._frames import Frame, count_rows_of, naming, read_frame
 from .._holdouts import read_groups
+from .._pairing import refuse_other_order, refuse_target_in_features
 from .._schema import Schema, listed_columns
 from .._targets import (
     balancing_factors,
@@ -205,12 +206,14 @@ def _read_weights(weights: Any, n_rows: int) -> Any:
 
 
 def _summarise(estimator: Estimator, part: Part, index: int) -> _Summary | None:
-    X, y, weights, _ = part
+    X, y, weights, groups = part
     with naming(f"partition {index}"):
         if not count_rows_of(X) and not count_rows_of(y):
             return None
+        refuse_other_order(X, y=y, sample_weight=weights, groups=groups)
         estimator._check_target(y)
         frame, categorical = read_frame(X), estimator.categorical_features
+        refuse_target_in_features(frame, y)
         listed, weights = listed_columns(categorical, frame), _read_weights(weights, frame.n_rows)
         columns = [
             Numbers(np.zeros(1))
@@ -232,9 +235,13 @@ def _summarise(estimator: Estimator, part: Part, index: int) -> _Summary | None:
 def _distinct(column: Column, is_listed: bool) -> Column:
     is_declared = isinstance(column, Labels) and column.declared
     if not (is_listed or is_declared) and (numbers := as_numbers(column)) is not None:
-        return Numbers(np.array([np.nan if numbers.is_empty() else 0.0]), numbers.quantity)
+        return Numbers(
+            np.array([np.nan if numbers.is_empty() else 0.0]), numbers.quantity, numbers.is_zoned
+        )
     labels = as_labels(column)
     used = labels.used()
+    if labels.is_ordered:
+        return labels._replace(codes=np.unique(labels.codes))
     codes = np.arange(-int(not np.isin(labels.codes, used).all()), len(used))
     return Labels(codes, [labels.values[place] for place in used], is_declared)
 
@@ -244,14 +251,12 @@ def _merge(columns: Iterable[Column]) -> Column:
     columns = list(columns)
     labelled = [column for column in columns if isinstance(column, Labels)]
     filled = [c for c in columns if isinstance(c, Numbers) and not c.is_empty()]
-    if len({column.quantity for column in filled}) + bool(labelled) > 1:
+    if len({(column.quantity, column.is_zoned) for column in filled}) + bool(labelled) > 1:
         raise TypeError("its partitions hold different kinds of values; give them one dtype")
     if not labelled:
         return (filled or columns)[0]
-    values = list(dict.fromkeys(value for column in labelled for value in column.values))
-    has_gaps = len(labelled) < len(columns) or any(-1 in column.codes[:1] for column in labelled)
-    codes = np.array([*range(len(values)), *[-1] * has_gaps])
-    return Labels(codes, values, any(column.declared for column in labelled))
+    missing = [Labels(np.array([-1]), [])] * (len(labelled) < len(columns))
+    return Labels.joined(labelled + missing)
 
 
 def _agree(estimator: Estimator, summaries: list[_Summary]) -> Reader:

@@ -11,7 +11,7 @@ use crate::loss::{GradientPair, Scores};
 use crate::parallel::in_step;
 
 /// Floats are summed in blocks of this many rows, so that threads cannot change their order.
-const BLOCK: usize = 8192;
+const BLOCK: usize = 2048;
 
 /// Sums over a node's rows, of unrounded numbers.
 #[derive(Clone, Copy, Default)]
@@ -49,7 +49,7 @@ pub(super) enum RowLeaves {
 impl RowLeaves {
     /// `nodes` has each leaf's number in the shards, which have `shard_rows` each.
     pub fn new(workspace: &Workspace, nodes: &[usize], n_rows: usize, shard_rows: usize) -> Self {
-        fn scatter<T: Copy + Default + Send + 'static>(
+        fn scatter<T: Copy + Send + 'static>(
             workspace: &Workspace,
             nodes: &[usize],
             n_rows: usize,
@@ -58,10 +58,13 @@ impl RowLeaves {
         where
             usize: AsPrimitive<T>,
         {
-            let mut leaves = vec![T::default(); n_rows];
+            // The largest leaf is written to all rows at once, and the others over it.
+            let size = |&leaf: &usize| workspace.shards[0].rows(nodes[leaf]).len();
+            let largest = (0..nodes.len()).max_by_key(size).unwrap_or(0);
+            let mut leaves = vec![largest.as_(); n_rows];
             let parts = leaves.chunks_mut(shard_rows).zip(&workspace.shards).enumerate();
             in_step(parts.collect(), |(index, (leaves, shard))| {
-                for (leaf, &node) in nodes.iter().enumerate() {
+                for (leaf, &node) in nodes.iter().enumerate().filter(|(leaf, _)| *leaf != largest) {
                     for rows in [shard.rows(node), shard.followers(node)] {
                         rows.iter().for_each(|&row| {
                             leaves[row as usize - index * shard_rows] = leaf.as_()
@@ -117,29 +120,10 @@ impl RowLeaves {
         numbers: impl Iterator<Item = [f64; N]>,
         is_drawn: Option<&[bool]>,
     ) -> Vec<[f64; N]> {
-        // Rows that are not drawn go to one more.
-        let mut sums = vec![[0.0; N]; n_leaves + 1];
-        let mut add = |leaf: usize, numbers: [f64; N]| {
-            sums[leaf] = std::array::from_fn(|index| sums[leaf][index] + numbers[index]);
-        };
-        macro_rules! add_rows {
-            ($leaves:expr) => {{
-                let rows = $leaves[first..].iter().map(|&leaf| leaf as usize).zip(numbers);
-                match is_drawn {
-                    None => rows.for_each(|(leaf, numbers)| add(leaf, numbers)),
-                    Some(is_drawn) => {
-                        rows.zip(is_drawn).for_each(|((leaf, numbers), &is_drawn)| {
-                            add(std::hint::select_unpredictable(is_drawn, leaf, n_leaves), numbers);
-                        })
-                    }
-                }
-            }};
-        }
         match self {
-            Self::Bytes(leaves) => add_rows!(leaves),
-            Self::Words(leaves) => add_rows!(leaves),
+            Self::Bytes(leaves) => sums_by_leaf(&leaves[first..], n_leaves, numbers, is_drawn),
+            Self::Words(leaves) => sums_by_leaf(&leaves[first..], n_leaves, numbers, is_drawn),
         }
-        sums
     }
 
     /// Adds each row's leaf value to its score.
@@ -152,4 +136,30 @@ impl RowLeaves {
             Self::Words(leaves) => add(&leaves[index * shard_rows..], values, scores),
         });
     }
+}
+
+fn sums_by_leaf<T: AsPrimitive<usize>, const N: usize>(
+    leaves: &[T],
+    n_leaves: usize,
+    numbers: impl Iterator<Item = [f64; N]>,
+    is_drawn: Option<&[bool]>,
+) -> Vec<[f64; N]> {
+    let plus = |a: [f64; N], b: [f64; N]| std::array::from_fn(|index| a[index] + b[index]);
+    // Odd and even rows have their own sums, so that a run of one leaf need not wait for each
+    // addition. Rows that are not drawn go to one more leaf.
+    let mut sums = vec![[[0.0; N]; 2]; n_leaves + 1];
+    let rows = leaves.iter().zip(numbers).enumerate();
+    if let Some(is_drawn) = is_drawn {
+        for ((row, (leaf, numbers)), &is_drawn) in rows.zip(is_drawn) {
+            let sum =
+                &mut sums[std::hint::select_unpredictable(is_drawn, leaf.as_(), n_leaves)][row % 2];
+            *sum = plus(*sum, numbers);
+        }
+    } else {
+        for (row, (leaf, numbers)) in rows {
+            let sum = &mut sums[leaf.as_()][row % 2];
+            *sum = plus(*sum, numbers);
+        }
+    }
+    sums.into_iter().map(|[even, odd]| plus(even, odd)).collect()
 }

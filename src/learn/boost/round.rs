@@ -86,7 +86,7 @@ impl<'a> Rounds<'a> {
     /// About the most that a round may yet allocate.
     pub fn n_scratch_bytes(&self, workspaces: &[Workspace]) -> usize {
         let n_searching =
-            if self.layout.unbinned.is_empty() { 0 } else { 2 * rayon::current_num_threads() };
+            (self.layout.unbinned.len() * workspaces.len()).min(2 * rayon::current_num_threads());
         let n_leaves = self.params.max_leaf_nodes.unwrap_or(usize::MAX).min(self.n_rows);
         let of_one = |workspace: &Workspace| {
             workspace.n_histogram_bytes(self.layout, n_leaves) + 48 * self.table.n_rows

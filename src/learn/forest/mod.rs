@@ -140,7 +140,8 @@ impl ForestParams {
     ) -> Result<Vec<Arc<Tree>>> {
         let problem = &training.problem;
         let buffers = |_| (NodeSplitter::new(simd, problem), Builder::default(), Vec::new());
-        let mut workers: Vec<_> = (0..rayon::current_num_threads()).map(buffers).collect();
+        let n_workers = training.count_workers(self.n_trees - first)?;
+        let mut workers: Vec<_> = (0..n_workers).map(buffers).collect();
         let has_failed = AtomicBool::new(false);
         let indices = (first..self.n_trees).take_while(|_| !has_failed.load(Relaxed));
         let trees = hand_out(&mut workers, indices, |(splitter, builder, copies), index| {

@@ -71,7 +71,13 @@ pub struct Groups {
 
 impl Groups {
     /// The caller's groups, with a label in `0..n_groups` for each row, in a random order.
-    pub fn given(data: &Dataset, labels: &[u32], n_groups: usize, seed: u64) -> Result<Self> {
+    /// `None` if all rows are in one, which cannot be held out.
+    pub fn given(
+        data: &Dataset,
+        labels: &[u32],
+        n_groups: usize,
+        seed: u64,
+    ) -> Result<Option<Self>> {
         let n_rows = data.features.n_rows();
         ensure!(labels.len() == n_rows, "groups has {} rows, and X has {n_rows}", labels.len());
         ensure!(
@@ -83,11 +89,7 @@ impl Groups {
         let counted = (0..n_rows).filter(|&row| data.weight(row) > 0.0);
         let labelled = counted.map(|row| (row as u32, turns[labels[row] as usize] as usize));
         let groups = Self::of_labels(labelled, n_groups, Grouping::Given, data.team);
-        ensure!(
-            groups.len() > 1,
-            "groups puts all rows in one group, so none can be held out; leave groups out"
-        );
-        Ok(groups)
+        Ok(Some(groups).filter(|groups| groups.len() > 1))
     }
 
     /// From each row with its group's number. All rows are scored.

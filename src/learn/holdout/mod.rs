@@ -12,9 +12,10 @@ mod profile;
 mod twins;
 
 pub use self::groups::{Grouping, Groups, HoldOut, Reach};
+use self::probe::Harm;
 use self::profile::Profiles;
 use self::twins::TwinFinder;
-use crate::data::{Binned, Dataset, Spacing, Table};
+use crate::data::{Binned, Dataset, Spacing, Table, key};
 use crate::rng::{Purpose, Rng};
 use crate::{Progress, Result};
 
@@ -54,24 +55,25 @@ impl Groups {
         let profiles = Profiles::new(data, table, table.select(&targets));
         let mut rng = Rng::stream(seed, Purpose::HoldOuts, 1);
         let finder = TwinFinder::new(&profiles, &mut rng, progress)?;
-        let reaches =
-            Vec::from_iter(Reach::ALL.into_iter().filter(|&reach| finder.can_leak(reach)));
-        let mut candidates = finder.groups(&reaches, PROBED_CENTRES, &mut rng, progress)?;
+        let mut candidates =
+            finder.groups(&finder.suspect_reaches(), PROBED_CENTRES, &mut rng, progress)?;
         candidates.extend(order::runs(data, table, &profiles, &rng));
-        candidates.extend(order::periods(table, times, data.team));
+        candidates.extend(order::periods(table, times, &profiles, &rng));
         candidates.retain(|groups| groups.len() > 1);
-        let harms = probe::harms(data, binned, &targets, &candidates, seed, progress)?;
-        let leaking = candidates.into_iter().zip(harms).filter_map(|(groups, harm)| {
-            let (is_sure, discount) = match groups.grouping {
-                Grouping::Twins(Reach::Copies) => (finder.copies_surely_leak(), 1.0),
-                Grouping::Twins(Reach::Wide) => (false, WIDE_DISCOUNT),
-                _ => (false, 1.0),
-            };
-            (is_sure || harm.is_clear()).then(|| (groups, harm.excess() * discount))
-        });
-        let Some((mut found, _)) = leaking.max_by(|a, b| a.1.total_cmp(&b.1)) else {
-            return Ok(None);
+        let is_sure = |groups: &Groups| {
+            groups.grouping == Grouping::Twins(Reach::Copies) && finder.copies_surely_leak()
         };
+        if !candidates.iter().all(is_sure) {
+            let harms = probe::harms(data, binned, &targets, &candidates, seed, progress)?;
+            let leaking = candidates.into_iter().zip(harms);
+            let leaking = leaking.filter(|(groups, harm)| is_sure(groups) || harm.is_clear());
+            let severity = |(groups, harm): &(Groups, Harm)| {
+                let is_wide = groups.grouping == Grouping::Twins(Reach::Wide);
+                key::of(harm.excess() * if is_wide { WIDE_DISCOUNT } else { 1.0 })
+            };
+            candidates = Vec::from_iter(leaking.max_by_key(severity).map(|(groups, _)| groups));
+        }
+        let Some(mut found) = candidates.pop() else { return Ok(None) };
         if let Grouping::Twins(reach) = found.grouping {
             found = finder.groups(&[reach], MOST_CENTRES, &mut rng, progress)?.remove(0);
         }

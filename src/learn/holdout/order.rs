@@ -15,6 +15,31 @@ const N_RUNS: usize = 100;
 /// With fewer dates, the last would be too large a share of the rows to hold out.
 const LEAST_PERIODS: usize = 4;
 
+/// Some rows, each with the one before it in some order and with one drawn at random.
+struct Pairs<'a> {
+    rows: Vec<[usize; 3]>,
+    team: Team<'a>,
+}
+
+impl<'a> Pairs<'a> {
+    fn new(order: &[u32], rng: &Rng, team: Team<'a>) -> Self {
+        // Each process has other rows, so its draws must leave the shared stream alone.
+        let (mut rng, step) = (rng.child(0), order.len().div_ceil(MOST_PAIRS).max(1));
+        let three =
+            |index: usize| [index, index - 1, rng.below(order.len())].map(|at| order[at] as usize);
+        Self { rows: (1..order.len()).step_by(step).map(three).collect(), team }
+    }
+
+    /// Whether adjacent rows are closer in this value than others are.
+    fn are_alike(&self, value: impl Fn(usize) -> f64) -> bool {
+        let closer = self.rows.iter().map(|rows| {
+            let [own, before, other] = rows.map(&value);
+            (own - other).abs() - (own - before).abs()
+        });
+        Differences::of(closer, self.team).z_score() > SIGNIFICANT
+    }
+}
+
 /// Equal runs of the table's rows, if adjacent rows are more alike than others in some column.
 pub(super) fn runs(
     data: &Dataset,
@@ -22,22 +47,11 @@ pub(super) fn runs(
     profiles: &Profiles,
     rng: &Rng,
 ) -> Option<Groups> {
-    let n_rows = table.n_rows;
-    // Each process has other rows, so its draws must leave the shared stream alone.
-    let mut own_rng = rng.child(0);
-    let pairs: Vec<_> = (1..n_rows)
-        .step_by(n_rows.div_ceil(MOST_PAIRS).max(1))
-        .map(|row| (row, own_rng.below(n_rows)))
-        .collect();
-    let is_ordered = |value: &dyn Fn(usize) -> f64| {
-        let distance = |a: usize, b: usize| (value(a) - value(b)).abs();
-        let closer =
-            pairs.iter().map(|&(row, other)| distance(row, other) - distance(row, row - 1));
-        Differences::of(closer, data.team).z_score() > SIGNIFICANT
-    };
+    let rows: Vec<_> = (0..table.n_rows as u32).collect();
+    let pairs = Pairs::new(&rows, rng, data.team);
     let mut columns = profiles.codes.iter();
-    if !is_ordered(&|row| profiles.targets[row])
-        && !columns.any(|codes| is_ordered(&|row| codes[row].into()))
+    if !pairs.are_alike(|row| profiles.targets[row])
+        && !columns.any(|codes| pairs.are_alike(|row| codes[row].into()))
     {
         return None;
     }
@@ -53,8 +67,14 @@ pub(super) fn runs(
 }
 
 /// The rows in each bin of the feature whose dates are the latest, which is the likeliest to say
-/// when a row was recorded. Rows without a date count as the oldest.
-pub(super) fn periods(table: &Table, times: &[usize], team: Team) -> Option<Groups> {
+/// when a row was recorded. Rows without a date count as the oldest. `None` if rows of about the same
+/// date have no more alike targets than others.
+pub(super) fn periods(
+    table: &Table,
+    times: &[usize],
+    profiles: &Profiles,
+    rng: &Rng,
+) -> Option<Groups> {
     let columns = times.iter().filter_map(|&feature| table.columns.get(feature));
     let column = columns
         .filter(|column| column.edges.len() >= LEAST_PERIODS)
@@ -64,7 +84,14 @@ pub(super) fn periods(table: &Table, times: &[usize], team: Team) -> Option<Grou
         let bin = table.code(column, row) as usize;
         (row as u32, if bin < n_bins { n_bins - 1 - bin } else { n_bins })
     };
-    Some(Groups::of_labels((0..table.n_rows).map(with_age), n_bins + 1, Grouping::Runs, team))
+    let mut by_date: Vec<_> = (0..table.n_rows as u32).collect();
+    by_date.sort_by_cached_key(|&row| table.code(column, row as usize));
+    let (is_related, rows) = (
+        Pairs::new(&by_date, rng, profiles.team).are_alike(|row| profiles.targets[row]),
+        0..table.n_rows,
+    );
+    is_related
+        .then(|| Groups::of_labels(rows.map(with_age), n_bins + 1, Grouping::Runs, profiles.team))
 }
 
 /// In a table that is sorted by class, each class has its own last rows. `None` if the table is

@@ -24,11 +24,14 @@ const PATIENCE: usize = 8;
 /// What shows a leak. Wide groups also take ordinary neighbours from training, which harms any model
 /// a little, so they must show more. They score few rows, and overconfident probabilities cost far
 /// more than a missed gain, so classes need less evidence than numbers.
-const STANDARD: Standard = Standard { excess: 0.015, z_score: 2.0 };
+const COPIES: Standard = Standard { excess: 0.015, z_score: 2.0 };
+const RUNS: Standard = Standard { excess: 0.03, z_score: 2.5 };
 const WIDE_FOR_NUMBERS: Standard = Standard { excess: 0.08, z_score: 2.5 };
 const WIDE_FOR_CLASSES: Standard = Standard { excess: 0.05, z_score: 1.25 };
 /// Past this many standard errors, more rows or rounds would not change a verdict.
 const CERTAIN: f64 = 4.0;
+/// Groups that show this much harm for certain are good enough, whatever the others would show.
+const DECISIVE_EXCESS: f64 = 0.2;
 
 /// Numeric targets are clipped at this share from either end.
 const CLIPPED_SHARE: f64 = 0.005;
@@ -77,7 +80,8 @@ impl Harm {
         let standard = match (groups.grouping, target) {
             (Grouping::Twins(Reach::Wide), Target::Classes { .. }) => WIDE_FOR_CLASSES,
             (Grouping::Twins(Reach::Wide), _) => WIDE_FOR_NUMBERS,
-            _ => STANDARD,
+            (Grouping::Twins(Reach::Copies), _) => COPIES,
+            _ => RUNS,
         };
         Self { rise: Differences::default(), least_loss: 0.0, standard }
     }
@@ -92,6 +96,10 @@ impl Harm {
 
     fn is_certain(self) -> bool {
         self.is_clear() && self.rise.z_score() > CERTAIN
+    }
+
+    fn is_decisive(self) -> bool {
+        self.is_certain() && self.excess() > DECISIVE_EXCESS
     }
 
     /// Whether more rows might change the verdict.
@@ -111,9 +119,6 @@ pub(super) fn harms(
     seed: u64,
     progress: &Progress,
 ) -> Result<Vec<Harm>> {
-    if candidates.is_empty() {
-        return Ok(Vec::new());
-    }
     let labels: Vec<_> = targets.iter().map(|&target| target as u32).collect();
     let target = match data.target {
         Target::Classes { .. } => Target::Classes { labels: &labels, n_classes: 2 },
@@ -168,7 +173,9 @@ pub(super) fn harms(
                     (all.rise.plus(own.rise), all.least_loss + own.least_loss);
             }
         }
-        if !harms.iter().any(|harm| harm.is_in_doubt()) {
+        if harms.iter().any(|harm| harm.is_decisive())
+            || !harms.iter().any(|harm| harm.is_in_doubt())
+        {
             break;
         }
     }
@@ -241,7 +248,8 @@ fn measure_harms(
             harm.rise = Differences::of(own.map(|((now, then), _)| now - then), team);
         }
 
-        if harms.iter().all(|harm| harm.is_certain()) {
+        if harms.iter().any(|harm| harm.is_decisive()) || harms.iter().all(|harm| harm.is_certain())
+        {
             break;
         }
     }

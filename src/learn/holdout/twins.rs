@@ -50,6 +50,11 @@ struct Survey {
 }
 
 impl Survey {
+    fn surely_leaks(self) -> bool {
+        self.share_with_twins >= CERTAIN_SHARE_WITH_COPIES
+            && self.target_difference < CERTAIN_TARGET_DIFFERENCE
+    }
+
     fn can_leak(self) -> bool {
         self.share_with_twins >= LEAST_SHARE_WITH_TWINS
             && self.target_difference < MOST_TARGET_DIFFERENCE
@@ -99,16 +104,22 @@ impl<'a> TwinFinder<'a> {
             .map(|&(_, metric, survey)| (metric, survey))
     }
 
-    /// Whether some metric finds twins whose targets are more alike than other neighbours'.
-    pub fn can_leak(&self, reach: Reach) -> bool {
-        self.surveys(reach).next().is_some()
+    pub fn copies_surely_leak(&self) -> bool {
+        self.surveys(Reach::Copies).any(|(_, survey)| survey.surely_leaks())
     }
 
-    pub fn copies_surely_leak(&self) -> bool {
-        self.surveys(Reach::Copies).any(|(_, survey)| {
-            survey.share_with_twins >= CERTAIN_SHARE_WITH_COPIES
-                && survey.target_difference < CERTAIN_TARGET_DIFFERENCE
-        })
+    /// The reaches that may leak. A wide one is of no use if it adds only chance twins to exact copies.
+    pub fn suspect_reaches(&self) -> Vec<Reach> {
+        let mut exact = self.surveys(Reach::Copies).filter(|(metric, _)| *metric == Metric::Codes);
+        let explains_all = exact.any(|(_, copies)| {
+            let most = copies.usual_count + 2.0 * CHANCE_TWINS;
+            copies.surely_leaks()
+                && self.surveys(Reach::Wide).all(|(_, wide)| wide.usual_count < most)
+        });
+        let is_suspect = |&reach: &Reach| {
+            self.surveys(reach).next().is_some() && !(explains_all && reach == Reach::Wide)
+        };
+        Reach::ALL.into_iter().filter(is_suspect).collect()
     }
 
     fn estimate_dimension(

@@ -1,5 +1,5 @@
-"""Writes a saved model of each family, with its outputs. Run it once for each new format version,
-from `tests/`, as `python -m data.models.make VERSION`. Files of older versions must stay."""
+"""Writes saved models with their outputs. Run it once for each new format version, from `tests/`,
+as `python -m data.models.make VERSION`. Files of older versions must stay."""
 
 import json
 import sys
@@ -7,15 +7,14 @@ from pathlib import Path
 
 import forestrs as fr
 import numpy as np
-from support import ESTIMATORS, mixed_frame, small, target_for
+import pandas as pd
+from support import mixed_frame, small, target_for
 
 X, y = mixed_frame(200)
 X = X.drop(columns="day")
+X["colour"] = pd.Categorical(X["colour"], ["green", "grey", "blue", "red"], ordered=True)
 labels = np.array(["low", "mid", "top"])[target_for(None, y)]
 cases = {
-    kind.__name__: (kind, {}, labels if "Class" in kind.__name__ else y) for kind in ESTIMATORS
-}
-cases |= {
     "binary": (fr.GradientBoostingClassifier, {}, y > 1),
     "hard": (fr.RandomForestClassifier, {"voting": "hard", "oob_score": True}, y > 1),
     "poisson": (fr.GradientBoostingRegressor, {"loss": "poisson"}, y * y),
