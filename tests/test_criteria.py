@@ -6,6 +6,7 @@ import pickle
 import forestrs as fr
 import numpy as np
 import pytest
+import sklearn
 from numpy.testing import assert_allclose
 from scipy.special import xlogy
 from sklearn import tree as theirs
@@ -43,6 +44,8 @@ def tree_for(criterion, module=fr, **params):
 @pytest.mark.parametrize("targets", [0, slice(None)])
 @pytest.mark.parametrize("limits", [{"min_impurity_decrease": 0.02}, {"ccp_alpha": 0.03}])
 def test_trees_are_scikit_learns(criterion, targets, limits):
+    if criterion == "absolute_error" and sklearn.__version__.startswith("1.7."):
+        pytest.skip("this scikit-learn's weighted medians differ from those of later ones")
     y, weights = TARGETS[criterion][:, targets], RNG.random(600)
     ours, expected = (
         tree_for(criterion, module, max_depth=3, min_samples_leaf=15, **limits).fit(X, y, weights)

@@ -83,6 +83,8 @@ def _from_arrow(array: Any) -> Column:
         return _zoned(column) if getattr(kind, "tz", None) else column
     if types.is_dictionary(kind):
         return _from_dictionaries(getattr(array, "chunks", [array]), kind.ordered)
+    if not len(array):
+        return Labels(np.empty(0, np.intp), [])
     if types.is_string_view(kind) or types.is_binary_view(kind):
         array = array.cast(
             arrow.large_string() if types.is_string_view(kind) else arrow.large_binary()
