@@ -49,7 +49,7 @@ def race(n_rows: int, n_rounds: int, n_trees: int, with_peers: bool) -> None:
         results = report("boosting, cluster", lambda: frd.fit(booster, *spread))._state.results
         print(f"  training loss {booster.train_score_[-1]:.5f}; for each tree and worker,", end=" ")
         n_exchanges, n_bytes = (
-            results[name] / n_rounds for name in ("n_exchanges", "n_bytes_sent")
+            count / n_rounds for count in (results.n_exchanges, results.n_bytes_sent)
         )
         print(f"{n_exchanges:.0f} exchanges and {n_bytes / 2**20:.1f} MB sent")
         if with_peers:

@@ -33,7 +33,7 @@ impl<T: Copy + Default> Buffer<T> {
 
     /// Lets a vector start anywhere up to `len` plus the slack. Growing zeroes the contents.
     #[inline(always)]
-    pub fn make_room(&mut self, len: usize) {
+    pub fn reserve(&mut self, len: usize) {
         if len + SLACK > self.mask {
             *self = Self::zeroed(len + 1);
         }

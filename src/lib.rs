@@ -20,12 +20,13 @@ mod data;
 mod error;
 mod explain;
 mod format;
+mod gain;
 mod grow;
 mod learn;
-mod loss;
 mod math;
 mod memory;
 mod model;
+pub mod objective;
 mod parallel;
 mod predict;
 mod prune;
@@ -33,30 +34,32 @@ mod prune;
 mod python;
 mod quantile;
 mod rng;
+mod schema;
 mod simd;
 mod split;
 #[cfg(test)]
 mod testing;
 
 pub use data::{
-    Binned, Dataset, Features, Grid, Kind, MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, Number, Sorted,
-    SparseMatrix, Target,
+    Binned, Dataset, Features, Grid, Kind, MAX_BINS, MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, Number,
+    Sorted, SparseMatrix, Target,
 };
 pub use error::{Error, Result};
 pub use explain::Explainer;
-pub use format::{OnnxTrees, SavedColumn, SavedModel};
+pub use format::{OnnxTrees, SavedModel};
 pub use learn::{
-    BoostParams, Boosted, Fold, Forest, ForestParams, Grouping, Groups, HoldOut, MAX_TREES, Offset,
-    Pick, Pilot, PrunedTree, Reach, TreeParams, Trial, Validated, Validation,
+    BoostParams, Boosted, BoosterSettings, CrossValidation, Fold, Forest, ForestParams,
+    ForestSettings, MAX_TREES, Pick, PrunedTree, RowCount, Schedule, Shuffler, TreeParams,
+    Validated, stratified_folds, stratified_sample,
 };
-pub use loss::Loss;
 pub use model::{
-    Criterion, Entry, Leaf, Model, NodeStats, NodeView, Output, Rule, Split, Tree, Value,
+    Criterion, Entry, Leaf, Model, NodeStats, NodeView, Output, Rule, Split, Tree, Value, Voting,
 };
 pub use ndarray;
-pub use parallel::{Peers, Progress, run_watched, thread_count};
-pub use predict::{OutOfBag, Voting};
+pub use parallel::{AllReduce, Progress, run_watched, thread_count};
+pub use predict::OutOfBag;
 pub use prune::{PruneOn, Subtree};
+pub use schema::{Field, FieldType, Level, LevelIndex, Lookup, Schema, Values};
 pub use serde_json;
 pub use simd::InstructionSet;
 pub use split::Thresholds;

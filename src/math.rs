@@ -1,4 +1,4 @@
-//! Arithmetic that vectorises, and gives the same bits on every platform as the system's may not.
+//! Arithmetic that vectorises. Unlike the system's library, it gives the same bits on every platform.
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
@@ -85,8 +85,9 @@ fn exponential<const IS_PRECISE: bool>(x: f64) -> f64 {
     // ln 2 in two parts, of which the first times any exponent is exact.
     const LN_2_HIGH: f64 = f64::from_bits(LN_2.to_bits() & !0xffff_ffff);
     const LN_2_LOW: f64 = (LN_2 - LN_2_HIGH) + 2.319_046_813_846_299_6e-17;
-    let x = if x < -708.0 { -708.0 } else { x };
-    let x = if x > 708.0 { 708.0 } else { x };
+    const MAX_ARGUMENT: f64 = 708.0;
+    let x = if x < -MAX_ARGUMENT { -MAX_ARGUMENT } else { x };
+    let x = if x > MAX_ARGUMENT { MAX_ARGUMENT } else { x };
     let (exponent, whole) = (round(x * LOG2_E), (x * LOG2_E + ROUNDER) - ROUNDER);
     let rest = if IS_PRECISE { x - whole * LN_2_HIGH - whole * LN_2_LOW } else { x - whole * LN_2 };
     // Estrin's scheme: its short chains of dependent steps let several rows go on at once.
@@ -102,7 +103,7 @@ fn exponential<const IS_PRECISE: bool>(x: f64) -> f64 {
 
 /// The threshold at `share` of the way from one value to the next, which may be missing.
 #[inline(always)]
-pub(crate) fn threshold([low, high]: [f64; 2], share: f64) -> f64 {
+pub(crate) fn threshold_between([low, high]: [f64; 2], share: f64) -> f64 {
     if high.is_nan() {
         return f64::MAX;
     }

@@ -8,31 +8,31 @@ use memmap2::MmapMut;
 use crate::{Error, Result, cgroup};
 
 /// A step that needs less than this is not worth a system call.
-const LEAST_CHECKED: usize = 1 << 20;
+const MIN_CHECKED: usize = 1 << 20;
 /// What the allocator and the small steps may take besides.
 const HEADROOM: usize = 1 << 25;
 
 /// Fails unless the product of these factors, in bytes, could be had now.
-pub(crate) fn ensure_room<const N: usize>(factors: [usize; N]) -> Result<()> {
+pub(crate) fn ensure_memory<const N: usize>(factors: [usize; N]) -> Result<()> {
     let bytes = factors.into_iter().fold(1, usize::saturating_mul);
-    if bytes >= LEAST_CHECKED {
+    if bytes >= MIN_CHECKED {
         map(bytes.saturating_add(HEADROOM))?;
     }
     Ok(())
 }
 
 /// How many of `n_tasks` may run at once if each takes `bytes`: as many as there are threads, or
-/// fewer if memory is short. It fails only if there is no room for one.
+/// fewer if memory is short. It fails only if there is no capacity for one.
 pub(crate) fn count_workers(n_tasks: usize, bytes: usize) -> Result<usize> {
     let mut n_workers = n_tasks.clamp(1, rayon::current_num_threads());
-    while n_workers > 1 && ensure_room([n_workers, bytes]).is_err() {
+    while n_workers > 1 && ensure_memory([n_workers, bytes]).is_err() {
         n_workers = n_workers * 3 / 4;
     }
-    ensure_room([n_workers, bytes]).map(|()| n_workers)
+    ensure_memory([n_workers, bytes]).map(|()| n_workers)
 }
 
-/// The fewest of `n_tasks` in a row that rayon may give a thread, so that only `n_workers` are busy.
-pub(crate) fn least_tasks(n_tasks: usize, n_workers: usize) -> usize {
+/// The argument for rayon's `with_min_len` that keeps only `n_workers` threads busy with `n_tasks`.
+pub(crate) fn min_task_len(n_tasks: usize, n_workers: usize) -> usize {
     if n_workers < n_tasks.min(rayon::current_num_threads()) {
         n_tasks.div_ceil(n_workers)
     } else {
@@ -40,7 +40,7 @@ pub(crate) fn least_tasks(n_tasks: usize, n_workers: usize) -> usize {
     }
 }
 
-/// Zeroed memory for scattered reads, which in small pages would mostly miss the address cache.
+/// Zeroed memory for scattered reads, which in small pages would mostly miss the TLB.
 pub(crate) fn huge_pages(size: usize) -> Result<MmapMut> {
     const HUGE_PAGE: usize = 1 << 21;
     // Linux aligns a mapping to huge pages if its size is a whole number of them.
@@ -51,7 +51,7 @@ pub(crate) fn huge_pages(size: usize) -> Result<MmapMut> {
 }
 
 fn map(bytes: usize) -> Result<MmapMut> {
-    if bytes >= LEAST_CHECKED && cgroup::free_bytes().is_some_and(|free| bytes as u64 > free) {
+    if bytes >= MIN_CHECKED && cgroup::free_bytes().is_some_and(|free| bytes as u64 > free) {
         return Err(Error::Memory(bytes));
     }
     MmapMut::map_anon(bytes).map_err(|_| Error::Memory(bytes))

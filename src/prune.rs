@@ -13,6 +13,9 @@ use crate::model::{
 /// Quantities that differ by less than this share are equal but for rounding.
 pub(crate) const ROUNDING: f64 = 1e-10;
 
+/// A gain below this share of its node's loss is only rounding.
+const MIN_RELATIVE_GAIN: f64 = 1e-12;
+
 /// The loss that pruning weighs against the number of leaves.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum PruneOn {
@@ -34,18 +37,18 @@ pub struct Subtree {
     pub loss: f64,
 }
 
-/// A tree with the alpha from which on each split is pruned.
-pub(crate) struct Links<'a> {
+/// A tree's nested best subtrees, with the least alpha at which each split is pruned.
+pub(crate) struct PruningPath<'a> {
     pub tree: &'a Tree,
     pub stats: NodeStats,
     output: Output,
     /// By node. They never rise along a path, and are −∞ at leaves.
     pub alphas: Vec<f64>,
     /// From the root alone to the best subtree for alpha zero.
-    pub path: Vec<Subtree>,
+    pub subtrees: Vec<Subtree>,
 }
 
-impl<'a> Links<'a> {
+impl<'a> PruningPath<'a> {
     /// Splits that are pruned together form a *group*, whose alpha is its mean gain. The group with
     /// the highest mean is worth keeping as soon as its parent is kept. So it joins its parent's
     /// group, or if that is kept already, it makes the next subtree. This takes O(n log n).
@@ -58,7 +61,8 @@ impl<'a> Links<'a> {
         )?;
         let (n_nodes, parents) = (tree.n_nodes(), tree.parents());
         let own_gain = |node: usize| {
-            let is_real = stats.gains[node] > 1e-12 * stats.weights[node] * stats.impurities[node];
+            let is_real = stats.gains[node]
+                > MIN_RELATIVE_GAIN * stats.weights[node] * stats.impurities[node];
             if is_real { stats.gains[node] / stats.weights[0] } else { 0.0 }
         };
         // A group goes by its top node, and `tops` leads there.
@@ -69,7 +73,7 @@ impl<'a> Links<'a> {
             splits().map(|node| (key::of(groups[node].0), !node)).collect();
         let mut alphas = vec![f64::NEG_INFINITY; n_nodes];
         let mut is_settled = vec![false; n_nodes];
-        let mut path = vec![Subtree { alpha: 0.0, n_leaves: 1, loss: 0.0 }];
+        let mut subtrees = vec![Subtree { alpha: 0.0, n_leaves: 1, loss: 0.0 }];
         let mut last_alpha = f64::INFINITY;
         while let Some((_, inverted)) = queue.pop() {
             let node = !inverted;
@@ -83,38 +87,38 @@ impl<'a> Links<'a> {
                 queue.push((key::of(groups[above].0 / groups[above].1 as f64), !above));
                 continue;
             }
-            let (alpha, last) = (gain / size as f64, path.len() - 1);
+            let (alpha, last) = (gain / size as f64, subtrees.len() - 1);
             if alpha > 0.0 && (last == 0 || alpha < last_alpha * (1.0 - ROUNDING)) {
-                (path[last].alpha, last_alpha) = (alpha, alpha);
-                path.push(Subtree { alpha: 0.0, ..path[last] });
+                (subtrees[last].alpha, last_alpha) = (alpha, alpha);
+                subtrees.push(Subtree { alpha: 0.0, ..subtrees[last] });
             }
             alphas[node] = if alpha > 0.0 { last_alpha } else { 0.0 };
-            if let Some(subtree) = path.last_mut().filter(|_| alpha > 0.0) {
+            if let Some(subtree) = subtrees.last_mut().filter(|_| alpha > 0.0) {
                 subtree.n_leaves += size;
             }
         }
         for node in splits() {
             alphas[node] = alphas[top_of(&mut tops, node)];
         }
-        let mut links = Self { tree, stats, output, alphas, path };
-        links.sum_losses();
-        Ok(links)
+        let mut pruning = Self { tree, stats, output, alphas, subtrees };
+        pruning.sum_losses();
+        Ok(pruning)
     }
 
     /// From the leaves up, so that a small loss is not the difference of large ones.
     fn sum_losses(&mut self) {
-        let Self { tree, stats, alphas, path, .. } = self;
-        let mut added = vec![0.0; path.len()];
+        let Self { tree, stats, alphas, subtrees, .. } = self;
+        let mut added = vec![0.0; subtrees.len()];
         for (node, alpha) in alphas.iter().enumerate() {
-            let amount = match tree.children(node) {
+            let loss = match tree.children(node) {
                 Some(_) => stats.gains[node],
                 None => stats.weights[node] * stats.impurities[node],
             };
-            let n_without = path.partition_point(|subtree| subtree.alpha >= *alpha);
-            added[n_without.max(1) - 1] += amount / stats.weights[0];
+            let n_without = subtrees.partition_point(|subtree| subtree.alpha >= *alpha);
+            added[n_without.max(1) - 1] += loss / stats.weights[0];
         }
         let mut loss = 0.0;
-        for (subtree, added) in path.iter_mut().zip(added).rev() {
+        for (subtree, added) in subtrees.iter_mut().zip(added).rev() {
             loss += added;
             subtree.loss = loss;
         }
@@ -126,7 +130,7 @@ impl<'a> Links<'a> {
     }
 
     /// The smallest best subtree for `alpha`.
-    pub fn cut(&self, alpha: f64) -> Tree {
+    pub fn prune(&self, alpha: f64) -> Tree {
         let (mut builder, mut shares) = (Builder::default(), Vec::new());
         let (stats, parents, width) = (&self.stats, self.tree.parents(), self.output.width());
         let (mut gains, mut centres) = (Vec::new(), Vec::new());
@@ -175,19 +179,19 @@ impl Model {
     /// The first tree's best subtrees, from the root alone to the largest. Tied links are merged,
     /// and splits that lower no loss are in none of them.
     pub fn pruning_path(&self, on: PruneOn) -> Result<Vec<Subtree>> {
-        Ok(Links::new(&self.trees[0], self.leaf_output(), self.criterion, on)?.path)
+        Ok(PruningPath::new(&self.trees[0], self.leaf_output(), self.criterion, on)?.subtrees)
     }
 
-    /// For each of `alphas`, the model with each tree cut to its smallest best subtree.
+    /// For each of `alphas`, the model with each tree pruned to its smallest best subtree.
     pub fn prune(&self, alphas: &[f64], on: PruneOn) -> Result<Vec<Self>> {
         ensure!(alphas.iter().all(|alpha| *alpha >= 0.0), "ccp_alpha must not be negative");
-        let mut cuts = vec![Vec::new(); alphas.len()];
+        let mut pruned = vec![Vec::new(); alphas.len()];
         for tree in &self.trees {
-            let links = Links::new(tree, self.leaf_output(), self.criterion, on)?;
-            for (trees, &alpha) in cuts.iter_mut().zip(alphas) {
-                trees.push(Arc::new(links.cut(alpha)));
+            let pruning = PruningPath::new(tree, self.leaf_output(), self.criterion, on)?;
+            for (trees, &alpha) in pruned.iter_mut().zip(alphas) {
+                trees.push(Arc::new(pruning.prune(alpha)));
             }
         }
-        Ok(cuts.into_iter().map(|trees| self.with_trees(trees)).collect())
+        Ok(pruned.into_iter().map(|trees| self.with_trees(trees)).collect())
     }
 }

@@ -21,7 +21,7 @@ impl Rng {
         Self::keyed(seed).child(purpose as u64).child(index as u64)
     }
 
-    /// For a search whose thresholds are not random.
+    /// A stream to pass to a search that draws nothing.
     pub fn unused() -> Self {
         Self::keyed(0)
     }
@@ -51,7 +51,7 @@ impl Rng {
 
     pub fn shuffled(&mut self, items: &[u32]) -> Vec<u32> {
         let mut items = items.to_vec();
-        (1..items.len()).for_each(|place| items.swap(place, self.below(place + 1)));
+        (1..items.len()).for_each(|position| items.swap(position, self.below(position + 1)));
         items
     }
 
@@ -64,32 +64,32 @@ impl Rng {
 
 /// Draws from `0..len` without replacement, in time that follows the draws and not `len`.
 #[derive(Clone)]
-pub(crate) struct Urn {
+pub(crate) struct Sampler {
     items: Vec<u32>,
     /// Where each draw so far came from.
     taken: Vec<u32>,
 }
 
-impl Urn {
+impl Sampler {
     pub fn new(len: usize) -> Self {
         Self { items: (0..len as u32).collect(), taken: Vec::new() }
     }
 
-    /// Must be called at most `len` times between refills.
+    /// Must be called at most `len` times between resets.
     #[inline(always)]
     pub fn draw(&mut self, rng: &mut Rng) -> usize {
         let front = self.taken.len();
-        let place = front + rng.below(self.items.len() - front);
-        self.taken.push(place as u32);
+        let position = front + rng.below(self.items.len() - front);
+        self.taken.push(position as u32);
         let spare = self.items[front];
-        std::mem::replace(&mut self.items[place], spare) as usize
+        std::mem::replace(&mut self.items[position], spare) as usize
     }
 
     /// Restores the first order, so that later draws depend on their stream alone.
     #[inline(always)]
-    pub fn refill(&mut self) {
-        for &place in &self.taken {
-            self.items[place as usize] = place;
+    pub fn reset(&mut self) {
+        for &position in &self.taken {
+            self.items[position as usize] = position;
         }
         self.taken.clear();
     }
@@ -100,12 +100,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_urn_gives_each_item_once_and_forgets_earlier_draws() {
-        let mut urn = Urn::new(50);
+    fn a_sampler_gives_each_item_once_and_forgets_earlier_draws() {
+        let mut sampler = Sampler::new(50);
         let mut empty = || {
             let mut rng = Rng::stream(1, Purpose::Splits, 0);
-            let drawn: Vec<_> = (0..50).map(|_| urn.draw(&mut rng)).collect();
-            urn.refill();
+            let drawn: Vec<_> = (0..50).map(|_| sampler.draw(&mut rng)).collect();
+            sampler.reset();
             drawn
         };
         let mut first = empty();

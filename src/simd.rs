@@ -7,7 +7,7 @@ use fearless_simd::{Level, Simd, SimdBase};
 use crate::Result;
 use crate::error::ensure;
 
-/// The widest instruction set allowed, as its place in [`InstructionSet::ALL`].
+/// The widest instruction set allowed, as its position in [`InstructionSet::ALL`].
 static CEILING: AtomicU8 = AtomicU8::new(InstructionSet::Avx512 as u8);
 
 /// A family of vector instructions.
@@ -47,7 +47,7 @@ impl InstructionSet {
         ["portable", "avx2", "avx512"][self as usize]
     }
 
-    /// The proof that this CPU has the instructions.
+    /// The token that proves that this CPU has the instructions.
     pub(crate) fn level(self) -> Option<Level> {
         match self {
             Self::Portable => Some(Level::baseline()),
@@ -61,12 +61,15 @@ impl InstructionSet {
     }
 }
 
-/// Evaluates `$body` with `$simd` bound to the token of the current instruction set.
+/// Evaluates `$body` with `$simd` bound to the token of the current instruction set, or of `$set`.
 /// fearless_simd's own `dispatch!` would also compile everything for SSE4.2.
 macro_rules! with_simd {
-    ($simd:ident => $body:expr) => {{
+    ($simd:ident => $body:expr) => {
+        $crate::simd::with_simd!($crate::InstructionSet::current(), $simd => $body)
+    };
+    ($set:expr, $simd:ident => $body:expr) => {{
         use fearless_simd::{Level, Simd};
-        match $crate::InstructionSet::current().level() {
+        match $set.level() {
             #[cfg(target_arch = "x86_64")]
             Some(Level::Avx512($simd)) => $simd.vectorize(#[inline(always)] || $body),
             #[cfg(target_arch = "x86_64")]

@@ -1,12 +1,16 @@
 //! The crate, used without Python.
 
+use std::sync::Arc;
+
 use forestrs::ndarray::{Array2, s};
+use forestrs::objective::{Gradients, Objective, Scores, SquaredError};
+use forestrs::serde_json::json;
 use forestrs::{
     BoostParams, Dataset, Error, Features, ForestParams, InstructionSet, Kind, Model, Progress,
-    PruneOn, Target, TreeParams,
+    PruneOn, SavedModel, Schema, Target, TreeParams, Values, Voting,
 };
 
-/// A number with gaps, a category and noise; the class follows the first two.
+/// A number with missing values, a category and noise; the class follows the first two.
 fn table(n_rows: usize) -> (Array2<f32>, Vec<u32>) {
     let cell = |(row, column): (usize, usize)| match column {
         0 if row % 11 == 0 => f32::NAN,
@@ -22,8 +26,9 @@ fn table(n_rows: usize) -> (Array2<f32>, Vec<u32>) {
 
 fn fit_each(data: &Dataset) -> forestrs::Result<[Model; 3]> {
     let progress = &Progress::default();
-    let forest = ForestParams { n_trees: 5, ..ForestParams::default() };
-    let booster = BoostParams { n_rounds: 5, ..BoostParams::default() };
+    let tree = TreeParams { max_features: Some(3), ..ForestParams::default().tree };
+    let forest = ForestParams { n_trees: 5, tree, ..ForestParams::default() };
+    let booster = BoostParams { n_rounds: Some(5), ..BoostParams::default() };
     let tree = TreeParams::default().fit(data, progress)?;
     Ok([tree, forest.fit(data, progress)?.model, booster.fit(data, progress)?.model])
 }
@@ -53,8 +58,8 @@ fn every_learner_fits_saves_and_predicts_alike_on_any_instructions() -> forestrs
 fn bad_data_and_cancelling_are_errors() -> forestrs::Result<()> {
     let (x, _) = table(3);
     let features = Features::from(x.view());
-    let with_gap = Dataset::new(&features, Target::Numbers(&[0.0, f64::NAN, 1.0]));
-    assert!(matches!(with_gap, Err(Error::Invalid(message)) if message.contains("row 1")));
+    let with_missing = Dataset::new(&features, Target::Numbers(&[0.0, f64::NAN, 1.0]));
+    assert!(matches!(with_missing, Err(Error::Invalid(message)) if message.contains("row 1")));
 
     let (data, progress) =
         (Dataset::new(&features, Target::Numbers(&[0.0; 3]))?, Progress::default());
@@ -63,13 +68,70 @@ fn bad_data_and_cancelling_are_errors() -> forestrs::Result<()> {
     Ok(())
 }
 
+/// Squared error, as a user would write it over whole arrays.
+#[derive(Debug)]
+struct OwnSquaredError;
+
+impl Objective for OwnSquaredError {
+    fn initial_scores(&self, scores: &Scores) -> Vec<f64> {
+        SquaredError.initial_scores(scores)
+    }
+
+    fn gradients(&self, scores: &Scores, out: &mut Gradients) -> forestrs::Result<f64> {
+        let raw = scores.raw();
+        let errors =
+            Array2::from_shape_fn(raw.dim(), |(_, row)| raw[[0, row]] - scores.target(row));
+        let losses: Vec<_> = errors.iter().map(|error| error * error).collect();
+        out.write_arrays(scores, &losses, errors.view(), Array2::ones(raw.dim()).view())
+    }
+}
+
 #[test]
-fn a_rising_rate_has_the_given_mean() -> forestrs::Result<()> {
-    let x = Array2::<f32>::zeros((4, 1));
+fn an_objective_from_outside_gives_the_built_in_model() -> forestrs::Result<()> {
+    let (x, labels) = table(1500);
+    let y: Vec<_> =
+        labels.iter().zip(0..).map(|(&label, row)| f64::from(label + row % 3)).collect();
+    let weights: Vec<_> = (0..y.len()).map(|row| (row % 4) as f64).collect();
     let features = Features::from(x.view());
-    let data = Dataset::new(&features, Target::Numbers(&[1.0; 4]))?;
-    let usual = BoostParams { n_rounds: 2, start_from_zero: true, ..BoostParams::default() };
-    let model = BoostParams { rate_rises: true, ..usual }.fit(&data, &Progress::default())?.model;
-    assert!((model.predict(&features)?[[0, 0]] - (1.0 - 0.94 * 0.86)).abs() < 1e-6);
+    let data = Dataset::new(&features, Target::Numbers(&y))?.with_weights(&weights)?;
+    let built_in = BoostParams { n_rounds: Some(8), ..BoostParams::default() };
+    let own = BoostParams { objective: Some(Arc::new(OwnSquaredError)), ..built_in.clone() };
+    let [built_in, own] =
+        [built_in, own].map(|params| params.fit(&data, &Progress::default()).unwrap());
+    assert_eq!(own.model.predict(&features)?, built_in.model.predict(&features)?);
+    assert_eq!(own.train_loss, built_in.train_loss);
+    Ok(())
+}
+
+#[test]
+fn a_named_model_keeps_its_voting_and_reads_levels_by_value() -> forestrs::Result<()> {
+    let towns = [Some("Lynn"), Some("Salem"), Some("N/A")].repeat(20);
+    let (rooms, labels): (Vec<_>, Vec<_>) =
+        (0..60).map(|row| (f64::from(row % 4), u32::from(row % 3 == 1 || row % 7 == 0))).unzip();
+    let columns = [("rooms", Values::Numbers(&rooms)), ("town", Values::Text(&towns))];
+    let mut schema = Schema::learn(&columns)?;
+    schema.refuses_unknown = true;
+    assert_eq!(schema[1].levels, Some(vec![json!("Lynn"), json!("Salem")]));
+    let x = schema.encode(&columns)?;
+    let features = Features::from(x.view());
+    let data = Dataset::new(&features, Target::Classes { labels: &labels, n_classes: 2 })?
+        .with_schema(&schema)?;
+    let params = ForestParams { n_trees: 8, voting: Voting::Hard, ..ForestParams::default() };
+    let model = params.fit(&data, &Progress::default())?.model;
+    assert_eq!(Model::from_bytes(&model.to_bytes())?.voting(), Voting::Hard);
+
+    let bytes = SavedModel::new(model, schema, vec![vec![json!("no"), json!("yes")]])?.to_bytes();
+    let saved = SavedModel::from_bytes(&bytes)?;
+    let votes = saved.predict(&[columns[1], columns[0]])?;
+    assert_eq!(votes, Model::from_bytes(&bytes)?.predict(&features)?);
+    assert!(votes.iter().all(|share| (8.0 * share).fract() == 0.0));
+    let in_town = |town| saved.predict_one(&json!({"rooms": 1, "town": town}));
+    assert_eq!(in_town(json!(" SALEM"))?, votes.row(1).to_vec());
+    assert_eq!(in_town(json!("n/a"))?, in_town(json!(null))?);
+    for wrong in [json!("Boston"), json!(3)] {
+        assert!(
+            matches!(in_town(wrong), Err(Error::Invalid(message)) if message.contains("'town'"))
+        );
+    }
     Ok(())
 }

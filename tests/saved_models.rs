@@ -27,6 +27,14 @@ fn check_predictions(expected: &Value) {
         for (index, record) in expected["records"].as_array().unwrap().iter().enumerate() {
             assert_eq!(Value::from(saved.predict_one(record).unwrap()), rows[index], "{name}");
         }
+        let records = expected["records"].as_array().unwrap();
+        let batch =
+            SavedModel::from_bytes(&saved.to_bytes()).unwrap().predict_records(records).unwrap();
+        assert_eq!(
+            Value::from_iter(batch.rows().into_iter().map(|row| row.to_vec())),
+            *rows,
+            "{name}"
+        );
         let error = saved.predict_one(&serde_json::json!({"normal": "text"})).unwrap_err();
         assert!(error.to_string().contains("normal"));
     }
@@ -38,11 +46,11 @@ fn altered_bytes_under_a_right_checksum_give_an_error_or_a_sound_model() {
         let file = read(path(name)).unwrap();
         assert!(common::load_and_use(&file));
         // The trees are at the end.
-        for (place, flip) in
+        for (position, flip) in
             (0..file.len()).rev().take(1500).step_by(7).zip([1, 0x80, 0x7f].into_iter().cycle())
         {
             let mut altered = file.clone();
-            altered[place] ^= flip;
+            altered[position] ^= flip;
             common::load_and_use(&common::repaired(&altered));
         }
     }

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from forestrs import dask as frd
-from forestrs._progress import listener
+from forestrs._core.progress import listener
 from forestrs.dask._cluster import running_workers
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn import linear_model, metrics
@@ -152,7 +152,7 @@ def test_summed_histograms_give_the_local_trees(kind, y, params, client):
     x, shape = frame.drop(columns=["y", "w"]), {"n_estimators": 4, "max_leaf_nodes": 6}
     local = small(kind, **shape, **params).fit(x, frame["y"], frame["w"])
     remote = frd.fit(small(kind, **shape, **params), spread, "y", sample_weight="w", max_rows=9)
-    assert remote._state.results["n_exchanges"] > 20
+    assert remote._state.results.n_exchanges > 20
     assert_allclose(outputs(remote, x), outputs(local, x), atol=1e-6)
     assert_allclose(remote.train_score_, local.train_score_, 1e-6)
     assert_allclose(remote.expected_value_, local.expected_value_, atol=1e-6)

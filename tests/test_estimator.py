@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import forestrs as fr
 import numpy as np
 import pytest
-from forestrs import _progress
+from forestrs._core import progress
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from support import ESTIMATORS, REGRESSORS, mixed_frame, outputs, small, target_for
@@ -153,9 +153,9 @@ def test_ctrl_c_from_a_thread_stops_a_fit_that_would_take_hours():
     [(True, False, True), (None, True, True), (None, False, False), (0, True, False)],
 )
 def test_the_progress_bar(verbose, terminal, shown, capsys, monkeypatch):
-    monkeypatch.setattr(_progress, "_QUIET_SECONDS", -1)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", -1)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
-    with _progress.progress(verbose, "fit", 10, "tree") as watch:
+    with progress.progress(verbose, "fit", "tree", 10) as watch:
         watch(4)
     assert ("4/10" in capsys.readouterr().err) == shown
     small(fr.RandomForestRegressor, verbose=True).fit([[0], [1]], [0, 1])

@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from forestrs._holdouts import find_groups
 from scipy.signal import lfilter
 from sklearn import ensemble, model_selection
 from sklearn.pipeline import make_pipeline
@@ -72,45 +71,11 @@ def test_repeating_every_row_adds_no_rounds(loss):
     assert thrice.n_estimators_ < 20 + 3 * once.n_estimators_
 
 
-def groups_of(x, y, groups=None, weights=None, n_jobs=None):
-    return find_groups(Classifier()._read(x, y, weights, groups), 0, n_jobs)
-
-
-def test_independent_rows_are_held_out_at_random():
-    x, y, _ = customers(4000, 1)
-    assert groups_of(x, y) is None
-    assert groups_of(x.iloc[order := np.argsort(y, kind="stable")], y[order]) is None
-    # A few distinct rows must repeat, and new rows will be the same ones.
-    assert groups_of(x.iloc[:, :2].round(), y) is None
-
-
 @STOPPING
 def test_a_table_sorted_by_a_feature_is_still_learned(params):
     x = np.linspace(0, 30, 3000)[:, None]
     y = np.sin(x[:, 0]) + np.random.default_rng(0).normal(0, 0.1, 3000)
     assert Regressor(random_state=0, **params).fit(x, y).score(x, np.sin(x[:, 0])) > 0.85
-
-
-def test_twins_leave_with_the_row_that_is_scored(threads_and_instructions):
-    x, y, customer = customers(1000, 3, jitter=0)
-    weights = np.arange(3000) % 7 > 0
-    found = [groups_of(x, y, None, weights, n).folds(500, 3) for n in threads_and_instructions()]
-    for folds in found:
-        np.testing.assert_equal(folds, found[0])
-    for excluded, scored in found[0]:
-        assert 400 < len(excluded) < 600
-        assert len(set(customer[scored])) == len(scored) > 40
-        assert {*np.flatnonzero(np.isin(customer, customer[scored]) & weights)} <= {*excluded}
-        assert weights[excluded].all()
-
-
-@pytest.mark.parametrize("sizes", [[5] * 40, [150, 30, 20], [100, 100], [199, 1]])
-def test_given_groups_are_never_divided(sizes):
-    x, y, _ = customers(200, 1)
-    groups = np.repeat([f"shop {number}" for number in range(len(sizes))], sizes)
-    for excluded, scored in groups_of(x, y, groups).folds(40, 4):
-        assert 0 < len(excluded) <= 100
-        assert [*excluded] == [*scored] == [*np.flatnonzero(np.isin(groups, groups[excluded]))]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import json
 import os
 import pickle
 import struct
+import subprocess
 import zlib
 from decimal import Decimal
 
@@ -19,7 +20,7 @@ import pytest
 from forestrs import _native
 from numpy.testing import assert_array_equal, assert_equal
 from sklearn.ensemble import RandomForestRegressor
-from support import DATA, ESTIMATORS, mixed_frame, outputs, small, target_for
+from support import DATA, ESTIMATORS, mixed_frame, outputs, small, target_for, trees_of
 
 X, Y = mixed_frame()
 MODELS = DATA / "models"
@@ -181,3 +182,48 @@ def test_a_failed_save_leaves_the_old_file_whole(tmp_path, monkeypatch):
     assert (os.listdir(tmp_path), path.read_bytes()) == (["model"], b"old")
     model.save(path)
     assert (path.read_bytes(), path.stat().st_mode) == (saved(model), mode)
+
+
+def test_a_pickle_from_the_first_release_keeps_its_weights():
+    forest = pickle.loads((RELEASED / "weighted_forest.pkl").read_bytes())
+    for model in (forest, copy.deepcopy(forest)):
+        assert {*np.concatenate(model.estimators_samples_) % 3} == {1, 2}
+
+
+def test_pickles_name_only_public_classes():
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            found.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    found, weights = set(), np.arange(len(Y)) % 3
+    kept = [small(kind).fit(X, target_for(kind, Y), weights) for kind in ESTIMATORS]
+    tuned = fr.tune(fr.LinearBaseline(), X, Y, cv=fr.KFold(3))
+    kept += [tuned, fr.compare({"a": tuned, "b": tuned}), kept[0].schema_]
+    kept += [fr.permutation_importance(tuned, X, Y), fr.partial_dependence(kept[0], X, "count")]
+    kept += [pickle.loads(path.read_bytes()) for path in RELEASED.glob("*.pkl")]
+    assert repr(Recorder(io.BytesIO(pickle.dumps(kept))).load()) == repr(kept)
+    assert [name for name in found if name.startswith("forestrs") and "._" in name] == []
+
+
+def test_rust_fits_the_default_models_and_python_opens_its_files(tmp_path):
+    command = ["cargo", "run", "--quiet", "--locked", "--example", "default_models", "--", tmp_path]
+    subprocess.run(command, cwd=DATA.parent.parent, check=True)
+    stores = pd.read_csv(DATA / "carseats.csv")
+    sales = stores.pop("Sales")
+    for name, kind in {
+        "booster": fr.GradientBoostingRegressor,
+        "forest": fr.RandomForestRegressor,
+    }.items():
+        theirs, ours = fr.load(tmp_path / f"{name}.frs"), kind(random_state=0).fit(stores, sales)
+        assert (type(theirs), trees_of(theirs)) == (kind, trees_of(ours))
+        assert_array_equal(
+            loaded(saved(theirs)).predict(stores.iloc[:, ::-1]), ours.predict(stores)
+        )
+        assert attributes(theirs).keys() < attributes(ours).keys()
+    codes = stores.apply(
+        lambda each: each if each.dtype.kind in "if" else each.rank(method="dense") - 1
+    )
+    assert_array_equal(
+        fr.load(tmp_path / "unnamed.frs").predict(codes.to_numpy()), ours.predict(stores)
+    )

@@ -4,10 +4,11 @@ import os as _os
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from . import _native
-from ._errors import NotFittedError
-from .boosting import GradientBoostingClassifier, GradientBoostingRegressor
-from .forest import (
+from forestrs import _native, _released_pickles
+from forestrs._core.errors import NotFittedError
+from forestrs._core.table import Table
+from forestrs.boosting import GradientBoostingClassifier, GradientBoostingRegressor
+from forestrs.forest import (
     BaggedTreesClassifier,
     BaggedTreesRegressor,
     ExtraTreesClassifier,
@@ -15,23 +16,18 @@ from .forest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from .loading import load
-from .tree import DecisionTreeClassifier, DecisionTreeRegressor
+from forestrs.loading import load
+from forestrs.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 if _TYPE_CHECKING:
-    from .comparison import compare
-    from .export import export_graphviz, export_text
-    from .inspection import partial_dependence, permutation_importance
-    from .linear import LinearBaseline
-    from .plots import (
-        plot_importance,
-        plot_learning_curve,
-        plot_predictions,
-        plot_pruning,
-        plot_tree,
-    )
-    from .resampling import KFold, train_test_split
-    from .tuning import tune
+    from forestrs.inspection import partial_dependence, permutation_importance
+    from forestrs.linear import LinearBaseline
+    from forestrs.plotting import plot_importance, plot_learning_curve, plot_predictions
+    from forestrs.resampling import KFold, train_test_split
+    from forestrs.tree._export import export_graphviz, export_text
+    from forestrs.tree._plots import plot_pruning, plot_tree
+    from forestrs.tuning import tune
+    from forestrs.tuning._comparison import compare
 
 __all__ = [
     "BaggedTreesClassifier",
@@ -47,6 +43,7 @@ __all__ = [
     "NotFittedError",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "Table",
     "compare",
     "export_graphviz",
     "export_text",
@@ -64,7 +61,7 @@ __all__ = [
 __version__ = _native.VERSION
 
 # A service that only predicts needs none of these, so each is loaded on first use.
-_LATER = ("tuning", "inspection", "resampling", "linear", "export", "comparison", "plots")
+_LATER = ("linear", "resampling", "tuning", "inspection", "plotting", "tree._export", "tree._plots")
 
 if not _TYPE_CHECKING:
 
@@ -79,6 +76,8 @@ if not _TYPE_CHECKING:
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]
 
+
+_released_pickles.register()
 
 if _forced := _os.environ.get("FORESTRS_SIMD"):
     _native.force_instruction_set(_forced)

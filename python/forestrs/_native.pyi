@@ -1,33 +1,43 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self, final
+from typing import Any, Literal, Self, final
 
 import numpy as np
 from numpy.typing import NDArray
 
 __all__ = [
+    "MAX_BINS",
     "MAX_COLUMNS",
     "MAX_ROWS",
+    "MAX_TREES",
+    "UNLIMITED",
     "VERSION",
+    "BoosterFit",
     "Bootstrap",
     "Explainer",
+    "ForestSettings",
     "Grid",
-    "Groups",
+    "LevelIndex",
     "Model",
-    "Share",
+    "OutOfBagFit",
+    "PrunedTreeFit",
     "Sorted",
+    "Stratifier",
+    "WorkerTable",
     "bin_edges",
+    "check_distributed",
+    "choose_forest_settings",
     "count_threads",
     "few_values",
-    "find_groups",
+    "find_placeholders",
+    "find_respelling",
     "fit_booster",
     "fit_forest",
+    "fit_forest_part",
     "fit_pruned_tree",
     "fit_tree",
     "force_instruction_set",
-    "has_wild_values",
     "instruction_sets",
-    "pilot_boosters",
-    "pilot_forest",
+    "loss_names",
     "predict_quantiles",
     "shuffle_out_of_bag",
     "squares",
@@ -35,12 +45,15 @@ __all__ = [
 
 _Blocks = Sequence[Any]
 _Floats = NDArray[np.float64]
-_HoldOut = tuple[NDArray[np.uint32], NDArray[np.uint32]]
+_Rows = NDArray[np.uint32]
 _Fields = Mapping[str, Any]
-_Watch = Callable[[int], object]
+_Watch = Callable[[int, int], object]
 
 MAX_COLUMNS: int
+MAX_BINS: int
 MAX_ROWS: int
+MAX_TREES: int
+UNLIMITED: int
 VERSION: str
 
 @final
@@ -50,20 +63,24 @@ class Model:
     @staticmethod
     def from_bytes(saved: bytes) -> tuple[Model, str]: ...
     def to_bytes(self, description: str, n_jobs: int | None) -> bytes: ...
-    def shape(self) -> tuple[list[int | None], int, bool]: ...
-    def onnx(self, hard_voting: bool) -> tuple[dict[str, Any], tuple[list[float], str] | None]: ...
+    @property
+    def n_levels(self) -> list[int | None]: ...
+    @property
+    def n_outputs(self) -> int: ...
+    @property
+    def is_booster(self) -> bool: ...
+    def onnx(self) -> tuple[dict[str, Any], tuple[list[float], str] | None]: ...
     def used_features(self) -> list[bool]: ...
     def __len__(self) -> int: ...
     def joined(self, others: Sequence[Model]) -> Model: ...
     def member(self, index: int) -> Model: ...
-    def predict(self, blocks: _Blocks, hard_voting: bool, n_jobs: int | None) -> _Floats: ...
+    def predict(self, blocks: _Blocks, n_jobs: int | None) -> _Floats: ...
     def predict_records(
         self,
         records: list[Any],
         keys: tuple[Any, ...],
         fields: tuple[Any, ...],
         convert: Callable[[int, Any], float],
-        hard_voting: bool,
         n_jobs: int | None,
     ) -> _Floats: ...
     def predict_raw(self, blocks: _Blocks, n_jobs: int | None) -> _Floats: ...
@@ -73,8 +90,8 @@ class Model:
     def n_rounds(self) -> int: ...
     def apply(self, blocks: _Blocks, n_jobs: int | None) -> NDArray[np.int64]: ...
     def importances(self, n_jobs: int | None) -> _Floats: ...
-    def pruning_path(self, on_error: bool) -> _Floats: ...
-    def prune(self, alphas: Sequence[float], on_error: bool) -> list[Model]: ...
+    def pruning_path(self, on: str) -> _Floats: ...
+    def prune(self, alphas: Sequence[float], on: str) -> list[Model]: ...
     def structure(self) -> dict[str, Any]: ...
 
 @final
@@ -84,7 +101,7 @@ class Bootstrap:
 
 @final
 class Explainer:
-    def __new__(cls, model: Model, hard_voting: bool, n_jobs: int | None) -> Self: ...
+    def __new__(cls, model: Model, n_jobs: int | None) -> Self: ...
     def expected(self) -> list[float]: ...
     def shap_values(self, blocks: _Blocks, n_jobs: int | None, watch: _Watch) -> _Floats: ...
 
@@ -94,58 +111,106 @@ class Grid:
     def encode(self, blocks: _Blocks) -> list[bytes]: ...
 
 @final
-class Share:
+class WorkerTable:
     def __new__(
         cls,
         grid: Grid,
         parts: Iterable[Sequence[bytes]],
         n_rows: int,
-        place: tuple[int, int],
-        add_up: Callable[[NDArray[np.int64]], NDArray[np.int64]],
+        rank: int,
+        n_workers: int,
+        all_reduce_sum: Callable[[NDArray[np.int64]], NDArray[np.int64]],
     ) -> Self: ...
 
 @final
 class Sorted:
     def __new__(cls, data: _Fields, n_jobs: int | None) -> Self: ...
 
+@final
+class PrunedTreeFit:
+    @property
+    def model(self) -> Model: ...
+    @property
+    def alpha(self) -> float: ...
+    @property
+    def table(self) -> _Floats: ...
+
+@final
+class ForestSettings:
+    @property
+    def max_features(self) -> int: ...
+    @property
+    def min_samples_leaf(self) -> int: ...
+    @property
+    def max_samples(self) -> int | None: ...
+    @property
+    def shuffle_levels(self) -> bool: ...
+
+@final
+class OutOfBagFit:
+    @property
+    def predictions(self) -> _Floats: ...
+    @property
+    def curve(self) -> _Floats: ...
+    @property
+    def squares(self) -> tuple[float, _Floats] | None: ...
+
+@final
+class BoosterFit:
+    @property
+    def model(self) -> Model: ...
+    @property
+    def train_loss(self) -> list[float]: ...
+    @property
+    def validation_loss(self) -> list[float]: ...
+    @property
+    def boosters(self) -> list[dict[str, Any]]: ...
+
+@final
+class LevelIndex:
+    def __new__(cls, levels: Sequence[str | float]) -> Self: ...
+    def lookup(
+        self, level: str | float
+    ) -> int | Literal["missing", "unknown", "other type", "rounded"]: ...
+
+@final
+class Stratifier:
+    def __new__(cls, seed: int | None) -> Self: ...
+    def folds(self, values: _Floats, n_folds: int) -> _Rows: ...
+    def sample(self, values: _Floats, count: int, are_classes: bool) -> _Rows: ...
+    def permutation(self, len: int) -> _Rows: ...
+
 def count_threads(n_jobs: int | None) -> int: ...
-def fit_tree(data: _Fields, options: _Fields, n_jobs: int | None, watch: _Watch) -> Model: ...
+def loss_names(for_classes: bool) -> list[str]: ...
+def find_placeholders(texts: Sequence[str]) -> list[int]: ...
+def find_respelling(texts: Sequence[str]) -> tuple[list[int], str] | None: ...
+def fit_tree(data: _Fields, params: _Fields, n_jobs: int | None, watch: _Watch) -> Model: ...
 def fit_pruned_tree(
     data: _Fields,
-    options: _Fields,
-    folds: Sequence[tuple[NDArray[np.uint32], NDArray[np.uint32]]],
-    one_standard_error: bool,
+    params: _Fields,
+    folds: Sequence[tuple[_Rows, _Rows]] | tuple[int, int],
+    pick: str,
     n_jobs: int | None,
     watch: _Watch,
-) -> tuple[Model, int, _Floats]: ...
+) -> PrunedTreeFit: ...
+def choose_forest_settings(
+    data: _Fields, params: _Fields, n_jobs: int | None, watch: _Watch
+) -> ForestSettings: ...
 def fit_forest(
-    data: _Fields, options: _Fields, n_jobs: int | None, watch: _Watch
-) -> tuple[Model, tuple[_Floats, _Floats, tuple[float, _Floats] | None] | None]: ...
+    data: _Fields, params: _Fields, start: Model | None, n_jobs: int | None, watch: _Watch
+) -> tuple[Model, OutOfBagFit | None]: ...
+def fit_forest_part(
+    data: _Fields, params: _Fields, first: int, n_jobs: int | None, watch: _Watch
+) -> Model: ...
 def fit_booster(
-    train: tuple[_Fields, _Floats | None],
-    validation: tuple[_Fields, _Floats | None] | NDArray[np.uint32] | None,
-    members: Sequence[_Fields],
-    start: Model | None,
-    n_jobs: int | None,
-    watch: _Watch,
-) -> tuple[Model, list[float], list[float], list[int]]: ...
-def pilot_boosters(
-    train: tuple[_Fields, _Floats | None],
-    plan: tuple[Sequence[NDArray[np.uint32]], int],
-    kinds: Sequence[_Fields],
-    start: Model | None,
-    n_jobs: int | None,
-    watch: _Watch,
-) -> list[tuple[int, list[list[float]]]]: ...
-def pilot_forest(
     data: _Fields,
-    groups: Groups | None,
-    options: _Fields,
-    tries_leaves: bool,
+    validation: _Fields | None,
+    params: _Fields,
+    start: Model | None,
     n_jobs: int | None,
     watch: _Watch,
-) -> tuple[int, int, bool]: ...
-def has_wild_values(targets: _Floats) -> bool: ...
+) -> BoosterFit: ...
+def check_distributed(params: _Fields) -> None: ...
 def instruction_sets() -> list[str]: ...
 def force_instruction_set(name: str) -> None: ...
 def squares(model: Model, n_jobs: int | None) -> tuple[float, Model]: ...
@@ -155,8 +220,9 @@ def predict_quantiles(
 def shuffle_out_of_bag(
     model: Model,
     data: _Fields,
-    draws: tuple[Bootstrap, NDArray[np.uint32]],
-    repeats_and_seed: tuple[int, int],
+    draws: Any,
+    n_repeats: int,
+    seed: int,
     n_jobs: int | None,
     watch: _Watch,
 ) -> _Floats: ...
@@ -164,19 +230,3 @@ def few_values(part: _Fields, max_bins: int) -> list[list[float] | None]: ...
 def bin_edges(
     sample: _Fields, parts: Sequence[Sequence[Sequence[float] | None]], max_bins: int
 ) -> list[list[float]]: ...
-
-@final
-class Groups:
-    @property
-    def grouping(self) -> str: ...
-    def folds(self, n_rows: int, n_folds: int) -> list[_HoldOut]: ...
-    def dealt(self, n_folds: int) -> list[_HoldOut]: ...
-
-def find_groups(
-    data: _Fields,
-    given: tuple[NDArray[np.uint32], int] | None,
-    times: Sequence[int],
-    seed: int,
-    n_jobs: int | None,
-    watch: _Watch,
-) -> Groups | None: ...

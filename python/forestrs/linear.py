@@ -6,17 +6,20 @@ from typing import Any, Self, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from ._frames import read_frame
-from ._learner import NumberLearner
-from ._pairing import refuse_other_order, refuse_target_in_features
-from ._schema import Blocks, Schema
-from ._targets import Floats, read_numbers, read_weights
+from forestrs._core.learner import Learner
+from forestrs._input.frames import read_frame
+from forestrs._input.pairing import refuse_other_order, refuse_target_in_features
+from forestrs._input.schema import Blocks, Field, Schema
+from forestrs._input.targets import Floats, read_numbers, read_weights
 
-_MOST_STEPS = 2000
+# Conjugate gradients end long before this, unless levels are nearly collinear.
+_MAX_STEPS = 2000
 
 
 class _Design:
-    """Centred numbers and one-hot levels, as a matrix that is never built. A gap is at the mean."""
+    """Centred numbers and one-hot levels, as a matrix that is never built.
+
+    A missing value is at the mean."""
 
     def __init__(self, schema: Schema, blocks: Blocks) -> None:
         if not isinstance(blocks[0], np.ndarray):
@@ -46,11 +49,11 @@ class _Design:
             total += np.append(effects[part] - effects[part] @ shares[part], 0)[codes]
         return total
 
-    def by_level(self, amounts: Floats, shares: Floats) -> Floats:
+    def by_level(self, values: Floats, shares: Floats) -> Floats:
         """The transpose of `of_levels`."""
         sums = np.zeros(self.n_levels)
         for codes, part in zip(self.codes, self.level_slices, strict=True):
-            found = np.bincount(codes + 1, amounts, part.stop - part.start + 1)[1:]
+            found = np.bincount(codes + 1, values, part.stop - part.start + 1)[1:]
             sums[part] = found - found.sum() * shares[part]
         return sums
 
@@ -65,8 +68,8 @@ class _Line:
     effects: Floats
 
 
-class LinearBaseline(NumberLearner):
-    """Least squares, with categories one-hot and gaps filled with the mean."""
+class LinearBaseline(Learner):
+    """Least squares, with categories one-hot and missing values filled with the mean."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from an array or a frame, as it is."""
@@ -89,6 +92,21 @@ class LinearBaseline(NumberLearner):
         design = _Design(line.schema, line.schema.encode(read_frame(X), type(self).__name__))
         of_numbers: Floats = design.centred(line.means) @ line.slopes
         return line.level + of_numbers + design.of_levels(line.effects, line.shares)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The fit as plain values, so that a pickle names no private class."""
+        state = dict(vars(self))
+        if line := state.pop("_state", None):
+            schema = line.schema.names, [*map(tuple, line.schema.fields)], line.schema.on_unknown
+            state["_line"] = vars(line) | {"schema": schema}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if line := vars(self).pop("_line", None):
+            names, fields, on_unknown = line["schema"]
+            schema = Schema(names, [Field(*field) for field in fields], on_unknown)
+            self._state = _Line(**line | {"schema": schema})
 
 
 def _solve(schema: Schema, design: _Design, y: Floats, weights: Floats) -> _Line:
@@ -114,7 +132,7 @@ def _solve(schema: Schema, design: _Design, y: Floats, weights: Floats) -> _Line
     residuals = (y - level) / unit * roots
     direction, least = gradient(residuals), 1e-26 * residuals @ residuals
     solution, size = np.zeros(len(direction)), direction @ direction
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         if size <= least:
             break
         image = whitened @ direction[:rank]

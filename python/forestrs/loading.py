@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 from numpy.typing import NDArray
 
-from . import boosting, forest, tree
-from ._base import Estimator
+from forestrs import boosting, forest, tree
+from forestrs._core.estimator import Estimator
 
 if TYPE_CHECKING:
 
@@ -16,28 +16,31 @@ if TYPE_CHECKING:
 
 
 _CLASSES = {
-    name: kind
+    name: cls
     for module in (tree, forest, boosting)
-    for name, kind in vars(module).items()
-    if isinstance(kind, type) and issubclass(kind, Estimator) and kind.__module__ == module.__name__
+    for name, cls in vars(module).items()
+    if isinstance(cls, type) and issubclass(cls, Estimator) and cls.__module__ == module.__name__
 }
 
 
 def load(path: Any) -> "Loaded":
     """The fitted estimator that `save` wrote to a path or a binary file. It runs no code."""
-    from . import _saving
+    from forestrs._io import files, model_file
 
-    name, fitted = _saving.from_bytes(_saving.read(path))
-    if name not in _CLASSES or fitted.params.keys() - _CLASSES[name]().get_params().keys():
+    saved = model_file.from_bytes(files.read(path))
+    cls = _CLASSES.get(saved.estimator)
+    if (
+        cls is None
+        or saved.params.keys() - cls().get_params().keys()
+        or saved.results.keys() - vars(cls._results_class()).keys()
+    ):
         raise ValueError(
-            f"cannot load the model: its class, {name[:50]!r}, or one of its parameters is unknown "
-            "here; it may need a newer forestrs"
+            f"cannot load the model: its class, {saved.estimator[:50]!r}, or one of its parameters "
+            "is unknown here; it may need a newer forestrs"
         )
-    estimator = _CLASSES[name]._from_fit(fitted)
-    is_alike = (
-        hasattr(estimator, "predict_proba") == bool(fitted.labels)
-        and hasattr(estimator, "staged_predict") == fitted.model.shape()[2]
-    )
-    if not is_alike:
-        raise _saving.damaged(f"its trees are not those of a {name}")
-    return cast("Loaded", estimator)
+    if (cls._estimator_type == "classifier", cls._is_booster) != (
+        bool(saved.labels),
+        saved.model.is_booster,
+    ):
+        raise model_file.damaged(f"its trees are not those of a {saved.estimator}")
+    return cast("Loaded", cls._from_fit(cls._read_saved(saved)))

@@ -3,21 +3,31 @@
 use super::codes::PADDING;
 use super::key;
 use super::rank::Ranker;
-use crate::math::threshold;
+use crate::Result;
+use crate::error::ensure;
+use crate::math::threshold_between;
 use crate::rng::{Purpose, Rng};
 
-/// Edges are placed by this many rows at most.
-pub(super) const MOST_SAMPLED: usize = 1 << 16;
+/// The most bins of a feature in boosting. With one more for missing values, a bin fits a byte.
+pub const MAX_BINS: usize = 255;
+/// Edges are set by a sample of at most this many rows.
+pub(super) const MAX_SAMPLED: usize = 1 << 16;
 /// Searches that go on together, so that their loads overlap.
 const GROUP: usize = 8;
 
-/// [`MOST_SAMPLED`] of more rows than that, in order: one from each of as many equal runs.
-pub(super) fn sample(n_rows: usize) -> impl Iterator<Item = usize> {
-    let mut rng = Rng::stream(0, Purpose::Bins, 0);
-    (0..MOST_SAMPLED).map(move |step| (step * n_rows + rng.below(n_rows)) / MOST_SAMPLED)
+pub(crate) fn check_max_bins(max_bins: usize) -> Result<()> {
+    ensure!((2..=MAX_BINS).contains(&max_bins), "max_bins must be from 2 to {MAX_BINS}");
+    Ok(())
 }
 
-/// Each bin's upper edge, for the keys just ranked, of which the last fills up `n_rows`.
+/// [`MAX_SAMPLED`] rows of a larger table, in order: one from each of as many equal runs.
+pub(super) fn sample(n_rows: usize) -> impl Iterator<Item = usize> {
+    let mut rng = Rng::stream(0, Purpose::Bins, 0);
+    (0..MAX_SAMPLED).map(move |step| (step * n_rows + rng.below(n_rows)) / MAX_SAMPLED)
+}
+
+/// Each bin's upper edge, for the keys just ranked. If those are fewer than `n_rows`, the last key
+/// stands for all the remaining rows, as zero does in a sparse column.
 /// The last edge is `f64::MAX`.
 pub(super) fn edges(ranker: &Ranker, n_rows: usize, max_bins: usize) -> Vec<f64> {
     let (mut counts, ranks) = (vec![0; ranker.distinct.len()], &ranker.ranks);
@@ -25,22 +35,23 @@ pub(super) fn edges(ranker: &Ranker, n_rows: usize, max_bins: usize) -> Vec<f64>
         ranks.iter().for_each(|&rank| counts[rank as usize] += 1);
         counts[ranks[ranks.len() - 1] as usize] += n_rows - ranks.len();
     }
-    let present = ranker.distinct.strip_suffix(&[key::MISSING]).unwrap_or(&ranker.distinct);
-    let edge = |last: usize| threshold([present[last], present[last + 1]].map(key::value), 0.5);
+    let present = ranker.present();
+    let edge =
+        |last: usize| threshold_between([present[last], present[last + 1]].map(key::value), 0.5);
     let lasts = last_of_each_bin(&counts[..present.len()], max_bins);
     lasts.into_iter().map(edge).chain([f64::MAX]).collect()
 }
 
 /// The edges of a bin for each of these keys, which increase.
 pub(super) fn edge_for_each(keys: &[i64]) -> Vec<f64> {
-    let between = |pair: &[i64]| threshold([pair[0], pair[1]].map(key::value), 0.5);
+    let between = |pair: &[i64]| threshold_between([pair[0], pair[1]].map(key::value), 0.5);
     keys.windows(2).map(between).chain([f64::MAX]).collect()
 }
 
-/// The bin of each key just ranked, with any gaps in one more.
+/// The bin of each key just ranked, with any missing values in one more.
 pub(super) fn of_ranks(ranker: &Ranker, edges: &[f64]) -> Vec<u8> {
     let mut bin_of = Vec::new();
-    Finder::new(edges.iter().copied()).add_bins(&ranker.distinct, &mut bin_of);
+    ThresholdSearch::new(edges.iter().copied()).add_bins(&ranker.distinct, &mut bin_of);
     let mut bins = Vec::with_capacity(ranker.ranks.len() + PADDING);
     bins.extend(ranker.ranks.iter().map(|&rank| bin_of[rank as usize]));
     bins
@@ -53,7 +64,7 @@ fn last_of_each_bin(counts: &[usize], max_bins: usize) -> Vec<usize> {
     let mut n_common = counts.iter().filter(|&&count| is_common(count)).count();
     let mut other_rows: usize = counts.iter().filter(|&&count| !is_common(count)).sum();
     let (mut lasts, mut filled) = (Vec::new(), 0);
-    for (place, pair) in counts.windows(2).enumerate() {
+    for (position, pair) in counts.windows(2).enumerate() {
         let n_bins_left = max_bins - lasts.len();
         if is_common(pair[0]) {
             n_common -= 1;
@@ -61,9 +72,10 @@ fn last_of_each_bin(counts: &[usize], max_bins: usize) -> Vec<usize> {
             filled += pair[0];
         }
         let is_full = filled * n_bins_left.saturating_sub(n_common) >= other_rows;
-        let has_room_for_each = counts.len() - place <= n_bins_left;
-        if n_bins_left > 1 && (is_full || has_room_for_each || pair.iter().any(|&c| is_common(c))) {
-            lasts.push(place);
+        let has_a_bin_for_each = counts.len() - position <= n_bins_left;
+        if n_bins_left > 1 && (is_full || has_a_bin_for_each || pair.iter().any(|&c| is_common(c)))
+        {
+            lasts.push(position);
             other_rows -= std::mem::take(&mut filled);
         }
     }
@@ -72,12 +84,12 @@ fn last_of_each_bin(counts: &[usize], max_bins: usize) -> Vec<usize> {
 
 /// Up to 255 increasing thresholds, ready for a search without branches.
 #[derive(Debug)]
-pub(crate) struct Finder {
+pub(crate) struct ThresholdSearch {
     keys: [i64; 256],
     first_step: usize,
 }
 
-impl Finder {
+impl ThresholdSearch {
     pub fn new(thresholds: impl Iterator<Item = f64>) -> Self {
         let (mut keys, mut len) = ([key::MISSING; 256], 0usize);
         for threshold in thresholds {
@@ -87,7 +99,7 @@ impl Finder {
         Self { keys, first_step: (len + 1).next_power_of_two() / 2 }
     }
 
-    /// Calls `found` with each key's place, and the number of thresholds below it.
+    /// Calls `found` with each key's position, and the number of thresholds below it.
     #[inline(always)]
     pub fn count_below(&self, keys: &[i64], mut found: impl FnMut(usize, u8)) {
         let (groups, rest) = keys.as_chunks::<GROUP>();
@@ -95,8 +107,8 @@ impl Finder {
             let counts = self.search(group);
             (0..GROUP).for_each(|lane| found(index * GROUP + lane, counts[lane] as u8));
         }
-        for (place, &key) in (keys.len() - rest.len()..).zip(rest) {
-            found(place, self.search(&[key])[0] as u8);
+        for (position, &key) in (keys.len() - rest.len()..).zip(rest) {
+            found(position, self.search(&[key])[0] as u8);
         }
     }
 
@@ -105,7 +117,7 @@ impl Finder {
         let start = bins.len();
         bins.resize(start + keys.len(), 0);
         let new = &mut bins[start..];
-        self.count_below(keys, |place, bin| new[place] = bin);
+        self.count_below(keys, |position, bin| new[position] = bin);
     }
 
     #[inline(always)]

@@ -93,19 +93,19 @@ impl<'a> Codes<'a> {
         }
     }
 
-    /// Calls `visit` with the code of the row at each of these places, which must fit a byte,
-    /// and with the item for that place.
+    /// Calls `visit` with the code of the row at each of these positions, which must fit a byte,
+    /// and with the item for that position.
     #[inline(always)]
     pub fn for_each_byte<T: Copy, const N: usize>(
         self,
         rows: RowIds,
-        places: Range<usize>,
+        positions: Range<usize>,
         items: [&[T]; N],
         mut visit: impl FnMut(u8, [T; N]),
     ) {
         let bytes = Self { mask: u8::MAX.into(), ..self };
         let (ids, items) =
-            (&rows.padded[places.clone()], items.map(|items| &items[places.clone()]));
+            (&rows.padded[positions.clone()], items.map(|items| &items[positions.clone()]));
         // A copy of the loop without the multiplication, for columns.
         if self.stride == 1 {
             in_fours(ids, items, Self { stride: 1, ..bytes }.reader(rows), &mut visit);
@@ -136,7 +136,7 @@ fn in_fours<T: Copy, const N: usize>(
             visit(code as u8, item_fours.map(|fours| fours[index][lane]));
         }
     }
-    for (place, &row) in (rows.len() - rest.len()..).zip(rest) {
-        visit(read(row) as u8, items.map(|items| items[place]));
+    for (position, &row) in (rows.len() - rest.len()..).zip(rest) {
+        visit(read(row) as u8, items.map(|items| items[position]));
     }
 }

@@ -3,7 +3,8 @@
 use super::{Binned, Features, Kind, Sorted};
 use crate::Result;
 use crate::error::ensure;
-use crate::parallel::{Peers, Team};
+use crate::parallel::{AllReduce, Communicator};
+use crate::schema::{FieldType, Schema};
 
 /// The most rows in a fit.
 pub const MAX_ROWS: usize = 1 << 30;
@@ -37,7 +38,7 @@ pub enum Target<'a> {
 }
 
 impl Target<'_> {
-    /// What one of a row's outputs would ideally be.
+    /// A row's true value of one output: its number, or 1 if it has that class and else 0.
     pub(crate) fn component(&self, row: usize, output: usize) -> f64 {
         match self {
             Self::Numbers(values) => values[row],
@@ -58,23 +59,40 @@ impl Target<'_> {
             Self::Classes { labels, .. } => {
                 let (before, rest) = predicted.split_at(labels[row] as usize);
                 // The first of equal shares wins, and sums may round equal ones apart.
-                let beaten = before.iter().any(|p| *p >= rest[0] - 1e-12)
-                    || rest.iter().any(|p| *p > rest[0] + 1e-12);
+                const ROUNDING: f64 = 1e-12;
+                let beaten = before.iter().any(|p| *p >= rest[0] - ROUNDING)
+                    || rest.iter().any(|p| *p > rest[0] + ROUNDING);
                 beaten.into()
             }
         }
     }
 }
 
+/// A label in `0..n_groups` for each row.
+#[derive(Clone, Copy)]
+pub(crate) struct GroupLabels<'a> {
+    pub labels: &'a [u32],
+    pub n_groups: usize,
+}
+
 /// The rows to learn from.
+#[derive(Clone)]
 pub struct Dataset<'a> {
     pub(crate) features: &'a Features<'a>,
     pub(crate) kinds: Vec<Kind>,
     pub(crate) target: Target<'a>,
     pub(crate) weights: Option<&'a [f64]>,
+    /// A number for each row and output, by rows.
+    pub(crate) offset: Option<&'a [f64]>,
+    pub(crate) groups: Option<GroupLabels<'a>>,
+    /// The features that hold dates.
+    pub(crate) date_features: Vec<usize>,
+    /// For messages. It may be empty.
+    feature_names: &'a [String],
+    /// A larger table that is sorted already, and the indices of these rows in it.
     pub(super) sorted: Option<(&'a Sorted, &'a [u32])>,
     pub(crate) binned: Option<&'a Binned>,
-    pub(crate) team: Team<'a>,
+    pub(crate) communicator: Communicator<'a>,
 }
 
 impl<'a> Dataset<'a> {
@@ -111,9 +129,13 @@ impl<'a> Dataset<'a> {
             kinds: vec![Kind::Numeric; n_columns],
             target,
             weights: None,
+            offset: None,
+            groups: None,
+            date_features: Vec::new(),
+            feature_names: &[],
             sorted: None,
             binned: None,
-            team: Team::default(),
+            communicator: Communicator::default(),
         })
     }
 
@@ -122,6 +144,47 @@ impl<'a> Dataset<'a> {
         let n_columns = self.kinds.len();
         ensure!(kinds.len() == n_columns, "{} kinds for {n_columns} columns", kinds.len());
         Ok(Self { kinds, ..self })
+    }
+
+    /// Says which features hold dates. By those, a fit can hold out the latest of shuffled rows.
+    pub fn with_date_features(self, date_features: Vec<usize>) -> Self {
+        Self { date_features, ..self }
+    }
+
+    /// Names the features in error messages.
+    pub fn with_feature_names(self, feature_names: &'a [String]) -> Self {
+        Self { feature_names, ..self }
+    }
+
+    /// Takes the kinds, names and dates of the features from the schema that encoded them.
+    pub fn with_schema(self, schema: &'a Schema) -> Result<Self> {
+        let dates =
+            (0..schema.len()).filter(|&feature| schema[feature].kind == FieldType::Datetime);
+        Ok(self
+            .with_kinds(schema.kinds())?
+            .with_feature_names(schema.names())
+            .with_date_features(dates.collect()))
+    }
+
+    /// Gives each row a label in `0..n_groups`. Rows with the same label stay on the same side of
+    /// every hold-out that a fit makes.
+    pub fn with_groups(self, labels: &'a [u32], n_groups: usize) -> Result<Self> {
+        ensure!(n_groups <= MAX_ROWS, "there are {n_groups} groups; give at most {MAX_ROWS}");
+        let is_group = |label| (label as usize) < n_groups;
+        check_rows(
+            "groups",
+            labels,
+            self.features.n_rows(),
+            "below the number of groups",
+            is_group,
+        )?;
+        Ok(Self { groups: Some(GroupLabels { labels, n_groups }), ..self })
+    }
+
+    /// Gives a booster numbers to add to its raw scores: for each row in turn, one for each output.
+    pub fn with_offset(self, offset: &'a [f64]) -> Result<Self> {
+        ensure!(offset.iter().all(|offset| offset.is_finite()), "offset must be finite");
+        Ok(Self { offset: Some(offset), ..self })
     }
 
     /// Weights the rows. A row of weight zero is as if it were not there.
@@ -144,25 +207,89 @@ impl<'a> Dataset<'a> {
         Ok(Self { sorted: Some((sorted, rows)), ..self })
     }
 
-    /// Says that these rows, all of positive weight, are one process's share of a table. A booster
-    /// then reads `binned` and not the features, and every process gets the same model.
-    pub fn shared_with(self, peers: &'a dyn Peers, binned: &'a Binned) -> Result<Self> {
+    /// Says that these rows, all of positive weight, are one worker's part of a table. A booster
+    /// then reads `binned` and not the features, and every worker gets the same model.
+    pub fn shared_with(self, workers: &'a dyn AllReduce, binned: &'a Binned) -> Result<Self> {
         let is_alike = binned.kinds == self.kinds && binned.table.n_rows == self.features.n_rows();
         ensure!(
             is_alike && self.rows_of_positive_weight().is_none(),
             "the codes are of other rows"
         );
-        Ok(Self { binned: Some(binned), team: Team(Some(peers)), ..self })
+        Ok(Self { binned: Some(binned), communicator: Communicator(Some(workers)), ..self })
     }
 
-    /// The same features, already encoded, with a target and weights for the same rows.
+    /// The same rows, already encoded, with another target, other weights and no offset.
     pub(crate) fn with_other_target<'b>(
         &'b self,
         target: Target<'b>,
         weights: Option<&'b [f64]>,
         binned: &'b Binned,
     ) -> Dataset<'b> {
-        Dataset { target, weights, binned: Some(binned), kinds: self.kinds.clone(), ..*self }
+        Dataset { target, weights, offset: None, binned: Some(binned), ..self.clone() }
+    }
+
+    /// The same rows, with their encoding.
+    pub(crate) fn with_binned<'b>(&'b self, binned: &'b Binned) -> Dataset<'b> {
+        Dataset { binned: Some(binned), ..self.clone() }
+    }
+
+    /// Calls `job` with a copy of some rows of a local dataset that has no offset.
+    pub(crate) fn with_rows<T>(
+        &self,
+        rows: &[u32],
+        job: impl FnOnce(&Dataset) -> Result<T>,
+    ) -> Result<T> {
+        fn select<T: Copy>(items: &[T], width: usize, rows: &[u32]) -> Vec<T> {
+            rows.iter().flat_map(|&row| &items[row as usize * width..][..width]).copied().collect()
+        }
+        let (numbers, classes);
+        let target = match self.target {
+            Target::Numbers(values) => {
+                numbers = select(values, 1, rows);
+                Target::Numbers(&numbers)
+            }
+            Target::Classes { labels, n_classes } => {
+                classes = select(labels, 1, rows);
+                Target::Classes { labels: &classes, n_classes }
+            }
+            Target::Vectors { values, width, n_targets } => {
+                numbers = select(values, width, rows);
+                Target::Vectors { values: &numbers, width, n_targets }
+            }
+        };
+        let weights = self.weights.map(|weights| select(weights, 1, rows));
+        let labels = select(
+            self.groups.map_or(&[], |groups| groups.labels),
+            self.groups.is_some().into(),
+            rows,
+        );
+        let groups = self.groups.map(|groups| GroupLabels { labels: &labels, ..groups });
+        let sorted_rows = self.sorted.map(|(_, indices)| select(indices, 1, rows));
+        let sorted = self.sorted.map(|(sorted, _)| sorted).zip(sorted_rows.as_deref());
+        self.features.with_rows(rows, |features| {
+            job(&Dataset {
+                features,
+                target,
+                weights: weights.as_deref(),
+                groups,
+                sorted,
+                binned: None,
+                ..self.clone()
+            })
+        })
+    }
+
+    /// How a message refers to a feature.
+    pub(crate) fn describe_feature(&self, feature: usize) -> String {
+        self.feature_names
+            .get(feature)
+            .map_or_else(|| format!("feature {feature}"), |name| format!("column '{name}'"))
+    }
+
+    /// The rows of positive weight. A fit ignores all others.
+    pub(crate) fn counted_rows(&self) -> Vec<u32> {
+        self.rows_of_positive_weight()
+            .unwrap_or_else(|| (0..self.features.n_rows() as u32).collect())
     }
 
     #[inline(always)]

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::key;
 
+/// The cache has many more slots than a column has bins, so keys seldom evict each other.
 const CACHE_BITS: u32 = 12;
 
 /// Collects the keys that are not missing, and gives up once they are more than `most`.
@@ -20,14 +21,11 @@ impl Distinct {
     }
 
     pub fn add(&mut self, keys: &[i64]) {
-        // Fibonacci hashing, after a fold: the keys of round numbers end in many zeros.
-        let slot =
-            |key: u64| (key ^ key >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_BITS);
         if self.are_too_many() {
             return;
         }
         for &key in keys {
-            let cached = &mut self.cache[slot(key as u64) as usize];
+            let cached = &mut self.cache[key::hash(key, CACHE_BITS)];
             if *cached != key && key != key::MISSING {
                 *cached = key;
                 if self.keys.insert(key) && self.are_too_many() {

@@ -4,22 +4,19 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::bins::{self, Finder, MOST_SAMPLED};
-use super::codes::PADDING;
+use super::bins::{self, MAX_SAMPLED};
 use super::distinct::Distinct;
 use super::rank::{Ranker, Ranking};
-use super::{Column, Dataset, Features, Kind, Spacing, SparseMatrix, key};
-use crate::memory::{count_workers, ensure_room, least_tasks};
+use super::source::{Encoder, STREAMED_COLUMNS, Source};
+use super::{Column, Dataset, Encoding, Kind, SparseMatrix, key};
+use crate::memory::{count_workers, ensure_memory, min_task_len};
 use crate::{Progress, Result};
 
 /// Columns are read together, up to this many keys, to use whole cache lines of a row-major input.
 const TILE_KEYS: usize = 1 << 19;
 /// A tile takes at most this share of the columns, to share out the work and keep it small.
-const LEAST_TILES: usize = 16;
-/// The rows and the most columns that are binned together in a tall table.
-const STREAMED: [usize; 2] = [1024, 16];
-
-/// For each row, on each thread.
+const MIN_TILES: usize = 16;
+/// The memory that ranking a column takes for each row.
 const BYTES_TO_RANK: usize = 48;
 /// A sparse matrix's column gets a code for each row if it stores over one row in this many.
 const DENSE_ENOUGH: usize = 32;
@@ -34,7 +31,7 @@ pub struct Sorted {
 impl Sorted {
     /// Sorts all rows, whatever their weight. It reads no target.
     pub fn new(data: &Dataset, progress: &Progress) -> Result<Self> {
-        let source = Source { features: data.features, kinds: &data.kinds, rows: None, progress };
+        let source = Source::new(data, None, progress);
         // A sparse column has few values to sort.
         let n_sorted = if data.features.sparse.is_some() { 0 } else { data.kinds.len() };
         let columns = source.rank(0..n_sorted, |ranker, _| ranker.ranking())?;
@@ -46,18 +43,18 @@ impl Sorted {
 pub(super) fn columns(
     data: &Dataset,
     rows: Option<&[u32]>,
-    spacing: Spacing,
+    encoding: Encoding,
     progress: &Progress,
 ) -> Result<Vec<Column>> {
-    let (kinds, finish) = (&data.kinds, |ranker: &mut _, kind| Column::new(ranker, kind, spacing));
-    let source = Source { features: data.features, kinds, rows, progress };
+    let (kinds, finish) = (&data.kinds, |ranker: &mut _, kind| Column::new(ranker, kind, encoding));
+    let source = Source::new(data, rows, progress);
     if let Some(matrix) = data.features.sparse {
-        return source.of_sparse(matrix, spacing);
+        return source.of_sparse(matrix, encoding);
     }
-    if let Some(max_bins) = source.sampled_bins(spacing) {
+    if let Some(max_bins) = source.sampled_bins(encoding) {
         let mut ends = 0..0;
         let runs = kinds.chunk_by(|a, b| (*a == Kind::Numeric) == (*b == Kind::Numeric));
-        let width = (kinds.len() / rayon::current_num_threads()).clamp(1, STREAMED[1]);
+        let width = (kinds.len() / rayon::current_num_threads()).clamp(1, STREAMED_COLUMNS);
         let tiles = runs.flat_map(|run| run.chunks(width)).map(|tile| {
             ends = ends.end..ends.end + tile.len();
             ends.clone()
@@ -68,15 +65,16 @@ pub(super) fn columns(
         };
         return joined(tiles.collect::<Vec<_>>().into_par_iter().map(encode));
     }
-    let Some((sorted, places)) = data.sorted else { return source.rank(0..kinds.len(), finish) };
+    let Some((sorted, positions)) = data.sorted else { return source.rank(0..kinds.len(), finish) };
     let kept: Option<Vec<_>> =
-        rows.map(|rows| rows.iter().map(|&row| places[row as usize]).collect());
+        rows.map(|rows| rows.iter().map(|&row| positions[row as usize]).collect());
     let derive = |ranker: &mut Ranker, (ranking, &kind)| {
-        ensure_room([BYTES_TO_RANK, places.len()])?;
-        ranker.rank_among(ranking, kept.as_deref().unwrap_or(places));
+        ensure_memory([BYTES_TO_RANK, positions.len()])?;
+        ranker.rank_among(ranking, kept.as_deref().unwrap_or(positions));
         progress.check().map(|()| finish(ranker, kind))
     };
-    let least = least_tasks(kinds.len(), count_workers(kinds.len(), BYTES_TO_RANK * places.len())?);
+    let least =
+        min_task_len(kinds.len(), count_workers(kinds.len(), BYTES_TO_RANK * positions.len())?);
     sorted
         .columns
         .par_iter()
@@ -90,28 +88,17 @@ fn joined<T: Send>(tiles: impl ParallelIterator<Item = Result<Vec<T>>>) -> Resul
     Ok(tiles.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
-struct Source<'a> {
-    features: &'a Features<'a>,
-    kinds: &'a [Kind],
-    rows: Option<&'a [u32]>,
-    progress: &'a Progress,
-}
-
 impl Source<'_> {
-    fn n_rows(&self) -> usize {
-        self.rows.map_or(self.features.n_rows(), <[_]>::len)
-    }
-
-    /// The most bins, if there are bins and the rows are so many that a sample places their edges.
-    fn sampled_bins(&self, spacing: Spacing) -> Option<usize> {
-        let Spacing::Bins(max_bins) = spacing else { return None };
-        (self.n_rows() > MOST_SAMPLED).then_some(max_bins)
+    /// The most bins, if there are bins and the rows are so many that a sample sets their edges.
+    fn sampled_bins(&self, encoding: Encoding) -> Option<usize> {
+        let Encoding::Bins(max_bins) = encoding else { return None };
+        (self.n_rows() > MAX_SAMPLED).then_some(max_bins)
     }
 
     /// The columns that the same matrix would give if it were dense.
-    fn of_sparse(&self, matrix: &SparseMatrix, spacing: Spacing) -> Result<Vec<Column>> {
-        ensure_room([32 * matrix.n_stored() + 400 * self.kinds.len()])?;
-        let (n_rows, sampled_bins) = (self.n_rows(), self.sampled_bins(spacing));
+    fn of_sparse(&self, matrix: &SparseMatrix, encoding: Encoding) -> Result<Vec<Column>> {
+        ensure_memory([32 * matrix.n_stored() + 400 * self.kinds.len()])?;
+        let (n_rows, sampled_bins) = (self.n_rows(), self.sampled_bins(encoding));
         let mut times_sampled = vec![0u8; n_rows];
         sampled_bins
             .iter()
@@ -120,26 +107,29 @@ impl Source<'_> {
         let encode = |ranker: &mut Ranker, (feature, &kind): (usize, &Kind)| {
             self.progress.check()?;
             let (stored, values) = matrix.column(feature, 0..self.features.n_rows());
-            let place = |row| {
+            let position = |row| {
                 self.rows
                     .map_or(Some(row), |kept| kept.binary_search(&row).ok().map(|at| at as u32))
             };
-            let kept =
-                stored.iter().zip(values).filter_map(|(&row, &x)| Some((place(row)?, kind.key(x))));
+            let kept = stored
+                .iter()
+                .zip(values)
+                .filter_map(|(&row, &x)| Some((position(row)?, kind.key(x))));
             let (rows, mut keys): (Vec<_>, Vec<_>) = kept.unzip();
             if rows.len() * DENSE_ENOUGH > n_rows {
                 let mut columns = match sampled_bins.filter(|_| kind == Kind::Numeric) {
                     Some(max_bins) => self.bin(feature..feature + 1, max_bins),
-                    None => self
-                        .rank(feature..feature + 1, |ranker, _| Column::new(ranker, kind, spacing)),
+                    None => self.rank(feature..feature + 1, |ranker, _| {
+                        Column::new(ranker, kind, encoding)
+                    }),
                 }?;
                 return Ok(columns.remove(0));
             }
             // One more key stands for all the zeros.
             keys.push(kind.key(0.0));
-            let (Spacing::Bins(max_bins), Kind::Numeric) = (spacing, kind) else {
+            let (Encoding::Bins(max_bins), Kind::Numeric) = (encoding, kind) else {
                 ranker.rank(&keys);
-                return Ok(Column::new(ranker, kind, spacing).spread_over(&rows));
+                return Ok(Column::new(ranker, kind, encoding).scattered_to(&rows));
             };
             let times = |row: u32| {
                 if sampled_bins.is_some() { times_sampled[row as usize].into() } else { 1 }
@@ -150,37 +140,17 @@ impl Source<'_> {
                 .flat_map(|(&row, &key)| std::iter::repeat_n(key, times(row)));
             ranker.rank(&sample.chain([0]).collect::<Vec<_>>());
             let mut edges =
-                bins::edges(ranker, n_rows.min(MOST_SAMPLED).max(ranker.ranks.len()), max_bins);
+                bins::edges(ranker, n_rows.min(MAX_SAMPLED).max(ranker.ranks.len()), max_bins);
             ranker.rank(&keys);
-            let present = ranker.distinct.strip_suffix(&[key::MISSING]).unwrap_or(&ranker.distinct);
+            let present = ranker.present();
             if present.len() <= max_bins {
                 edges = bins::edge_for_each(present);
             }
-            let has_gaps = keys.contains(&key::MISSING);
-            Ok(Column::binned(bins::of_ranks(ranker, &edges), edges, has_gaps).spread_over(&rows))
+            let has_missing = keys.contains(&key::MISSING);
+            Ok(Column::binned(bins::of_ranks(ranker, &edges), edges, has_missing)
+                .scattered_to(&rows))
         };
         self.kinds.par_iter().enumerate().map_init(Ranker::default, encode).collect()
-    }
-
-    /// For each of the features, its keys in those of `rows` that count.
-    fn read<'k>(
-        &self,
-        rows: Range<usize>,
-        features: Range<usize>,
-        keys: &'k mut Vec<i64>,
-    ) -> impl Iterator<Item = &'k [i64]> {
-        self.features.read_columns([rows.clone(), features], self.kinds, keys);
-        let kept = self.rows.map(|kept| {
-            let place = |row| kept.partition_point(|&kept| (kept as usize) < row);
-            &kept[place(rows.start)..place(rows.end)]
-        });
-        keys.chunks_mut(rows.len()).map(move |keys| {
-            let Some(kept) = kept else { return &*keys };
-            for (place, &row) in kept.iter().enumerate() {
-                keys[place] = keys[row as usize - rows.start];
-            }
-            &keys[..kept.len()]
-        })
     }
 
     /// Ranks each of the features, and calls `finish` on the result.
@@ -190,13 +160,13 @@ impl Source<'_> {
         finish: impl Fn(&mut Ranker, Kind) -> T + Sync,
     ) -> Result<Vec<T>> {
         let n_rows = self.features.n_rows();
-        let width = (TILE_KEYS / n_rows).min(features.len() / LEAST_TILES).max(1);
+        let width = (TILE_KEYS / n_rows).min(features.len() / MIN_TILES).max(1);
         let (n_tiles, tile_bytes) =
             (features.len().div_ceil(width), (BYTES_TO_RANK + 12 * width) * n_rows);
-        let least = least_tasks(n_tiles, count_workers(n_tiles, tile_bytes)?);
+        let least = min_task_len(n_tiles, count_workers(n_tiles, tile_bytes)?);
         let rank_tile = |(ranker, keys): &mut (Ranker, Vec<i64>), start: usize| {
             self.progress.check()?;
-            ensure_room([tile_bytes])?;
+            ensure_memory([tile_bytes])?;
             let tile = start..features.end.min(start + width);
             let rank = |(keys, &kind)| {
                 ranker.rank(keys);
@@ -208,16 +178,16 @@ impl Source<'_> {
         joined(starts.map_init(Default::default, rank_tile))
     }
 
-    /// Places the edges by a sample, and then bins the rows in one pass, without sorting them. A
+    /// Sets the edges by a sample, and then bins the rows in one pass, without sorting them. A
     /// column of few values is binned again if the sample missed one.
     fn bin(&self, features: Range<usize>, max_bins: usize) -> Result<Vec<Column>> {
-        ensure_room([
-            2 * self.n_rows() + 8 * MOST_SAMPLED,
+        ensure_memory([
+            2 * self.n_rows() + 8 * MAX_SAMPLED,
             features.len(),
             rayon::current_num_threads().min(self.kinds.len()),
         ])?;
         let mut ranker = Ranker::default();
-        let mut samples = vec![Vec::with_capacity(MOST_SAMPLED); features.len()];
+        let mut samples = vec![Vec::with_capacity(MAX_SAMPLED); features.len()];
         for row in bins::sample(self.n_rows()) {
             let row = self.rows.map_or(row, |rows| rows[row] as usize);
             for (sample, feature) in samples.iter_mut().zip(features.clone()) {
@@ -227,43 +197,32 @@ impl Source<'_> {
         let mut distinct: Vec<_> = features.clone().map(|_| Distinct::new(max_bins)).collect();
         let sampled_edges = |sample: Vec<i64>| {
             ranker.rank(&sample);
-            bins::edges(&ranker, MOST_SAMPLED, max_bins)
+            bins::edges(&ranker, MAX_SAMPLED, max_bins)
         };
         let edges = samples.into_iter().map(sampled_edges).collect();
-        let mut columns = self.stream(features.start, edges, &mut distinct)?;
+        let mut columns =
+            self.bin_at(features.start, edges, |index, keys| distinct[index].add(keys))?;
         for ((column, distinct), feature) in columns.iter_mut().zip(distinct).zip(features) {
             if let Some(keys) = distinct.keys().filter(|keys| keys.len() > column.edges.len()) {
                 *column =
-                    self.stream(feature, vec![bins::edge_for_each(&keys)], &mut [])?.remove(0);
+                    self.bin_at(feature, vec![bins::edge_for_each(&keys)], |_, _| ())?.remove(0);
             }
         }
         Ok(columns)
     }
 
-    /// Bins the features from `first` on at these edges, and shows their keys to any `distinct`.
-    fn stream(
+    /// Bins the features from `first` on at these edges. `inspect` is as in [`Source::encode`].
+    fn bin_at(
         &self,
         first: usize,
         edges: Vec<Vec<f64>>,
-        distinct: &mut [Distinct],
+        inspect: impl FnMut(usize, &[i64]),
     ) -> Result<Vec<Column>> {
-        let finders: Vec<_> =
-            edges.iter().map(|edges| Finder::new(edges.iter().copied())).collect();
-        let mut codes: Vec<_> =
-            edges.iter().map(|_| Vec::with_capacity(self.n_rows() + PADDING)).collect();
-        let mut keys = Vec::new();
-        for start in (0..self.features.n_rows()).step_by(STREAMED[0]) {
-            self.progress.check()?;
-            let rows = start..self.features.n_rows().min(start + STREAMED[0]);
-            for (index, keys) in self.read(rows, first..first + edges.len(), &mut keys).enumerate()
-            {
-                finders[index].add_bins(keys, &mut codes[index]);
-                distinct.get_mut(index).into_iter().for_each(|distinct| distinct.add(keys));
-            }
-        }
+        let encoders: Vec<_> = edges.iter().map(|edges| Encoder::of_edges(edges)).collect();
+        let codes = self.encode(first, &encoders, inspect)?;
         let finish = |(bytes, edges): (Vec<u8>, Vec<f64>)| {
-            let has_gaps = bytes.contains(&(edges.len() as u8));
-            Column::binned(bytes, edges, has_gaps)
+            let has_missing = bytes.contains(&(edges.len() as u8));
+            Column::binned(bytes, edges, has_missing)
         };
         Ok(codes.into_iter().zip(edges).map(finish).collect())
     }

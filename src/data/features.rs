@@ -3,13 +3,16 @@
 use std::ops::Range;
 
 use fearless_simd::Simd;
-use ndarray::{ArrayView2, ArrayViewMut2, Axis, ShapeBuilder, Zip, s};
+use ndarray::{
+    Array2, ArrayBase, ArrayView2, ArrayViewMut2, Axis, Data, Ix2, ShapeBuilder, Zip, s,
+};
 use num_traits::AsPrimitive;
 use serde::{Deserialize, Serialize};
 
 use super::{SparseMatrix, key};
 use crate::Result;
 use crate::error::ensure;
+use crate::memory::ensure_memory;
 use crate::simd::with_simd;
 
 /// How a column's numbers are read.
@@ -42,9 +45,11 @@ impl<T: AsPrimitive<f64> + Send + Sync> Number for T {}
 trait Block: Send + Sync {
     fn values(&self, rows: [usize; 2], column: usize) -> [f64; 2];
     fn read_keys(&self, rows: Range<usize>, columns: Range<usize>, keys: ArrayViewMut2<i64>);
+    /// A dense copy of some rows.
+    fn select_rows(&self, rows: &[u32]) -> Box<dyn Block>;
 }
 
-impl<T: Number> Block for ArrayView2<'_, T> {
+impl<T: Number, Storage: Data<Elem = T> + Send + Sync> Block for ArrayBase<Storage, Ix2> {
     fn values(&self, rows: [usize; 2], column: usize) -> [f64; 2] {
         rows.map(|row| self[[row, column]].as_())
     }
@@ -52,6 +57,11 @@ impl<T: Number> Block for ArrayView2<'_, T> {
     fn read_keys(&self, rows: Range<usize>, columns: Range<usize>, keys: ArrayViewMut2<i64>) {
         let values = self.slice(s![rows, columns]);
         with_simd!(simd => convert(simd, values, keys));
+    }
+
+    fn select_rows(&self, rows: &[u32]) -> Box<dyn Block> {
+        let cell = |(index, column): (usize, usize)| self[[rows[index] as usize, column]];
+        Box::new(Array2::from_shape_fn((rows.len(), self.ncols()), cell))
     }
 }
 
@@ -68,6 +78,12 @@ impl Block for &SparseMatrix {
                 keys[row as usize - rows.start] = key::of(value);
             }
         }
+    }
+
+    fn select_rows(&self, rows: &[u32]) -> Box<dyn Block> {
+        let cell =
+            |(index, column): (usize, usize)| self.values([rows[index] as usize; 2], column)[0];
+        Box::new(Array2::from_shape_fn((rows.len(), self.n_columns), cell))
     }
 }
 
@@ -137,6 +153,20 @@ impl<'a> Features<'a> {
         self.spans.last().map_or(0, |span| span.end)
     }
 
+    /// Calls `job` with a copy of some rows.
+    pub(super) fn with_rows<T>(
+        &self,
+        rows: &[u32],
+        job: impl FnOnce(&Features) -> Result<T>,
+    ) -> Result<T> {
+        if let Some(matrix) = self.sparse {
+            return job(&Features::from(&matrix.select_rows(rows)?));
+        }
+        ensure_memory([size_of::<f64>(), rows.len(), self.n_columns()])?;
+        let blocks = self.blocks.iter().map(|block| block.select_rows(rows)).collect();
+        job(&Features { n_rows: rows.len(), blocks, spans: self.spans.clone(), sparse: None })
+    }
+
     fn block_of(&self, feature: usize) -> usize {
         match self.spans.get(feature) {
             // A frame has a block for each column.
@@ -154,23 +184,21 @@ impl<'a> Features<'a> {
     /// Sets `keys` to those of these rows, for one feature after another.
     pub(crate) fn read_columns(
         &self,
-        [rows, features]: [Range<usize>; 2],
+        rows: Range<usize>,
+        features: Range<usize>,
         kinds: &[Kind],
         keys: &mut Vec<i64>,
     ) {
         keys.resize(rows.len() * features.len(), 0);
         let view = ArrayViewMut2::from_shape((rows.len(), features.len()).f(), keys);
-        self.read_keys(
-            [rows.start, features.start],
-            kinds,
-            view.expect("the buffer has this size"),
-        );
+        self.read_keys(rows.start, features.start, kinds, view.expect("the buffer has this size"));
     }
 
-    /// Fills `keys`, which is rows by features from the given corner. `kinds` covers all features.
+    /// Fills `keys`, which is rows by features from the given row and feature on. `kinds` covers all features.
     pub(crate) fn read_keys(
         &self,
-        [first_row, first_feature]: [usize; 2],
+        first_row: usize,
+        first_feature: usize,
         kinds: &[Kind],
         mut keys: ArrayViewMut2<i64>,
     ) {
@@ -182,9 +210,9 @@ impl<'a> Features<'a> {
             let part = keys.slice_mut(s![.., from - first_feature..to - first_feature]);
             block.read_keys(rows.clone(), from - span.start..to - span.start, part);
         }
-        for (place, kind) in kinds[first_feature..end].iter().enumerate() {
+        for (position, kind) in kinds[first_feature..end].iter().enumerate() {
             if let Kind::Categorical { n_levels } = *kind {
-                keys.column_mut(place).mapv_inplace(|key| key::level(key, n_levels));
+                keys.column_mut(position).mapv_inplace(|key| key::level(key, n_levels));
             }
         }
     }

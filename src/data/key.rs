@@ -1,4 +1,4 @@
-//! Keys: integers that compare as the values do, with a place for missing ones.
+//! Keys: integers that compare as the values do, with the largest one for a missing value.
 
 /// The key of NaN, and of a level that the model does not know. It is above all others.
 pub const MISSING: i64 = i64::MAX;
@@ -22,6 +22,13 @@ pub fn value(key: i64) -> f64 {
 pub fn level(key: i64, n_levels: u32) -> i64 {
     let value = value(key);
     if value >= 0.0 && value < f64::from(n_levels) { value as i64 } else { MISSING }
+}
+
+/// A hash of `n_bits`, by Fibonacci hashing. Round floats differ only in their top bits, which a
+/// product would drop, so those are first folded into the low ones.
+#[inline(always)]
+pub fn hash(key: i64, n_bits: u32) -> usize {
+    (((key ^ (key >> 32)) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - n_bits)) as usize
 }
 
 #[cfg(test)]

@@ -1,11 +1,14 @@
 //! Ranking a column's keys: by hashing where few are distinct, otherwise by sorting.
 
 use super::codes::{self, Codes};
+use super::key;
 use super::sort::{Sorter, bit_length};
 
-const MOST_HASHED: usize = 4096;
+/// With more distinct keys than this, the hash table leaves the first cache.
+const MAX_HASHED: usize = 4096;
 /// Keys are sorted by this many of their leading bits, and the rare ties then by the rest.
 const LEADING_BITS: u32 = 33;
+/// This many adjacent keys are first tested for being equal, which saves hashing them all.
 const RUN: usize = 16;
 const EMPTY: u16 = u16::MAX;
 
@@ -14,7 +17,7 @@ const EMPTY: u16 = u16::MAX;
 pub(super) struct Ranker {
     /// The column's distinct keys, increasing.
     pub distinct: Vec<i64>,
-    /// Each row's place in `distinct`.
+    /// Each row's position in `distinct`.
     pub ranks: Vec<u32>,
     slots: Vec<u16>,
     items: Vec<u64>,
@@ -29,6 +32,11 @@ pub(super) struct Ranking {
 }
 
 impl Ranker {
+    /// The distinct keys without that of a missing value.
+    pub fn present(&self) -> &[i64] {
+        self.distinct.strip_suffix(&[key::MISSING]).unwrap_or(&self.distinct)
+    }
+
     pub fn ranking(&self) -> Ranking {
         let width = codes::width(self.distinct.len() as u32 - 1);
         Ranking { distinct: self.distinct.clone(), ranks: codes::pack(&self.ranks, width), width }
@@ -59,7 +67,7 @@ impl Ranker {
 
     /// Gives up, with `false`, once sorting would be faster.
     fn rank_by_hashing(&mut self, keys: &[i64]) -> bool {
-        let limit = (keys.len() / 4).min(MOST_HASHED);
+        let limit = (keys.len() / 4).min(MAX_HASHED);
         let bits = bit_length(limit as u64) + 2;
         let Self { distinct, ranks, slots, .. } = self;
         distinct.clear();
@@ -69,9 +77,7 @@ impl Ranker {
             // Sparse columns are mostly runs of one key.
             let is_run = keys.iter().fold(0, |bits, key| bits | (key ^ keys[0])) == 0;
             for (rank, &key) in ranks.iter_mut().zip(if is_run { &keys[..1] } else { keys }) {
-                // Floats of few digits differ in their top bits only, which a product would drop.
-                let folded = (key ^ (key >> 32)) as u64;
-                let mut slot = (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - bits)) as usize;
+                let mut slot = key::hash(key, bits);
                 while distinct.get(slots[slot] as usize) != Some(&key) {
                     if slots[slot] != EMPTY {
                         slot = (slot + 1) & ((1 << bits) - 1);
@@ -133,7 +139,7 @@ mod tests {
     proptest! {
         #![proptest_config(crate::testing::seeded(200))]
         #[test]
-        fn ranks_are_places_among_the_distinct_keys(
+        fn ranks_are_positions_among_the_distinct_keys(
             keys in prop_oneof![
                 prop::collection::vec(-3i64..9, 1..400),
                 prop::collection::vec(prop_oneof![any::<i64>(), 0i64..500], 1..400),

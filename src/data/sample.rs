@@ -9,15 +9,15 @@ use super::RowIds;
 use crate::buffer::{Buffer, steps};
 
 /// Rows of a table, with what the search reads of each. Growth reorders the three arrays together,
-/// so that a node is a range of *places* in them.
+/// so that a node is a range of positions in them.
 #[derive(Default)]
 pub(crate) struct Sample<'a> {
     pub len: usize,
     pub ids: Buffer<i32>,
     /// How often each row counts, unless there are `weights`.
     pub copies: Buffer<i32>,
-    /// Each row's class, in order; or for a numeric target, its amount at the node's scale.
-    pub tags: Buffer<i32>,
+    /// Each row's class, in order; or for a numeric target, its quantized weighted deviation.
+    pub encoded_targets: Buffer<i32>,
     /// Weights that are not small whole numbers, for every row of the table.
     pub weights: Option<Cow<'a, [f64]>>,
 }
@@ -31,35 +31,36 @@ impl<'a> Sample<'a> {
         copies: impl Fn(u32) -> u32,
         weights: Option<&'a [f64]>,
     ) {
-        self.arrays().into_iter().for_each(|array| array.make_room(order.len()));
+        self.arrays().into_iter().for_each(|array| array.reserve(order.len()));
         let mut len = 0;
         for &row in order {
             let copies = copies(row) as i32;
             (*self.ids.at_mut(len), *self.copies.at_mut(len)) = (row as i32, copies);
-            *self.tags.at_mut(len) = labels.map_or(0, |labels| labels[row as usize] as i32);
+            *self.encoded_targets.at_mut(len) =
+                labels.map_or(0, |labels| labels[row as usize] as i32);
             len += usize::from(copies > 0);
         }
         (self.len, self.weights) = (len, weights.map(Cow::Borrowed));
     }
 
-    pub fn copy_from(&mut self, other: &Self, places: Range<usize>) {
-        (self.len, self.weights) = (places.len(), other.weights.clone());
+    pub fn copy_from(&mut self, other: &Self, positions: Range<usize>) {
+        (self.len, self.weights) = (positions.len(), other.weights.clone());
         for (array, source) in
-            self.arrays().into_iter().zip([&other.ids, &other.copies, &other.tags])
+            self.arrays().into_iter().zip([&other.ids, &other.copies, &other.encoded_targets])
         {
-            array.make_room(places.len());
-            array[..places.len()].copy_from_slice(&source[places.clone()]);
+            array.reserve(positions.len());
+            array[..positions.len()].copy_from_slice(&source[positions.clone()]);
         }
     }
 
     #[inline(always)]
     pub fn arrays(&mut self) -> [&mut Buffer<i32>; 3] {
-        [&mut self.ids, &mut self.copies, &mut self.tags]
+        [&mut self.ids, &mut self.copies, &mut self.encoded_targets]
     }
 
     #[inline(always)]
-    pub fn rows(&self, places: Range<usize>) -> Rows<'_> {
-        Rows { sample: self, start: places.start, len: places.end - places.start }
+    pub fn rows(&self, positions: Range<usize>) -> Rows<'_> {
+        Rows { sample: self, start: positions.start, len: positions.end - positions.start }
     }
 
     pub fn weight(&self) -> f64 {
@@ -82,30 +83,30 @@ impl<'a> Rows<'a> {
     }
 
     #[inline(always)]
-    pub fn id(self, place: usize) -> usize {
-        self.sample.ids.at(self.start + place) as u32 as usize
+    pub fn id(self, position: usize) -> usize {
+        self.sample.ids.at(self.start + position) as u32 as usize
     }
 
     #[inline(always)]
-    pub fn tag(self, place: usize) -> i32 {
-        self.sample.tags.at(self.start + place)
+    pub fn encoded_target(self, position: usize) -> i32 {
+        self.sample.encoded_targets.at(self.start + position)
     }
 
     #[inline(always)]
-    pub fn copies(self, place: usize) -> i32 {
-        self.sample.copies.at(self.start + place)
+    pub fn copies(self, position: usize) -> i32 {
+        self.sample.copies.at(self.start + position)
     }
 
     #[inline(always)]
-    pub fn weight(self, place: usize) -> f64 {
+    pub fn weight(self, position: usize) -> f64 {
         match &self.sample.weights {
-            Some(weights) => weights[self.id(place)],
-            None => self.copies(place).into(),
+            Some(weights) => weights[self.id(position)],
+            None => self.copies(position).into(),
         }
     }
 
     #[inline(always)]
     pub fn total_weight(self) -> f64 {
-        steps(self.len, 1).fold(0.0, |total, place| total + self.weight(place))
+        steps(self.len, 1).fold(0.0, |total, position| total + self.weight(position))
     }
 }

@@ -5,39 +5,40 @@ use std::ops::Range;
 use crate::buffer::Buffer;
 
 /// Below this, counting digits costs more than comparing.
-const LEAST_FOR_RADIX: usize = 48;
-const MOST_DIGIT_BITS: u32 = 11;
+const MIN_FOR_RADIX: usize = 48;
+/// The counts of a larger digit would not stay in the first cache.
+const MAX_DIGIT_BITS: u32 = 11;
 
 /// Sorts one list after another, in the same buffers.
 #[derive(Default)]
 pub struct Sorter {
     spare: Vec<u64>,
-    places: Buffer<u32>,
+    positions: Buffer<u32>,
 }
 
 impl Sorter {
     /// A stable sort by `bits`. The higher bits must be zero, and the lower ones must increase.
     pub fn sort(&mut self, items: &mut Vec<u64>, bits: Range<u32>) {
-        if items.len() < LEAST_FOR_RADIX || bits.is_empty() {
+        if items.len() < MIN_FOR_RADIX || bits.is_empty() {
             return items.sort_unstable();
         }
         let n_bits = bits.end - bits.start;
-        let n_passes = n_bits.div_ceil((items.len().ilog2() + 2).min(MOST_DIGIT_BITS));
+        let n_passes = n_bits.div_ceil((items.len().ilog2() + 2).min(MAX_DIGIT_BITS));
         let digit_bits = n_bits.div_ceil(n_passes);
-        let Self { spare, places } = self;
-        places.make_room(1 << digit_bits);
+        let Self { spare, positions } = self;
+        positions.reserve(1 << digit_bits);
         spare.resize(items.len(), 0);
         for shift in bits.step_by(digit_bits as usize) {
             let digit = |item: u64| (item >> shift) as usize & ((1 << digit_bits) - 1);
-            places[..1 << digit_bits].fill(0);
-            items.iter().for_each(|&item| *places.at_mut(digit(item)) += 1);
-            let counts = places[..1 << digit_bits].iter_mut();
-            counts.fold(0, |before, place| before + std::mem::replace(place, before));
+            positions[..1 << digit_bits].fill(0);
+            items.iter().for_each(|&item| *positions.at_mut(digit(item)) += 1);
+            let counts = positions[..1 << digit_bits].iter_mut();
+            counts.fold(0, |before, position| before + std::mem::replace(position, before));
             let sorted = &mut spare[..];
             for &item in items.iter() {
-                let place = places.at_mut(digit(item));
-                sorted[*place as usize] = item;
-                *place += 1;
+                let position = positions.at_mut(digit(item));
+                sorted[*position as usize] = item;
+                *position += 1;
             }
             std::mem::swap(items, spare);
         }

@@ -4,11 +4,12 @@ use memmap2::MmapMut;
 use rayon::prelude::*;
 
 use super::codes::{Codes, PADDING, RowIds};
-use super::{Column, Dataset, Spacing, encode};
+use super::{Column, Dataset, Encoding, encode};
 use crate::buffer::Buffer;
 use crate::memory::huge_pages;
 use crate::{Progress, Result};
 
+/// A block of this many rows stays in cache while each column is written to it.
 const ROWS_TRANSPOSED_TOGETHER: usize = 128;
 /// A table under this size stays in cache, and gains nothing from a copy by rows.
 const CACHED_BYTES: usize = 1 << 18;
@@ -24,7 +25,7 @@ pub(crate) struct Table {
     /// The same codes by rows, for small nodes: their rows then stay in cache for a whole subtree.
     by_row: Option<MmapMut>,
     row_bytes: usize,
-    /// Each row's place in the dataset, if some were left out.
+    /// Each row's position in the dataset, if some were left out.
     source_rows: Option<Vec<u32>>,
 }
 
@@ -34,12 +35,12 @@ impl Table {
         Self { n_rows, columns, is_dense, by_row: None, row_bytes: 0, source_rows }
     }
 
-    pub fn encode(data: &Dataset, spacing: Spacing, progress: &Progress) -> Result<Self> {
+    pub fn encode(data: &Dataset, encoding: Encoding, progress: &Progress) -> Result<Self> {
         let source_rows = data.rows_of_positive_weight();
         let n_rows = source_rows.as_ref().map_or(data.features.n_rows(), Vec::len);
-        let columns = encode::columns(data, source_rows.as_deref(), spacing, progress)?;
+        let columns = encode::columns(data, source_rows.as_deref(), encoding, progress)?;
         let mut table = Self::new(n_rows, columns, source_rows);
-        if !matches!(spacing, Spacing::Bins(_)) {
+        if !matches!(encoding, Encoding::Bins(_)) {
             table.copy_by_rows(progress)?;
         }
         Ok(table)

@@ -5,9 +5,9 @@ use rayon::prelude::*;
 
 use crate::data::Dataset;
 use crate::error::ensure;
-use crate::memory::{count_workers, ensure_room, least_tasks};
-use crate::model::{Model, Node, Output, Tree};
-use crate::predict::{Keys, Tally, Voting, walk};
+use crate::memory::{count_workers, ensure_memory, min_task_len};
+use crate::model::{Model, Node, Output, Tree, Voting};
+use crate::predict::{Aggregator, Keys, walk};
 use crate::rng::{Purpose, Rng};
 use crate::{Progress, Result};
 
@@ -22,7 +22,8 @@ impl Model {
         &self,
         data: &Dataset,
         unseen: impl Fn(usize) -> Vec<u32> + Sync,
-        (n_repeats, seed): (usize, u64),
+        n_repeats: usize,
+        seed: u64,
         progress: &Progress,
     ) -> Result<Array2<f64>> {
         self.check_columns(data.features)?;
@@ -31,14 +32,14 @@ impl Model {
             self.additive.is_none() && self.output == Output::of(data.target),
             "y does not fit this forest"
         );
-        ensure_room([8, self.trees.len(), n_features])?;
+        ensure_memory([8, self.trees.len(), n_features])?;
         let n_workers = count_workers(
             self.trees.len(),
             (32 * n_repeats).saturating_mul(n_features.max(n_rows)),
         )?;
         let mut rises = vec![0.0; self.trees.len() * n_features];
         let trees = rises.par_chunks_mut(n_features).enumerate();
-        let trees = trees.with_min_len(least_tasks(self.trees.len(), n_workers));
+        let trees = trees.with_min_len(min_task_len(self.trees.len(), n_workers));
         trees.try_for_each_init(Keys::default, |keys, (index, rises)| {
             let rows = unseen(index);
             ensure!(rows.iter().all(|&row| (row as usize) < n_rows), "X lacks a row of the fit");
@@ -92,12 +93,12 @@ impl Shuffler<'_, '_> {
         rises: &mut [f64],
     ) {
         let Self { model, data, .. } = self;
-        let (trees, tally) =
-            (&model.trees[self.index..=self.index], Tally::new(model, Voting::Soft));
+        let (trees, aggregator) =
+            (&model.trees[self.index..=self.index], Aggregator::new(model, Voting::Soft));
         let mut outputs = vec![0.0; model.output.width()];
-        let mut error = |place: u32, leaf: &Node| {
-            tally.of_one(trees[0].value(leaf), &mut outputs);
-            data.target.error(rows[place as usize] as usize, &outputs)
+        let mut error = |position: u32, leaf: &Node| {
+            aggregator.of_one(trees[0].value(leaf), &mut outputs);
+            data.target.error(rows[position as usize] as usize, &outputs)
         };
         keys.gather(data.features, &model.kinds, rows);
         let mut before = vec![(0.0, 0); rows.len()];

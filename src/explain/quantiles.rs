@@ -6,12 +6,12 @@ use ndarray::Array2;
 
 use crate::data::{Features, key};
 use crate::error::ensure;
-use crate::model::{Kept, Model};
+use crate::model::{LeafTarget, Model};
 use crate::predict::walk;
 use crate::{Progress, Result};
 
 /// Up to this many targets in an average leaf, sorting them all is faster than a search.
-const MOST_SORTED: usize = 24;
+const MAX_SORTED: usize = 24;
 /// Rounding must not pass over a value that has exactly the wanted share up to it.
 const SLACK: f64 = 1e-12;
 
@@ -46,12 +46,14 @@ impl Model {
                 let trees = self.trees.iter().zip(nodes);
                 values.clear();
                 values.extend(
-                    trees.clone().map(|(tree, leaf)| [Kept::whole(tree.value(leaf).number())]),
+                    trees
+                        .clone()
+                        .map(|(tree, leaf)| [LeafTarget::whole(tree.value(leaf).number())]),
                 );
                 let kept = trees.map(|(tree, leaf)| tree.kept(tree.number_of(leaf))).zip(&values);
                 let leaves: Vec<_> =
                     kept.map(|(kept, value)| if kept.is_empty() { value } else { kept }).collect();
-                if leaves.iter().map(|leaf| leaf.len()).sum::<usize>() <= MOST_SORTED * n_trees {
+                if leaves.iter().map(|leaf| leaf.len()).sum::<usize>() <= MAX_SORTED * n_trees {
                     by_sorting(&leaves, shares, quantiles, &mut merged);
                 } else {
                     by_searching(&leaves, shares, quantiles);
@@ -63,7 +65,7 @@ impl Model {
 }
 
 fn by_sorting(
-    leaves: &[&[Kept]],
+    leaves: &[&[LeafTarget]],
     shares: &[f64],
     quantiles: &mut [f64],
     merged: &mut Vec<(i64, f64)>,
@@ -85,9 +87,9 @@ fn by_sorting(
 
 /// Narrows down, in each leaf, the range of targets that may be the quantile. Each step tries the
 /// middle of the widest range, which about halves them all.
-fn by_searching(leaves: &[&[Kept]], shares: &[f64], quantiles: &mut [f64]) {
+fn by_searching(leaves: &[&[LeafTarget]], shares: &[f64], quantiles: &mut [f64]) {
     let share_before =
-        |leaf: &[Kept], end: usize| leaf[..end].last().map_or(0.0, |kept| kept.share_up_to);
+        |leaf: &[LeafTarget], end: usize| leaf[..end].last().map_or(0.0, |kept| kept.share_up_to);
     let total: f64 = leaves.iter().map(|leaf| share_before(leaf, leaf.len())).sum();
     let largest = leaves.iter().fold(f64::MIN, |most, leaf| most.max(leaf[leaf.len() - 1].target));
     let (mut ranges, mut ends) = (Vec::<Range<usize>>::new(), vec![0; leaves.len()]);
@@ -136,7 +138,7 @@ mod tests {
             let sorted = |leaf: &Vec<(i32, i32)>| {
                 let weight: i32 = leaf.iter().map(|&(_, weight)| weight).sum();
                 let pairs = leaf.iter().map(|&(y, own)| [y.into(), f64::from(own) / f64::from(weight)]);
-                Kept::in_order(&mut pairs.collect::<Vec<_>>()).collect::<Vec<_>>()
+                LeafTarget::in_order(&mut pairs.collect::<Vec<_>>()).collect::<Vec<_>>()
             };
             let leaves: Vec<_> = leaves.iter().map(sorted).collect();
             let leaves: Vec<_> = leaves.iter().map(Vec::as_slice).collect();

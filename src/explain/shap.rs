@@ -8,16 +8,16 @@ use rayon::prelude::*;
 use super::quadrature;
 use super::shap_tree::{LANES, Lanes, Pass, Stack};
 use crate::data::Features;
-use crate::memory::ensure_room;
-use crate::model::{Entry, Model, Output, Tree, Value};
-use crate::predict::{Keys, Voting, vote};
+use crate::memory::ensure_memory;
+use crate::model::{Entry, Model, Output, Tree, Value, Voting};
+use crate::predict::{Keys, vote};
 use crate::simd::with_simd;
 use crate::{Progress, Result};
 
 /// Rows that share the work on each node's factors.
 const BLOCK: usize = 64;
 /// The most sums that a block may keep, one for each row and feature.
-const MOST_SUMS: usize = 1 << 17;
+const MAX_SUMS: usize = 1 << 17;
 
 /// A model, with what its SHAP values need to know of its trees.
 pub struct Explainer {
@@ -35,15 +35,15 @@ struct Buffers {
     keys: Keys,
     stacks: (Stack<1>, Stack<2>),
     sums: Vec<Lanes>,
-    tips: Vec<Option<f64>>,
+    end_values: Vec<Option<f64>>,
 }
 
 impl Explainer {
     /// It explains a booster's raw scores, and any other model's predictions.
-    pub fn new(model: &Model, voting: Voting) -> Result<Self> {
-        ensure_room([16, model.trees.iter().map(|tree| tree.n_nodes()).sum()])?;
-        let is_hard = model.counts_votes(voting);
-        let shape = |tree: &Tree| (ratios(tree), most_features(tree).div_ceil(2 * LANES));
+    pub fn new(model: &Model) -> Result<Self> {
+        ensure_memory([16, model.trees.iter().map(|tree| tree.n_nodes()).sum()])?;
+        let is_hard = model.voting == Voting::Hard;
+        let shape = |tree: &Tree| (ratios(tree), max_features(tree).div_ceil(2 * LANES));
         let trees: Vec<_> = model.trees.par_iter().map(|tree| shape(tree)).collect();
         let mut points = BTreeMap::new();
         for &(_, n_vectors) in &trees {
@@ -67,7 +67,7 @@ impl Explainer {
     pub fn shap_values(&self, features: &Features, progress: &Progress) -> Result<Array3<f64>> {
         self.model.check_columns(features)?;
         let shape = (features.n_rows(), features.n_columns(), self.model.n_scores());
-        ensure_room([8, shape.0, shape.1, shape.2])?;
+        ensure_memory([8, shape.0, shape.1, shape.2])?;
         let (mut values, width) = (vec![0.0; shape.0 * shape.1 * shape.2], shape.1 * shape.2);
         let fill = |buffers: &mut Buffers, first: usize, values: &mut [f64]| {
             buffers.keys.read(features, &self.model.kinds, first..first + values.len() / width);
@@ -76,7 +76,7 @@ impl Explainer {
         if shape.0 == 1 {
             fill(&mut Buffers::default(), 0, &mut values)?;
         } else if shape.0 > 1 {
-            let n_blocks = shape.0.div_ceil((MOST_SUMS / shape.1).clamp(1, BLOCK));
+            let n_blocks = shape.0.div_ceil((MAX_SUMS / shape.1).clamp(1, BLOCK));
             let len = shape.0.div_ceil(n_blocks.next_multiple_of(rayon::current_num_threads()));
             let blocks = values.par_chunks_mut(len * width).enumerate();
             blocks.try_for_each_init(Buffers::default, |buffers, (index, values)| {
@@ -129,16 +129,16 @@ impl Explainer {
         values: &mut [f64],
         progress: &Progress,
     ) -> Result<()> {
-        let Buffers { keys, stacks, sums, tips } = buffers;
+        let Buffers { keys, stacks, sums, end_values } = buffers;
         let (n_rows, n_features) = (keys.n_rows(), self.model.kinds.len());
         let (n_outputs, is_boosted) = (self.model.n_scores(), self.model.additive.is_some());
         sums.resize(n_features * n_rows, [0.0; LANES]);
         for output in 0..self.n_summed() {
             let (first, step) = if is_boosted { (output, n_outputs) } else { (0, 1) };
             for index in (first..self.trees.len()).step_by(step) {
-                self.find_tips(index, output, tips);
+                self.find_end_values(index, output, end_values);
                 let (tree, (ratios, n_vectors)) = (&self.model.trees[index], &self.trees[index]);
-                let pass = Pass { tree, ratios, tips, weight: self.tree_weight(), keys };
+                let pass = Pass { tree, ratios, end_values, weight: self.tree_weight(), keys };
                 let (pairs, rest) = self.points[n_vectors].as_chunks::<2>();
                 for points in pairs {
                     with_simd!(simd => stacks.1.add(simd, pass, points, sums));
@@ -163,16 +163,18 @@ impl Explainer {
         Ok(())
     }
 
-    /// A tip is a leaf, or a subtree that adds nothing to this output.
-    fn find_tips(&self, index: usize, output: usize, tips: &mut Vec<Option<f64>>) {
+    /// A path ends at a leaf, or at a subtree that adds nothing to this output.
+    fn find_end_values(&self, index: usize, output: usize, end_values: &mut Vec<Option<f64>>) {
         let tree = &self.model.trees[index];
         if self.model.leaf_output().is_scalar() && !self.is_hard {
             return;
         }
-        tips.resize(tree.n_nodes(), None);
-        for (place, node) in tree.nodes().iter().enumerate().rev() {
-            tips[place] = match tree.children(place) {
-                Some(both) => both.iter().all(|&child| tips[child] == Some(0.0)).then_some(0.0),
+        end_values.resize(tree.n_nodes(), None);
+        for (position, node) in tree.nodes().iter().enumerate().rev() {
+            end_values[position] = match tree.children(position) {
+                Some(both) => {
+                    both.iter().all(|&child| end_values[child] == Some(0.0)).then_some(0.0)
+                }
                 None => {
                     let mut own = 0.0;
                     let add = |at, part| own += if at == output { part } else { 0.0 };
@@ -195,7 +197,7 @@ fn ratios(tree: &Tree) -> Vec<f64> {
 }
 
 /// The most distinct features on a path.
-fn most_features(tree: &Tree) -> usize {
+fn max_features(tree: &Tree) -> usize {
     let (mut uses, mut path) = (foldhash::HashMap::<usize, usize>::default(), Vec::new());
     let (parents, mut n_distinct, mut most) = (tree.parents(), 0, 0);
     for (node, feature) in (0..tree.n_nodes()).filter_map(|node| Some((node, tree.feature(node)?)))

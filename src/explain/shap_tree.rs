@@ -2,7 +2,7 @@
 //!
 //! A Shapley value is an integral over t, the chance that each other feature is known, of a
 //! polynomial whose degree is the number of features on a path. A feature whose edges so far hold a
-//! share c of the weight gives a path the factor c + (1 − c) t if the row obeyed them all, and else
+//! share c of the weight gives a path the factor c + (1 − c) t if the row follows them all, and else
 //! c (1 − t). Going down, a row's *product* collects these factors. Coming up, it holds the leaves'
 //! values times their products, and each edge adds a multiple of that to its feature.
 
@@ -18,8 +18,8 @@ use crate::predict::Keys;
 pub(super) const LANES: usize = 4;
 pub(super) type Lanes = [f64; LANES];
 
-/// A row's case at a split is its side, 0 or 1, or this if it strayed at an earlier split on the feature.
-const STRAYED: u8 = 2;
+/// A row's case at a split is its side, 0 or 1, or this if it left the path at an earlier split on the feature.
+const OFF_PATH: u8 = 2;
 
 #[derive(Clone, Copy)]
 pub(super) struct Pass<'a> {
@@ -28,18 +28,18 @@ pub(super) struct Pass<'a> {
     pub ratios: &'a [f64],
     /// The value of each node below which there is nothing to visit. If it is empty, those are
     /// the leaves, whose numbers count `weight` times.
-    pub tips: &'a [Option<f64>],
+    pub end_values: &'a [Option<f64>],
     pub weight: f64,
     pub keys: &'a Keys,
 }
 
 impl Pass<'_> {
     #[inline(always)]
-    fn tip(&self, node: usize) -> Option<f64> {
+    fn end_value(&self, node: usize) -> Option<f64> {
         let found = &self.tree.nodes()[node];
-        match self.tips {
+        match self.end_values {
             [] => found.is_leaf().then(|| self.tree.value(found).number() * self.weight),
-            tips => tips[node],
+            end_values => end_values[node],
         }
     }
 }
@@ -89,7 +89,7 @@ impl<const V: usize> Stack<V> {
         sums: &mut [Lanes],
     ) {
         let n_rows = pass.keys.n_rows();
-        if pass.tip(0).is_some() {
+        if pass.end_value(0).is_some() {
             return;
         }
         self.last_edges.resize(pass.keys.stride(), None);
@@ -97,7 +97,7 @@ impl<const V: usize> Stack<V> {
         self.products.resize(self.products.len().max(n_rows), [[0.0; LANES]; V]);
         self.products[..n_rows].fill(points.map(|[_, weights]| weights));
         let points = points.map(|[t, _]| [t, t.map(|t| 1.0 / (t - 1.0))]);
-        self.enter(simd, pass, &points, [0, 0]);
+        self.enter(simd, pass, &points, 0, 0);
         while let Some(depth) = self.frames.len().checked_sub(1) {
             let Frame { node, slot, earlier, next_side: side } = self.frames[depth];
             let split = &pass.tree.nodes()[node];
@@ -110,7 +110,7 @@ impl<const V: usize> Stack<V> {
             }
             self.frames[depth].next_side += 1;
             let child = node + split.step(side == 0);
-            if pass.tip(child).is_none() {
+            if pass.end_value(child).is_none() {
                 let share = earlier.map_or(1.0, |edge| edge.share) * pass.ratios[child];
                 self.last_edges[split.column()] = Some(Edge { depth, side, share });
                 let (below, factors) =
@@ -124,7 +124,7 @@ impl<const V: usize> Stack<V> {
                             *(load(simd, old[v]) * load(simd, factors[case as usize % 4][0][v]));
                     }
                 }
-                self.enter(simd, pass, &points, [child, below]);
+                self.enter(simd, pass, &points, child, below);
             }
         }
     }
@@ -135,7 +135,8 @@ impl<const V: usize> Stack<V> {
         simd: S,
         pass: Pass,
         points: &[[Lanes; 2]; V],
-        [node, slot]: [usize; 2],
+        node: usize,
+        slot: usize,
     ) {
         let (depth, n_rows, split) =
             (self.frames.len(), pass.keys.n_rows(), &pass.tree.nodes()[node]);
@@ -155,7 +156,7 @@ impl<const V: usize> Stack<V> {
         pass.keys.sides(split, pass.tree, cases);
         if let Some(Edge { depth, side, .. }) = earlier {
             for (case, &before) in cases.iter_mut().zip(&above[depth * n_rows..]) {
-                *case = if before == side { *case } else { STRAYED };
+                *case = if before == side { *case } else { OFF_PATH };
             }
         }
 
@@ -167,16 +168,16 @@ impl<const V: usize> Stack<V> {
             let slope_before = per_old * (1.0 - old);
             let against = load(simd, points[v][1]) - slope_before;
             for side in 0..2 {
-                // A tip is not visited: its value goes into its factor.
+                // The end of a path is not visited: its value goes into its factor.
                 let (ratio, value) =
-                    (pass.ratios[children[side]], pass.tip(children[side]).unwrap_or(1.0));
+                    (pass.ratios[children[side]], pass.end_value(children[side]).unwrap_or(1.0));
                 let (new, factors) = (old * ratio, &mut self.factors[depth][side]);
-                let obeyed = t * (1.0 - new) + new;
-                factors[side][0][v] = *(obeyed * per_old * value);
-                factors[side][1][v] = *(f64x4::splat(simd, 1.0 - new) / obeyed - slope_before);
+                let followed = t * (1.0 - new) + new;
+                factors[side][0][v] = *(followed * per_old * value);
+                factors[side][1][v] = *(f64x4::splat(simd, 1.0 - new) / followed - slope_before);
                 factors[1 - side][0][v] = *((one - t) * per_old * (new * value));
                 factors[1 - side][1][v] = *against;
-                factors[STRAYED as usize][0][v] = [ratio * value; LANES];
+                factors[OFF_PATH as usize][0][v] = [ratio * value; LANES];
             }
         }
     }
@@ -188,8 +189,8 @@ impl<const V: usize> Stack<V> {
         let own = &mut above[slot * n_rows..][..n_rows];
         let below = [&below[..n_rows], &below[n_rows..][..n_rows]];
         let split = (&self.factors[depth], &self.cases[depth * n_rows..][..n_rows]);
-        let is_tip = |left| pass.tip(node + pass.tree.nodes()[node].step(left)).is_some();
-        match (is_tip(true), is_tip(false)) {
+        let is_end = |left| pass.end_value(node + pass.tree.nodes()[node].step(left)).is_some();
+        match (is_end(true), is_end(false)) {
             (true, true) => gather::<S, V, true, true>(simd, split, own, below, sums),
             (true, false) => gather::<S, V, true, false>(simd, split, own, below, sums),
             (false, true) => gather::<S, V, false, true>(simd, split, own, below, sums),
@@ -198,9 +199,9 @@ impl<const V: usize> Stack<V> {
     }
 }
 
-/// Adds up what the two children give, each of which may be a tip.
+/// Adds up what the two children give, each of which may end its path.
 #[inline(always)]
-fn gather<S: Simd, const V: usize, const LEFT_IS_TIP: bool, const RIGHT_IS_TIP: bool>(
+fn gather<S: Simd, const V: usize, const LEFT_IS_END: bool, const RIGHT_IS_END: bool>(
     simd: S,
     (factors, cases): (&Factors<V>, &[u8]),
     own: &mut [[Lanes; V]],
@@ -211,8 +212,8 @@ fn gather<S: Simd, const V: usize, const LEFT_IS_TIP: bool, const RIGHT_IS_TIP: 
         let (case, mut sum) = (cases[row] as usize % 4, load(simd, sums[row]));
         for v in 0..V {
             let mut found = [load(simd, own[row][v]); 2];
-            for (side, is_tip) in [LEFT_IS_TIP, RIGHT_IS_TIP].into_iter().enumerate() {
-                found[side] = match is_tip {
+            for (side, is_end) in [LEFT_IS_END, RIGHT_IS_END].into_iter().enumerate() {
+                found[side] = match is_end {
                     true => found[side] * load(simd, factors[side][case][0][v]),
                     false => load(simd, below[side][row][v]),
                 };

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use crate::Result;
 use crate::data::key;
 use crate::error::ensure;
-use crate::memory::ensure_room;
+use crate::memory::ensure_memory;
 use crate::model::{Criterion, Leaf, Model, Output};
 
 impl Model {
@@ -25,7 +25,7 @@ impl Model {
             };
             ((leaf.value.number() - centre).powi(2) + variance).min(f64::MAX)
         };
-        ensure_room([self.trees.iter().map(|tree| tree.n_bytes()).sum()])?;
+        ensure_memory([self.trees.iter().map(|tree| tree.n_bytes()).sum()])?;
         let trees = self.trees.par_iter().map(|tree| Arc::new(tree.with_values(square)));
         Ok((centre, self.with_trees(trees.collect())))
     }

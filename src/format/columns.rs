@@ -7,9 +7,9 @@ use rayon::prelude::*;
 
 use super::packed::Packed;
 use crate::data::Kind;
-use crate::model::{Builder, Entry, Kept, Leaf, Model, NodeView, Rule, Split, Tree, Value};
+use crate::model::{Builder, Entry, Leaf, LeafTarget, Model, NodeView, Rule, Split, Tree, Value};
 
-// The first columns hold the bits of floats, or places in a dictionary of those.
+// The first columns hold the bits of floats, or positions in a dictionary of those.
 const THRESHOLDS: usize = 0;
 const VALUES: usize = 1;
 const WEIGHTS: usize = 2;
@@ -20,7 +20,7 @@ const KEPT_TARGETS: usize = 6;
 const KEPT_SHARES: usize = 7;
 const N_FLOAT_COLUMNS: usize = 8;
 const IS_SPLIT: usize = 8;
-/// Twice the feature, plus one if gaps go left.
+/// Twice the feature, plus one if missing values go left.
 const FEATURES: usize = 9;
 const LEVEL_COUNTS: usize = 10;
 const LEVELS: usize = 11;
@@ -30,7 +30,7 @@ const ROWS: usize = 14;
 const KEPT_COUNTS: usize = 15;
 const N_COLUMNS: usize = 16;
 
-/// Finding more distinct floats than this takes long, and their places would save little.
+/// Finding more distinct floats than this takes long, and their positions would save little.
 const LARGEST_DICTIONARY: usize = 1 << 21;
 
 pub(super) type PackedTree<'a> = [Packed<'a>; N_COLUMNS];
@@ -39,51 +39,54 @@ pub(super) type Dictionaries = [Vec<f64>; N_FLOAT_COLUMNS];
 type Columns = [Vec<u64>; N_COLUMNS];
 
 pub(super) fn pack(trees: &[Arc<Tree>]) -> (Dictionaries, Vec<PackedTree<'static>>) {
-    let mut finders: [Finder; N_FLOAT_COLUMNS] = Default::default();
+    let mut dictionaries_in_progress: [DictionaryBuilder; N_FLOAT_COLUMNS] = Default::default();
     // In batches, so that the order is fixed and little is held at once.
     for batch in trees.chunks(2 * rayon::current_num_threads()) {
         let batch: Vec<_> = batch.par_iter().map(|tree| columns_of(tree)).collect();
-        finders.par_iter_mut().enumerate().for_each(|(column, finder)| {
-            batch.iter().for_each(|columns| finder.add(&columns[column]));
+        dictionaries_in_progress.par_iter_mut().enumerate().for_each(|(column, dictionary)| {
+            batch.iter().for_each(|columns| dictionary.add(&columns[column]));
         });
     }
-    finders.iter_mut().filter(|finder| !finder.pays()).for_each(|f| *f = Finder::default());
+    dictionaries_in_progress
+        .iter_mut()
+        .filter(|dictionary| !dictionary.saves_space())
+        .for_each(|f| *f = DictionaryBuilder::default());
     let pack_tree = |tree: &Arc<Tree>| {
         let mut columns = columns_of(tree);
-        for (column, finder) in columns.iter_mut().zip(&finders) {
-            if !finder.floats.is_empty() {
-                column.iter_mut().for_each(|bits| *bits = finder.places[bits].into());
+        for (column, dictionary) in columns.iter_mut().zip(&dictionaries_in_progress) {
+            if !dictionary.floats.is_empty() {
+                column.iter_mut().for_each(|bits| *bits = dictionary.positions[bits].into());
             }
         }
         columns.map(|column| Packed::new(&column))
     };
     let trees = trees.par_iter().map(pack_tree).collect();
-    (finders.map(|finder| finder.floats), trees)
+    (dictionaries_in_progress.map(|dictionary| dictionary.floats), trees)
 }
 
 /// The distinct floats of one column, in the order of their first use.
 #[derive(Default)]
-struct Finder {
+struct DictionaryBuilder {
     floats: Vec<f64>,
-    places: HashMap<u64, u32>,
+    positions: HashMap<u64, u32>,
     n_uses: usize,
 }
 
-impl Finder {
+impl DictionaryBuilder {
     fn add(&mut self, column: &[u64]) {
         self.n_uses += column.len();
         for &bits in column {
             if self.floats.len() > LARGEST_DICTIONARY {
                 return;
             }
-            self.places.entry(bits).or_insert_with(|| {
+            self.positions.entry(bits).or_insert_with(|| {
                 self.floats.push(f64::from_bits(bits));
                 self.floats.len() as u32 - 1
             });
         }
     }
 
-    fn pays(&self) -> bool {
+    fn saves_space(&self) -> bool {
         self.floats.len() <= LARGEST_DICTIONARY.min(self.n_uses / 2)
     }
 }
@@ -126,7 +129,7 @@ fn columns_of(tree: &Tree) -> Columns {
     if (0..tree.n_nodes()).any(|node| !tree.kept(node).is_empty()) {
         for kept in tree.leaves().map(|(node, _)| tree.kept(node)) {
             put(KEPT_COUNTS, kept.len() as u64);
-            for Kept { target, share, .. } in kept {
+            for LeafTarget { target, share, .. } in kept {
                 put(KEPT_TARGETS, target.to_bits());
                 put(KEPT_SHARES, share.to_bits());
             }
@@ -158,8 +161,8 @@ impl Unpacker {
         for (index, (packed, column)) in packed.iter().zip(&mut self.columns).enumerate() {
             packed.unpack(column)?;
             if let Some(floats) = floats.get(index).filter(|floats| !floats.is_empty()) {
-                for place in column {
-                    *place = floats.get(usize::try_from(*place).ok()?)?.to_bits();
+                for position in column {
+                    *position = floats.get(usize::try_from(*position).ok()?)?.to_bits();
                 }
             }
         }

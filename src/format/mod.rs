@@ -16,10 +16,11 @@ use serde::{Deserialize, Serialize};
 
 use self::columns::{Dictionaries, PackedTree, Unpacker};
 pub use self::onnx::OnnxTrees;
-pub use self::saved::{SavedColumn, SavedModel};
+use self::saved::Header;
+pub use self::saved::SavedModel;
 use crate::data::{Kind, MAX_COLUMNS, MAX_ROWS};
-use crate::memory::ensure_room;
-use crate::model::{Additive, Criterion, Model, Output};
+use crate::memory::ensure_memory;
+use crate::model::{Additive, Criterion, Model, Output, Voting};
 use crate::{Error, Result};
 
 #[derive(Serialize, Deserialize)]
@@ -39,9 +40,9 @@ fn damaged(what: impl std::fmt::Display) -> Error {
 }
 
 impl Model {
-    /// The model in a form that is the same on every platform.
+    /// The model in a form that is the same on every platform. [`SavedModel`] adds names and labels.
     pub fn to_bytes(&self) -> Vec<u8> {
-        self.to_described_bytes("")
+        self.to_described_bytes(&Header::write(self.voting))
     }
 
     /// Reads what [`Model::to_bytes`] or Python's `save` wrote. Any other bytes give an error.
@@ -49,7 +50,7 @@ impl Model {
         Ok(Self::from_described_bytes(bytes)?.0)
     }
 
-    /// `description` is kept beside the trees, and means nothing to them.
+    /// `description` is kept beside the trees. Of all that it says, they depend only on the voting.
     pub(crate) fn to_described_bytes(&self, description: &str) -> Vec<u8> {
         let (dictionaries, trees) = columns::pack(&self.trees);
         let Self { output, criterion, .. } = *self;
@@ -63,8 +64,11 @@ impl Model {
     pub(crate) fn from_described_bytes(bytes: &[u8]) -> Result<(Self, &str)> {
         let (body, rest) = postcard::take_from_bytes(envelope::open(bytes)?).map_err(damaged)?;
         let Body { description, kinds, output, criterion, additive, dictionaries, trees } = body;
-        let has_whole_rounds =
-            |a: &Additive| a.suits(output) && trees.len().is_multiple_of(a.base.len());
+        let has_whole_rounds = |additive: &Additive| {
+            additive.has_shape_of(output)
+                && additive.base.iter().all(|score| score.is_finite())
+                && trees.len().is_multiple_of(additive.base.len())
+        };
         let has_too_many_levels = |kind: &Kind| matches!(kind, Kind::Categorical { n_levels } if *n_levels as usize > MAX_ROWS);
         let is_possible = (1..=MAX_COLUMNS).contains(&kinds.len())
             && !kinds.iter().any(has_too_many_levels)
@@ -73,8 +77,16 @@ impl Model {
         if !is_possible || trees.is_empty() || !rest.is_empty() {
             return Err(damaged("impossible sizes"));
         }
-        ensure_room([trees.iter().map(columns::n_unpacked_bytes).sum()])?;
-        let empty = Self { trees: Vec::new(), kinds: kinds.into(), output, criterion, additive };
+        ensure_memory([trees.iter().map(columns::n_unpacked_bytes).sum()])?;
+        let empty = Self {
+            trees: Vec::new(),
+            kinds: kinds.into(),
+            output,
+            criterion,
+            voting: Voting::Soft,
+            additive,
+        };
+        let empty = empty.with_voting(Header::read(description)?.params.voting);
         let unpack = |unpacker: &mut Unpacker, tree| {
             let tree = unpacker.unpack(tree, &dictionaries, &empty);
             tree.map(Arc::new).ok_or_else(|| damaged("a tree does not fit the model"))

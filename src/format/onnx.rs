@@ -1,7 +1,7 @@
 //! The attributes of ONNX's `TreeEnsemble` operator, version 5.
 
-use crate::model::{Entry, Model, Rule, Tree, Value};
-use crate::predict::{Voting, vote};
+use crate::model::{Entry, Model, Rule, Tree, Value, Voting};
+use crate::predict::vote;
 
 const BRANCH_LEQ: u8 = 0;
 const BRANCH_MEMBER: u8 = 6;
@@ -28,17 +28,17 @@ pub struct OnnxTrees {
     pub leaf_weights: Vec<f64>,
 }
 
-/// The place of a leaf or of a split.
+/// The position of a leaf or of a split.
 #[derive(Clone, Copy)]
 struct Branch {
     is_leaf: bool,
-    place: usize,
+    position: usize,
 }
 
 impl Model {
     /// The trees as ONNX takes them.
-    pub fn onnx_trees(&self, voting: Voting) -> OnnxTrees {
-        let is_hard = self.counts_votes(voting);
+    pub fn onnx_trees(&self) -> OnnxTrees {
+        let is_hard = self.voting == Voting::Hard;
         let n_targets = if self.output.is_scalar() { 1 } else { self.output.width() };
         let mut onnx = OnnxTrees { n_targets, ..OnnxTrees::default() };
         for (index, tree) in self.trees.iter().enumerate() {
@@ -72,13 +72,13 @@ impl OnnxTrees {
             is_needed[node] = is_needed[left] || is_needed[right];
         }
         let needed = || tree.splits().filter(|(node, _)| is_needed[*node]);
-        for (place, (node, _)) in (self.nodes_modes.len()..).zip(needed()) {
-            branches[node] = Some(Branch { is_leaf: false, place });
+        for (position, (node, _)) in (self.nodes_modes.len()..).zip(needed()) {
+            branches[node] = Some(Branch { is_leaf: false, position });
         }
         let Some(root) = branches[0] else { return false };
         self.tree_roots.push(self.nodes_modes.len());
         if root.is_leaf {
-            self.split(0, (BRANCH_LEQ, 0.0, false), [root; 2]);
+            self.split(0, BRANCH_LEQ, 0.0, false, [root; 2]);
         }
         let (end, mut guarded) = (self.nodes_modes.len() + needed().count(), Vec::new());
         for (node, children) in needed() {
@@ -91,7 +91,9 @@ impl OnnxTrees {
                     let threshold = if threshold == f64::MAX { f64::INFINITY } else { threshold };
                     self.split(
                         split.feature,
-                        (BRANCH_LEQ, threshold, split.missing_left),
+                        BRANCH_LEQ,
+                        threshold,
+                        split.missing_left,
                         [left, right],
                     );
                 }
@@ -103,16 +105,16 @@ impl OnnxTrees {
                     // even for different targets. A test that always passes breaks the chain.
                     let other = children[usize::from(!split.missing_left)];
                     if !sides[1].is_leaf && tree.feature(other) == Some(split.feature) {
-                        let guard = Branch { is_leaf: false, place: end + guarded.len() };
+                        let guard = Branch { is_leaf: false, position: end + guarded.len() };
                         guarded.push(std::mem::replace(&mut sides[1], guard));
                     }
-                    self.split(split.feature, (BRANCH_MEMBER, 0.0, false), sides);
+                    self.split(split.feature, BRANCH_MEMBER, 0.0, false, sides);
                 }
             }
         }
         for branch in guarded {
             let never = self.leaf(NOTHING);
-            self.split(0, (BRANCH_LEQ, f64::INFINITY, true), [branch, never]);
+            self.split(0, BRANCH_LEQ, f64::INFINITY, true, [branch, never]);
         }
         true
     }
@@ -120,22 +122,24 @@ impl OnnxTrees {
     fn leaf(&mut self, Entry { index, value }: Entry) -> Branch {
         self.leaf_targetids.push(index);
         self.leaf_weights.push(value);
-        Branch { is_leaf: true, place: self.leaf_weights.len() - 1 }
+        Branch { is_leaf: true, position: self.leaf_weights.len() - 1 }
     }
 
     fn split(
         &mut self,
         feature: usize,
-        (mode, split, gaps_pass): (u8, f64, bool),
+        mode: u8,
+        split: f64,
+        missing_passes: bool,
         [yes, no]: [Branch; 2],
     ) {
         self.nodes_featureids.push(feature);
         self.nodes_modes.push(mode);
         self.nodes_splits.push(split);
-        self.nodes_missing_value_tracks_true.push(gaps_pass.into());
-        self.nodes_truenodeids.push(yes.place);
+        self.nodes_missing_value_tracks_true.push(missing_passes.into());
+        self.nodes_truenodeids.push(yes.position);
         self.nodes_trueleafs.push(yes.is_leaf.into());
-        self.nodes_falsenodeids.push(no.place);
+        self.nodes_falsenodeids.push(no.position);
         self.nodes_falseleafs.push(no.is_leaf.into());
     }
 }

@@ -1,138 +1,248 @@
-//! A model that Python saved, with what it takes to predict from named values.
+//! A model with its columns and labels, which is what a file holds in either language.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
-use ndarray::ArrayView2;
-use serde::Deserialize;
+use ndarray::Array2;
+use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::damaged;
+use crate::Result;
 use crate::data::{Features, Kind};
 use crate::error::ensure;
-use crate::{Error, Model, Progress, Result, Voting};
+use crate::model::{Model, Output, Voting};
+use crate::schema::{Field, FieldType, Schema, Values};
 
-/// A column that the model expects.
-#[derive(Clone, Debug, Deserialize)]
-pub struct SavedColumn {
-    /// Null after a fit on an array.
-    pub name: Json,
-    /// `"number"`, `"category"`, `"ordered category"`, or in seconds `"datetime"` or `"duration"`.
-    pub kind: String,
-    /// A category's levels. [`Model::predict`] takes each as its place here.
-    pub levels: Option<Vec<Json>>,
+/// A model without a schema is given numbered levels, up to this many in all. A small file could
+/// otherwise ask for gigabytes.
+const MAX_NUMBERED_LEVELS: usize = 1 << 22;
+
+/// Values that only Python reads are kept as the text that it wrote.
+type Verbatim = BTreeMap<String, Box<RawValue>>;
+
+/// The JSON that a file holds beside its trees. `docs/format.md` specifies it.
+#[derive(Serialize, Deserialize)]
+struct Description {
+    estimator: String,
+    columns: Vec<Field>,
+    has_names: bool,
+    n_targets: usize,
+    classes: Vec<Labels>,
+    params: Verbatim,
+    results: Verbatim,
 }
 
-/// A model with its columns and labels.
+#[derive(Serialize, Deserialize)]
+struct Labels {
+    items: Vec<Json>,
+    /// NumPy's name for their type.
+    dtype: String,
+}
+
+/// The part of a description that the trees alone need. That of [`Model::to_bytes`] has no more.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Header {
+    #[serde(skip_serializing)]
+    estimator: Option<String>,
+    pub params: HeaderParams,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct HeaderParams {
+    #[serde(default)]
+    pub voting: Voting,
+}
+
+impl Header {
+    pub fn read(description: &str) -> Result<Self> {
+        if description.is_empty() {
+            Ok(Self::default())
+        } else {
+            serde_json::from_str(description).map_err(damaged)
+        }
+    }
+
+    pub fn write(voting: Voting) -> String {
+        to_json(&Self { estimator: None, params: HeaderParams { voting } }).to_string()
+    }
+}
+
+/// A model with its columns and labels. It predicts from named values, and both Rust and Python open
+/// its bytes.
 #[derive(Clone, Debug)]
 pub struct SavedModel {
     /// The trees.
     pub model: Model,
     /// The features, in order.
-    pub columns: Vec<SavedColumn>,
+    pub columns: Schema,
     /// A classifier's labels for each target, in the order of their probabilities.
     pub classes: Vec<Vec<Json>>,
-    /// How the estimator combined its trees.
+    /// How the trees were combined when it was made or loaded.
     pub voting: Voting,
-    refuses_unknown: bool,
-    codes: Vec<HashMap<Level, f64>>,
-}
-
-#[derive(Deserialize)]
-struct Description {
-    columns: Vec<SavedColumn>,
-    classes: Vec<Labels>,
-    params: Json,
-}
-
-#[derive(Deserialize)]
-struct Labels {
-    items: Vec<Json>,
-}
-
-/// As in Python, 1, 1.0 and true are one level.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Level {
-    Text(String),
-    Whole(i128),
-    Other(String),
-}
-
-impl From<&Json> for Level {
-    fn from(value: &Json) -> Self {
-        let whole =
-            value.as_f64().filter(|x| x.fract() == 0.0 && x.abs() < 1e38).map(|x| x as i128);
-        let exact = value.as_number().and_then(|number| number.as_i128());
-        match (value, exact.or(whole).or(value.as_bool().map(i128::from))) {
-            (Json::String(text), _) => Self::Text(text.clone()),
-            (_, Some(whole)) => Self::Whole(whole),
-            _ => Self::Other(value.to_string()),
-        }
-    }
+    /// The name of the Python class that opens it.
+    estimator: String,
+    label_dtypes: Vec<String>,
+    params: Verbatim,
+    results: Verbatim,
 }
 
 impl SavedModel {
-    /// Reads the contents of a file that Python's `save` wrote.
+    /// A model that was fitted on columns with this schema. `classes` is empty for numeric targets.
+    pub fn new(model: Model, columns: Schema, classes: Vec<Vec<Json>>) -> Result<Self> {
+        let family = match model.trees.len() {
+            _ if model.additive.is_some() => "GradientBoosting",
+            1 if model.voting == Voting::Soft => "DecisionTree",
+            _ => "RandomForest",
+        };
+        let task = if classes.is_empty() { "Regressor" } else { "Classifier" };
+        let mut params = Verbatim::new();
+        if family == "RandomForest" {
+            params.insert("n_estimators".into(), to_json(&model.trees.len()));
+        }
+        if family == "RandomForest" && model.trees.iter().any(|tree| tree.has_kept_targets()) {
+            params.insert("keep_targets".into(), to_json(&true));
+        }
+        let label_dtypes = classes.iter().map(|labels| dtype_of(labels).into()).collect();
+        let (estimator, voting, results) =
+            (format!("{family}{task}"), model.voting, Verbatim::new());
+        let saved =
+            Self { model, columns, classes, voting, estimator, label_dtypes, params, results };
+        ensure!(saved.is_consistent(), "the schema or the classes are not those of the model");
+        Ok(saved)
+    }
+
+    /// A model whose columns have no names, and whose levels and classes are their own numbers.
+    pub fn unnamed(model: Model) -> Result<Self> {
+        let count = |kind: &Kind| {
+            if let Kind::Categorical { n_levels } = *kind { Some(n_levels as usize) } else { None }
+        };
+        let n_levels: usize = model.kinds.iter().filter_map(count).sum();
+        ensure!(n_levels <= MAX_NUMBERED_LEVELS, "a model with {n_levels} levels needs a schema");
+        let numbers = |count: usize| Vec::from_iter((0..count).map(Json::from));
+        let field = |levels: Option<usize>| Field {
+            name: Json::Null,
+            kind: if levels.is_some() { FieldType::Category } else { FieldType::Number },
+            levels: levels.map(numbers),
+            is_zoned: None,
+        };
+        let columns = Schema::new(model.kinds.iter().map(count).map(field).collect())?;
+        let classes = if let Output::Classes(count) = model.output {
+            vec![numbers(count)]
+        } else {
+            Vec::new()
+        };
+        Self::new(model, columns, classes)
+    }
+
+    /// Reads a file that either language wrote.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let (model, description) = Model::from_described_bytes(bytes)?;
-        let Description { columns, classes, params } =
-            serde_json::from_str(description).map_err(damaged)?;
-        let kind = |column: &SavedColumn| match &column.levels {
-            Some(levels) if column.kind == "category" => {
-                Kind::Categorical { n_levels: levels.len() as u32 }
-            }
-            _ => Kind::Numeric,
-        };
-        let classes: Vec<_> = classes.into_iter().map(|labels| labels.items).collect();
-        let n_labels: usize = classes.iter().map(Vec::len).sum();
-        if !columns.iter().map(kind).eq(model.kinds.iter().copied())
-            || ![0, model.output.width()].contains(&n_labels)
-        {
-            return Err(damaged("its columns or labels do not fit its trees"));
+        if Header::read(description)?.estimator.is_none() {
+            return Self::unnamed(model);
         }
-        let codes_of = |column: &SavedColumn| {
-            let levels = column.levels.iter().flatten().zip(0u32..);
-            levels.map(|(level, code)| (level.into(), code.into())).collect()
-        };
-        Ok(Self {
-            voting: if params["voting"] == "hard" { Voting::Hard } else { Voting::Soft },
-            refuses_unknown: params["on_unknown"] == "raise",
-            codes: columns.iter().map(codes_of).collect(),
+        let Description { estimator, columns, classes, params, results, .. } =
+            serde_json::from_str(description).map_err(damaged)?;
+        let mut columns = Schema::new(columns).map_err(damaged)?;
+        columns.refuses_unknown =
+            params.get("on_unknown").is_some_and(|value| value.get() == r#""raise""#);
+        let (classes, label_dtypes) =
+            classes.into_iter().map(|labels| (labels.items, labels.dtype)).unzip();
+        let saved = Self {
+            voting: model.voting,
             model,
             columns,
             classes,
-        })
-    }
-
-    /// The numbers or class probabilities for a JSON object of named values, or an array of
-    /// values in order. Null is missing.
-    pub fn predict_one(&self, record: &Json) -> Result<Vec<f64>> {
-        let n_columns = self.columns.len();
-        let is_whole = record.as_array().is_none_or(|values| values.len() == n_columns);
-        ensure!(is_whole, "the record needs {n_columns} values");
-        let row: Vec<_> =
-            (0..n_columns).map(|place| self.cell(record, place)).collect::<Result<_>>()?;
-        let row = ArrayView2::from_shape((1, n_columns), &row).expect("the row has this size");
-        let outputs =
-            self.model.predict_with(&Features::from(row), self.voting, &Progress::default())?;
-        Ok(outputs.into_iter().collect())
-    }
-
-    fn cell(&self, record: &Json, place: usize) -> Result<f64> {
-        let SavedColumn { name, levels, .. } = &self.columns[place];
-        let value = record.get(place).or_else(|| record.get(name.as_str()?));
-        let value =
-            value.ok_or_else(|| Error::Invalid(format!("the record lacks column {name}")))?;
-        let found = match levels {
-            _ if value.is_null() => Some(f64::NAN),
-            None => value.as_f64().or(value.as_bool().map(f64::from)),
-            Some(levels) => self.codes[place].get(&value.into()).copied().or_else(|| {
-                // Text comes last, so the two ends show which types the fit saw.
-                let mut ends = levels.first().into_iter().chain(levels.last());
-                let is_alike =
-                    levels.is_empty() || ends.any(|end| end.is_string() == value.is_string());
-                (is_alike && !self.refuses_unknown).then_some(f64::NAN)
-            }),
+            estimator,
+            label_dtypes,
+            params,
+            results,
         };
-        found.ok_or_else(|| Error::Invalid(format!("column {name} cannot take {value}")))
+        if saved.is_consistent() {
+            Ok(saved)
+        } else {
+            Err(damaged("its columns or labels do not fit its trees"))
+        }
+    }
+
+    /// The contents of a file that `forestrs.load` and [`Self::from_bytes`] open.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.model.to_described_bytes(&self.description())
+    }
+
+    /// The numbers or class probabilities for each row of named columns, which may be in any order.
+    pub fn predict(&self, columns: &[(&str, Values)]) -> Result<Array2<f64>> {
+        self.model.predict(&Features::from(self.columns.encode(columns)?.view()))
+    }
+
+    /// The same for records, as [`Schema::encode_records`] takes them.
+    pub fn predict_records(&self, records: &[Json]) -> Result<Array2<f64>> {
+        self.model.predict(&Features::from(self.columns.encode_records(records)?.view()))
+    }
+
+    /// The same for one record.
+    pub fn predict_one(&self, record: &Json) -> Result<Vec<f64>> {
+        Ok(self.predict_records(std::slice::from_ref(record))?.into_iter().collect())
+    }
+
+    /// The description of a file's model. One that has only a header is given a full one.
+    #[cfg(feature = "python")]
+    pub(crate) fn completed(model: &Model, description: &str) -> Result<String> {
+        let is_full = Header::read(description)?.estimator.is_some();
+        Ok(if is_full { description.into() } else { Self::unnamed(model.clone())?.description() })
+    }
+
+    fn is_consistent(&self) -> bool {
+        let (n_labels, output) =
+            (self.classes.iter().map(Vec::len).sum::<usize>(), self.model.output);
+        let has_its_labels = match output {
+            Output::Number => self.classes.is_empty(),
+            Output::Vector { .. } if self.classes.is_empty() => true,
+            _ => n_labels == output.width() && self.classes.len() == output.n_targets(),
+        };
+        has_its_labels && self.columns.kinds() == *self.model.kinds
+    }
+
+    fn description(&self) -> String {
+        let mut params = self.params.clone();
+        params.insert(
+            "on_unknown".into(),
+            to_json(&if self.columns.refuses_unknown { "raise" } else { "missing" }),
+        );
+        if self.model.voting == Voting::Hard || params.contains_key("voting") {
+            params.insert("voting".into(), to_json(&self.model.voting));
+        }
+        let labels = |(items, dtype): (&Vec<Json>, &String)| Labels {
+            items: items.clone(),
+            dtype: dtype.clone(),
+        };
+        let description = Description {
+            estimator: self.estimator.clone(),
+            columns: self.columns.to_vec(),
+            has_names: self.columns.iter().any(|field| !field.name.is_null()),
+            n_targets: if self.classes.is_empty() {
+                self.model.output.width()
+            } else {
+                self.classes.len()
+            },
+            classes: self.classes.iter().zip(&self.label_dtypes).map(labels).collect(),
+            params,
+            results: self.results.clone(),
+        };
+        to_json(&description).to_string()
+    }
+}
+
+fn to_json(value: &impl Serialize) -> Box<RawValue> {
+    to_raw_value(value).expect("all keys are text")
+}
+
+fn dtype_of(labels: &[Json]) -> &'static str {
+    let all = |is_of_type: fn(&Json) -> bool| labels.iter().all(is_of_type);
+    match () {
+        _ if all(Json::is_boolean) => "bool",
+        _ if all(Json::is_i64) => "int64",
+        _ if all(Json::is_f64) => "float64",
+        _ => "O",
     }
 }

@@ -1,73 +1,57 @@
 //! Growing a tree: the order in which nodes are split, and when to stop.
+//!
+//! One growth loop and one partition of rows serve both engines. Each engine is a [`Splitter`].
 
-mod boosted;
-mod constraints;
-mod divide;
+pub(crate) mod exact;
+pub(crate) mod histogram;
 mod partition;
-mod problem;
-mod quantize;
-mod refine;
-mod shard;
-mod splitter;
-mod subtrees;
-mod targets;
-mod vectors;
-mod workspace;
+mod partitioner;
 
 use std::collections::BinaryHeap;
 
-pub(crate) use boosted::{BoostLeaf, BoostSplitter, Penalties};
-pub(crate) use constraints::Constraints;
-pub(crate) use problem::Problem;
-pub(crate) use quantize::Scales;
-pub(crate) use refine::Refiner;
-pub(crate) use splitter::{NodeSplitter, Region};
-pub(crate) use subtrees::grow_in_parallel;
-pub(crate) use targets::Targets;
-pub(crate) use workspace::Workspace;
-
 use crate::data::key;
 use crate::model::{Builder, Split, Tree};
-use crate::split::Choice;
+use crate::split::BestSplit;
 
 /// What growth needs from a learner.
 pub(crate) trait Splitter {
-    /// The rows in a node.
-    type Region;
+    /// A node that has been neither split nor made a leaf, with its rows.
+    type Node;
 
-    /// The best legal split, if there is one.
-    fn choose(&mut self, region: &mut Self::Region) -> Option<Choice>;
+    /// The best valid split, if there is one.
+    fn find_split(&mut self, node: &mut Self::Node) -> Option<BestSplit>;
     /// Sends the rows left and right.
-    fn divide(&mut self, region: Self::Region, choice: Choice) -> (Split, [Self::Region; 2]);
-    /// Adds the region to the tree as a leaf.
-    fn leaf(&mut self, region: Self::Region, builder: &mut Builder);
-    /// If the region's search was too coarse to trust: the most that a finer one may gain.
+    fn apply_split(&mut self, node: Self::Node, choice: BestSplit) -> (Split, [Self::Node; 2]);
+    /// Adds the node to the tree as a leaf.
+    fn leaf(&mut self, node: Self::Node, builder: &mut Builder);
+    /// If the node's gradients were rounded too coarsely to trust its search, this is the most that a
+    /// finer search may gain.
     #[inline(always)]
-    fn hidden_gain(&self, _: &Self::Region) -> Option<f64> {
+    fn hidden_gain(&self, _: &Self::Node) -> Option<f64> {
         None
     }
-    /// Searches such a region again, after which it hides no gain.
-    fn refine(&mut self, _: &mut Self::Region) {}
+    /// Searches such a node again with finer gradients, after which it has no hidden gain.
+    fn refine(&mut self, _: &mut Self::Node) {}
 }
 
 /// The stopping rules that concern the tree, not a node's rows.
 #[derive(Clone, Copy)]
-pub(crate) struct Shape {
+pub(crate) struct GrowthLimits {
     pub max_depth: usize,
     pub max_leaves: Option<usize>,
     /// The least fall in weight × impurity.
     pub min_gain: f64,
 }
 
-impl Shape {
+impl GrowthLimits {
     #[inline(always)]
-    fn choose<P: Splitter>(
+    fn find_split<P: Splitter>(
         &self,
         splitter: &mut P,
-        region: &mut P::Region,
+        node: &mut P::Node,
         depth: usize,
-    ) -> Option<Choice> {
-        let choice = (depth < self.max_depth).then(|| splitter.choose(region))??;
+    ) -> Option<BestSplit> {
+        let choice = (depth < self.max_depth).then(|| splitter.find_split(node))??;
         (choice.gain >= self.min_gain).then_some(choice)
     }
 }
@@ -75,82 +59,85 @@ impl Shape {
 /// Grows depth first, which keeps a subtree's rows in cache, or best first if leaves are limited.
 pub(crate) fn grow<P: Splitter>(
     splitter: &mut P,
-    root: P::Region,
-    shape: Shape,
+    root: P::Node,
+    limits: GrowthLimits,
     builder: &mut Builder,
 ) -> Tree {
-    if shape.max_leaves.is_some() {
-        let crown = Crown::grow(splitter, root, shape, |_| true);
-        return crown.build(builder, |region, builder| splitter.leaf(region, builder));
+    if limits.max_leaves.is_some() {
+        let top = TopLevels::grow(splitter, root, limits, |_| true);
+        return top.build(builder, |node, builder| splitter.leaf(node, builder));
     }
-    builder.unfold((root, 0), |(mut region, depth), builder| {
-        if splitter.hidden_gain(&region).is_some() {
-            splitter.refine(&mut region);
+    builder.unfold((root, 0), |(mut node, depth), builder| {
+        if splitter.hidden_gain(&node).is_some() {
+            splitter.refine(&mut node);
         }
-        let Some(choice) = shape.choose(splitter, &mut region, depth) else {
-            splitter.leaf(region, builder);
+        let Some(choice) = limits.find_split(splitter, &mut node, depth) else {
+            splitter.leaf(node, builder);
             return None;
         };
-        let (split, children) = splitter.divide(region, choice);
+        let (split, children) = splitter.apply_split(node, choice);
         builder.split(&split);
         Some(children.map(|child| (child, depth + 1)))
     })
 }
 
-/// The top of a tree, grown in any order. Each split's children are adjacent.
-struct Crown<T> {
+/// The top levels of a tree, grown in any order. Each list has an item for each node, and the
+/// children of a split are adjacent.
+struct TopLevels<T> {
+    /// Each with the index of its left child.
     splits: Vec<Option<(Split, usize)>>,
-    tips: Vec<Option<T>>,
+    /// The nodes that have not been split.
+    frontier: Vec<Option<T>>,
     depths: Vec<usize>,
 }
 
-impl<T> Crown<T> {
-    /// Makes the best split first, among the regions that are `wanted`.
-    fn grow<P: Splitter<Region = T>>(
+impl<T> TopLevels<T> {
+    /// Makes the best split first, among the nodes that are `wanted`.
+    fn grow<P: Splitter<Node = T>>(
         splitter: &mut P,
         root: T,
-        shape: Shape,
+        limits: GrowthLimits,
         wanted: impl Fn(&T) -> bool,
     ) -> Self {
-        let mut crown = Self { splits: vec![None], tips: vec![Some(root)], depths: vec![0] };
+        let mut top = Self { splits: vec![None], frontier: vec![Some(root)], depths: vec![0] };
         let (mut choices, mut queue, mut unsearched) = (Vec::new(), BinaryHeap::new(), 0..1);
-        while crown.tips.len() / 2 + 1 < shape.max_leaves.unwrap_or(usize::MAX) {
-            choices.resize(crown.tips.len(), None);
-            for node in unsearched {
-                let Some(region) = crown.tips[node].as_mut().filter(|region| wanted(region)) else {
+        while top.frontier.len() / 2 + 1 < limits.max_leaves.unwrap_or(usize::MAX) {
+            choices.resize(top.frontier.len(), None);
+            for index in unsearched {
+                let Some(node) = top.frontier[index].as_mut().filter(|node| wanted(node)) else {
                     continue;
                 };
-                // A finer search waits its turn, which for most regions never comes.
-                let gain = splitter.hidden_gain(region).or_else(|| {
-                    choices[node] = shape.choose(splitter, region, crown.depths[node]);
-                    choices[node].as_ref().map(|choice| choice.gain)
+                // A finer search waits its turn, which for most nodes never comes.
+                let gain = splitter.hidden_gain(node).or_else(|| {
+                    choices[index] = limits.find_split(splitter, node, top.depths[index]);
+                    choices[index].as_ref().map(|choice| choice.gain)
                 });
                 // Of equal gains, the earlier node's is taken first.
-                queue.extend(gain.map(|gain| (key::of(gain), !node)));
+                queue.extend(gain.map(|gain| (key::of(gain), !index)));
             }
-            let Some(node) = queue.pop().map(|(_, inverted)| !inverted) else { break };
-            let mut region = crown.tips[node].take().expect("a queued node is a tip");
-            let Some(choice) = choices[node].take() else {
-                splitter.refine(&mut region);
-                (crown.tips[node], unsearched) = (Some(region), node..node + 1);
+            let Some(index) = queue.pop().map(|(_, inverted)| !inverted) else { break };
+            let mut node = top.frontier[index].take().expect("a queued node is on the frontier");
+            let Some(choice) = choices[index].take() else {
+                splitter.refine(&mut node);
+                (top.frontier[index], unsearched) = (Some(node), index..index + 1);
                 continue;
             };
-            unsearched = crown.tips.len()..crown.tips.len() + 2;
-            let (split, children) = splitter.divide(region, choice);
-            crown.splits[node] = Some((split, crown.tips.len()));
-            crown.splits.extend([None, None]);
-            crown.tips.extend(children.map(Some));
-            crown.depths.extend([crown.depths[node] + 1; 2]);
+            unsearched = top.frontier.len()..top.frontier.len() + 2;
+            let (split, children) = splitter.apply_split(node, choice);
+            top.splits[index] = Some((split, top.frontier.len()));
+            top.splits.extend([None, None]);
+            top.frontier.extend(children.map(Some));
+            top.depths.extend([top.depths[index] + 1; 2]);
         }
-        crown
+        top
     }
 
-    fn build(mut self, builder: &mut Builder, mut add_tip: impl FnMut(T, &mut Builder)) -> Tree {
-        builder.unfold(0, |node, builder| {
-            if let Some(tip) = self.tips[node].take() {
-                add_tip(tip, builder);
+    fn build(mut self, builder: &mut Builder, mut add_leaf: impl FnMut(T, &mut Builder)) -> Tree {
+        builder.unfold(0, |index, builder| {
+            if let Some(leaf) = self.frontier[index].take() {
+                add_leaf(leaf, builder);
             }
-            let (split, left) = self.splits[node].as_ref()?;
+            let (split, left) = self.splits[index].as_ref()?;
             builder.split(split);
             Some([*left, left + 1])
         })

@@ -1,22 +1,22 @@
-//! The learners: short compositions of the other layers.
+//! The learners: short compositions of the other layers. Every rule for a default is in [`auto`].
 
-mod boost;
+mod auto;
+mod boosting;
 mod cart;
-mod cross_validation;
-mod directions;
 mod forest;
-mod holdout;
-mod training;
+mod monotone;
+mod pruning;
+mod row_count;
+mod trainer;
 
-#[cfg(feature = "python")]
-pub(crate) use boost::has_wild_values;
-pub use boost::{BoostParams, Boosted, Offset, Trial, Validation};
+pub use auto::{ForestSettings, Shuffler, stratified_folds, stratified_sample};
+pub use boosting::{BoostParams, Boosted, BoosterSettings, Schedule};
 pub use cart::TreeParams;
-pub use cross_validation::{Fold, Pick, PrunedTree, Validated};
 #[cfg(feature = "python")]
 pub(crate) use forest::Bootstrap;
-pub use forest::{Forest, ForestParams, Pilot};
-pub use holdout::{Grouping, Groups, HoldOut, Reach};
+pub use forest::{Forest, ForestParams};
+pub use pruning::{CrossValidation, Fold, Pick, PrunedTree, Validated};
+pub use row_count::RowCount;
 
 /// The most trees in a forest, or rounds in a booster.
 pub const MAX_TREES: usize = 1_000_000;

@@ -5,26 +5,28 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Model, Output, Shallow, Tree};
+use super::{BitsetTrees, Model, Output, Tree};
 use crate::math::exp;
 
 /// How raw scores relate to predictions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Link {
+pub enum Link {
+    /// The raw score is the prediction.
     Identity,
+    /// The raw score is the log of the prediction.
     Log,
     /// The log-odds of the second of two classes, or the log of each class's share plus a constant.
     Logit,
 }
 
-/// The trees take turns at the scores, a round at a time.
+/// Each round has one tree for each raw score, in the order of the scores.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Additive {
-    /// Where each score starts.
+    /// The initial value of each raw score.
     pub base: Vec<f64>,
     pub link: Link,
     #[serde(skip)]
-    shallow: Arc<OnceLock<Option<Shallow>>>,
+    bitset: Arc<OnceLock<Option<BitsetTrees>>>,
 }
 
 impl PartialEq for Additive {
@@ -35,15 +37,13 @@ impl PartialEq for Additive {
 
 impl Additive {
     pub fn new(base: Vec<f64>, link: Link) -> Self {
-        Self { base, link, shallow: Arc::default() }
+        Self { base, link, bitset: Arc::default() }
     }
 
-    /// Whether it has the scores and link that such an output needs.
-    pub fn suits(&self, output: Output) -> bool {
+    /// Whether it has the number of scores and the link that such an output needs.
+    pub fn has_shape_of(&self, output: Output) -> bool {
         let n_scores = if output.is_scalar() { 1 } else { output.width() };
-        self.base.len() == n_scores
-            && self.base.iter().all(|score| score.is_finite())
-            && (self.link == Link::Logit) == (output != Output::Number)
+        self.base.len() == n_scores && (self.link == Link::Logit) == (output != Output::Number)
     }
 
     /// Turns one row's scores, which start `outputs`, into its outputs.
@@ -93,19 +93,19 @@ impl Model {
         Some(if rounds.start == 0 {
             self.with_trees(trees.to_vec())
         } else {
-            self.steps(trees.to_vec())
+            self.without_initial_scores(trees.to_vec())
         })
     }
 
-    /// A booster of whole rounds that starts from zero.
-    pub(crate) fn steps(&self, trees: Vec<Arc<Tree>>) -> Self {
+    /// A booster of these trees, which are whole rounds, whose raw scores start from zero.
+    pub(crate) fn without_initial_scores(&self, trees: Vec<Arc<Tree>>) -> Self {
         let mut model = self.with_trees(trees);
         model.additive.iter_mut().for_each(|additive| additive.base.fill(0.0));
         model
     }
 
     /// A booster's trees in the form that predicts batches fastest, made on first use.
-    pub(crate) fn shallow(&self) -> Option<&Shallow> {
-        self.additive.as_ref()?.shallow.get_or_init(|| Shallow::new(&self.trees)).as_ref()
+    pub(crate) fn bitset(&self) -> Option<&BitsetTrees> {
+        self.additive.as_ref()?.bitset.get_or_init(|| BitsetTrees::new(&self.trees)).as_ref()
     }
 }

@@ -101,6 +101,17 @@ impl Output {
     }
 }
 
+/// How a classifier's trees are combined.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Voting {
+    /// The mean of the trees' class shares.
+    #[default]
+    Soft,
+    /// The share of the trees that vote for each class. A tied tree votes for the first.
+    Hard,
+}
+
 /// A fitted model: the mean of its trees, or for a booster their sum. It is immutable and cheap to clone.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Model {
@@ -108,6 +119,7 @@ pub struct Model {
     pub(crate) kinds: Arc<[Kind]>,
     pub(crate) output: Output,
     pub(crate) criterion: Criterion,
+    pub(crate) voting: Voting,
     /// Present in a booster.
     pub(crate) additive: Option<Additive>,
 }
@@ -128,6 +140,21 @@ impl Model {
         self.output
     }
 
+    /// How its trees are combined.
+    pub fn voting(&self) -> Voting {
+        self.voting
+    }
+
+    /// The same trees, combined in this way. Only a forest with one target of classes can count hard
+    /// votes, so any other model stays as it is.
+    pub fn with_voting(self, voting: Voting) -> Self {
+        Self { voting: self.possible_voting(voting), ..self }
+    }
+
+    pub(crate) fn possible_voting(&self, wanted: Voting) -> Voting {
+        if matches!(self.leaf_output(), Output::Classes(_)) { wanted } else { Voting::Soft }
+    }
+
     /// Whether any split reads each feature.
     pub fn used_features(&self) -> Vec<bool> {
         let mut is_used = vec![false; self.kinds.len()];
@@ -146,6 +173,7 @@ impl Model {
             kinds,
             output: self.leaf_output(),
             criterion: self.criterion,
+            voting: Voting::Soft,
             additive: None,
         })
     }
@@ -202,10 +230,10 @@ impl Model {
     }
 }
 
-fn normalised(mut amounts: Vec<f64>) -> Vec<f64> {
-    let total: f64 = amounts.iter().sum();
+fn normalised(mut values: Vec<f64>) -> Vec<f64> {
+    let total: f64 = values.iter().sum();
     if total > 0.0 {
-        amounts.iter_mut().for_each(|amount| *amount /= total);
+        values.iter_mut().for_each(|value| *value /= total);
     }
-    amounts
+    values
 }

@@ -1,22 +1,23 @@
 //! Fitted models: the routing rule, the flat tree and the ensemble. Nothing here learns.
 
 mod additive;
+mod bitset;
 mod builder;
+mod compact_numbers;
 mod ensemble;
-mod kept;
+mod leaf_target;
 mod monotone;
 mod node;
-mod series;
-mod shallow;
 mod stats;
 mod tree;
 
-pub(crate) use additive::{Additive, Link};
+pub(crate) use additive::Additive;
+pub use additive::Link;
+pub(crate) use bitset::{BitsetTree, BitsetTrees, Conditions, MAX_LEAVES};
 pub(crate) use builder::Builder;
-pub use ensemble::{Criterion, Model, Output};
-pub(crate) use kept::Kept;
+pub use ensemble::{Criterion, Model, Output, Voting};
+pub(crate) use leaf_target::LeafTarget;
 pub(crate) use node::Node;
 pub use node::{Rule, Split};
-pub(crate) use shallow::{MOST_LEAVES, Questions, Shallow, ShallowTree};
 pub use stats::NodeStats;
 pub use tree::{Entry, Leaf, NodeView, Tree, Value};

@@ -32,8 +32,9 @@ impl Tree {
                 _ => [[low, high]; 2],
             };
         }
-        for (place, node) in self.nodes.iter_mut().enumerate().filter(|(_, node)| node.is_leaf()) {
-            *node = Node::leaf(clip(values[place], bounds[place]).to_bits() as i64);
+        for (position, node) in self.nodes.iter_mut().enumerate().filter(|(_, node)| node.is_leaf())
+        {
+            *node = Node::leaf(clip(values[position], bounds[position]).to_bits() as i64);
         }
         self.centres
             .iter_mut()

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::key;
 
-/// The question that a split asks of a feature.
+/// The test that a split applies to a feature.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Rule {
     /// Values up to and including this finite number go left.
@@ -32,7 +32,8 @@ const MISSING_LEFT: u32 = 1 << 31;
 const LEVEL_MASK: u32 = 1 << 30;
 /// The payload is a span of the tree's `levels`, which holds the rule's levels in order.
 const LEVEL_LIST: u32 = 1 << 29;
-/// The same, but the span holds a bit for each level: for the long lists near the root.
+/// The payload is a span of the tree's `levels`, which holds a bit for each level. This suits the
+/// long lists near the root.
 const LEVEL_BITS: u32 = 1 << 28;
 const COLUMN: u32 = LEVEL_BITS - 1;
 
@@ -113,10 +114,10 @@ impl Node {
         (self.flags_and_column & COLUMN) as usize
     }
 
-    /// The routing rule. Without `GAPS` no feature's key may be missing, and without `LEVELS` no
+    /// The routing rule. Without `MISSING_VALUES` no feature's key may be missing, and without `LEVELS` no
     /// rule may be categorical; each saves instructions.
     #[inline(always)]
-    pub fn goes_left<'a, const GAPS: bool, const LEVELS: bool>(
+    pub fn goes_left<'a, const MISSING_VALUES: bool, const LEVELS: bool>(
         &self,
         key: i64,
         pool: impl FnOnce() -> &'a [u32],
@@ -125,7 +126,7 @@ impl Node {
             return self.lists(key, pool()) != self.has(MISSING_LEFT);
         }
         // Adding one wraps the missing key from the top of the order round to the bottom.
-        let turn = i64::from(GAPS && self.has(MISSING_LEFT));
+        let turn = i64::from(MISSING_VALUES && self.has(MISSING_LEFT));
         let below = key.wrapping_add(turn) <= self.payload.wrapping_add(turn);
         let in_mask = (self.payload >> (key as u64).min(63)) & 1 != 0;
         select_unpredictable(LEVELS && self.has(LEVEL_MASK), in_mask, below)

@@ -3,9 +3,9 @@
 use std::f64::consts::LN_2;
 
 use super::{Criterion, Entry, Leaf, Output, Tree, Value};
-use crate::Result;
 use crate::math::{ln, power_of_two_below};
-use crate::memory::ensure_room;
+use crate::memory::ensure_memory;
+use crate::{Result, gain};
 
 /// Arrays with an item for each node of a tree.
 #[derive(Clone, Debug)]
@@ -25,9 +25,9 @@ pub struct NodeStats {
 impl NodeStats {
     pub(crate) fn of(tree: &Tree, output: Output, criterion: Criterion) -> Result<Self> {
         let width = output.width();
-        ensure_room([tree.n_nodes(), 8 * width + 160])?;
+        ensure_memory([tree.n_nodes(), 8 * width + 160])?;
         let mut values = vec![0.0; tree.n_nodes() * width];
-        let stats = Self::sum_up(tree, (output, criterion), 1.0, |node, entries| {
+        let stats = Self::sum_up(tree, output, criterion, 1.0, |node, entries| {
             let values = &mut values[node * width..][..width];
             match tree.children(node).and(tree.centres().get(node * width..(node + 1) * width)) {
                 Some(centres) => values.copy_from_slice(centres),
@@ -45,13 +45,14 @@ impl NodeStats {
             (Value::Vector(means), _) => means.iter().fold(most, |most, e| most.max(e.value.abs())),
         };
         let unit = power_of_two_below(tree.leaves().fold(0.0, larger));
-        Self::sum_up(tree, (output, criterion), unit, |_, _| ()).gains
+        Self::sum_up(tree, output, criterion, unit, |_, _| ()).gains
     }
 
     /// Shows `visit` each node's values in `unit`. They stay sparse, since classes may be many.
     fn sum_up(
         tree: &Tree,
-        (output, criterion): (Output, Criterion),
+        output: Output,
+        criterion: Criterion,
         unit: f64,
         mut visit: impl FnMut(usize, &[Entry]),
     ) -> Self {
@@ -129,7 +130,7 @@ fn merge(
         spread += match criterion {
             Criterion::Poisson => deviance(),
             Criterion::Entropy => deviance() / LN_2,
-            _ => p * q * (a - b).powi(2),
+            _ => gain::squared_error(p, q, a - b),
         };
     }
     spread

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Kept;
+use super::LeafTarget;
+use super::compact_numbers::CompactNumbers;
 use super::node::{self, Node, Split};
-use super::series::Series;
 
 /// One non-zero component of a leaf's vector.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,16 +86,16 @@ pub struct Tree {
     pub(super) levels: Vec<u32>,
     /// The leaves' vectors. It is empty if their values are scalars.
     pub(super) entries: Vec<Entry>,
-    pub(super) leaf_rows: Series,
-    pub(super) leaf_weights: Series,
-    pub(super) leaf_impurities: Series,
+    pub(super) leaf_rows: CompactNumbers,
+    pub(super) leaf_weights: CompactNumbers,
+    pub(super) leaf_impurities: CompactNumbers,
     /// What each node's split gained, where the leaves could not tell: in boosting, and with `centres`.
     pub(super) gains: Vec<f64>,
     /// Each node's values, where those are not the means of its leaves': medians, or clipped means.
     pub(super) centres: Vec<f64>,
     /// For quantiles: where each node's run of `kept` starts, and the end. Empty if that is.
     pub(super) kept_starts: Vec<u32>,
-    pub(super) kept: Vec<Kept>,
+    pub(super) kept: Vec<LeafTarget>,
     /// No node reads a feature from this one on.
     pub(super) n_features: usize,
 }
@@ -185,24 +185,28 @@ impl Tree {
 
     /// The targets that a leaf kept, in order. There are none if all equal its value.
     #[inline(always)]
-    pub(crate) fn kept(&self, node: usize) -> &[Kept] {
+    pub(crate) fn kept(&self, node: usize) -> &[LeafTarget] {
         match self.kept_starts.get(node..node + 2) {
             Some(&[start, end]) => &self.kept[start as usize..end as usize],
             _ => &[],
         }
     }
 
+    pub(crate) fn has_kept_targets(&self) -> bool {
+        !self.kept.is_empty()
+    }
+
     /// `counts` has each leaf's number of `pairs` of a target and its share.
     pub(crate) fn with_kept(self, counts: &[u32], mut pairs: Vec<[f64; 2]>) -> Self {
         let (mut counts, mut kept_starts) =
             (counts.iter(), vec![0; usize::from(!pairs.is_empty())]);
-        for (place, node) in self.nodes.iter().enumerate().filter(|_| !pairs.is_empty()) {
+        for (position, node) in self.nodes.iter().enumerate().filter(|_| !pairs.is_empty()) {
             let count = node.is_leaf().then(|| counts.next()).flatten();
-            kept_starts.push(kept_starts[place] + count.unwrap_or(&0));
+            kept_starts.push(kept_starts[position] + count.unwrap_or(&0));
         }
         let mut kept = Vec::with_capacity(pairs.len());
         for ends in kept_starts.windows(2) {
-            kept.extend(Kept::in_order(&mut pairs[ends[0] as usize..ends[1] as usize]));
+            kept.extend(LeafTarget::in_order(&mut pairs[ends[0] as usize..ends[1] as usize]));
         }
         Self { kept_starts, kept, ..self }
     }

@@ -1,7 +1,7 @@
 //! Thread pools, progress and cancelling. Learners run on whichever rayon pool calls them.
 
-mod share;
-mod team;
+mod communicator;
+mod scheduling;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -10,19 +10,23 @@ use std::time::Duration;
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-pub(crate) use self::share::{hand_out, in_step};
-pub use self::team::Peers;
-pub(crate) use self::team::Team;
+pub use self::communicator::AllReduce;
+pub(crate) use self::communicator::{Communicator, Message};
+pub(crate) use self::scheduling::{map_low_latency, map_with_workers};
 use crate::{Error, Result};
 
+/// Short enough that Ctrl-C feels immediate.
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
+/// Pools that are kept beyond one for each core, for programs that vary `n_jobs`.
 const SPARE_POOLS: usize = 4;
-const MOST_THREADS: i64 = 1024;
+/// A mistyped `n_jobs` must not exhaust the system's threads.
+const MAX_THREADS: i64 = 1024;
 
 /// Shared between a long call and whoever watches it.
 #[derive(Default)]
 pub struct Progress {
     done: AtomicUsize,
+    total: AtomicUsize,
     cancelled: AtomicBool,
 }
 
@@ -30,6 +34,17 @@ impl Progress {
     /// Units of work finished: trees for a forest, rounds for a booster, rows in leaves for a single tree.
     pub fn done(&self) -> usize {
         self.done.load(Relaxed)
+    }
+
+    /// The units of work in the current stage, or zero if that is not known. The pilot fits and the
+    /// final fit are separate stages, and each counts from zero.
+    pub fn total(&self) -> usize {
+        self.total.load(Relaxed)
+    }
+
+    pub(crate) fn begin_stage(&self, total: usize) {
+        self.done.store(0, Relaxed);
+        self.total.store(total, Relaxed);
     }
 
     /// Makes the call return [`Error::Cancelled`] soon.
@@ -56,7 +71,7 @@ impl Progress {
 /// and `OMP_NUM_THREADS`, which joblib sets in its workers.
 pub fn thread_count(n_jobs: Option<i64>) -> usize {
     if let Some(count @ 1..) = n_jobs {
-        return count.min(MOST_THREADS) as usize;
+        return count.min(MAX_THREADS) as usize;
     }
     let cores = cores();
     let limit = std::env::var("OMP_NUM_THREADS").ok().and_then(|text| text.trim().parse().ok());
@@ -113,4 +128,35 @@ fn pool(n_threads: usize) -> Result<Arc<ThreadPool>> {
     pools.insert(0, build()?);
     pools.truncate(SPARE_POOLS + cores());
     Ok(pools[0].clone())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn n_jobs_counts_threads_as_in_scikit_learn() {
+        let all = thread_count(None);
+        let counts = [3, -1, -2, -10_000, 10_000].map(|n_jobs| thread_count(Some(n_jobs)));
+        assert_eq!(counts, [3, all, (all - 1).max(1), 1, MAX_THREADS as usize]);
+    }
+
+    #[test]
+    fn a_watcher_sees_progress_and_can_cancel() {
+        let job = |progress: &Progress| -> Result<()> {
+            assert_eq!(rayon::current_num_threads(), 3);
+            progress.begin_stage(9);
+            progress.advance(4);
+            loop {
+                progress.check()?;
+                std::thread::yield_now();
+            }
+        };
+        let watch = |progress: &Progress| {
+            if (progress.done(), progress.total()) == (4, 9) {
+                progress.cancel();
+            }
+        };
+        assert!(matches!(run_watched(3, job, watch), Err(Error::Cancelled)));
+    }
 }

@@ -2,31 +2,31 @@
 
 use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 
+use super::bitset::{BLOCK, Block, Buffers};
 use super::keys::Keys;
-use super::shallow::{BLOCK, Buffers};
 use super::walk::walk;
 use crate::data::Features;
 use crate::error::ensure;
-use crate::memory::ensure_room;
+use crate::memory::ensure_memory;
 use crate::model::Model;
 use crate::simd::with_simd;
 use crate::{Error, Progress, Result};
 
-/// With fewer rows or rounds than these, walking beats answering every question.
-const LEAST_SHALLOW_ROWS: usize = 5;
-const LEAST_SHALLOW_TREES: usize = 2;
+/// With fewer rows or rounds than these, walking is faster than evaluating every condition.
+const MIN_BITSET_ROWS: usize = 5;
+const MIN_BITSET_TREES: usize = 2;
 
 impl Model {
     /// A booster's [`Model::n_scores`] scores for each row, before the link.
     pub fn predict_raw(&self, features: &Features, progress: &Progress) -> Result<Array2<f64>> {
-        self.add_up(features, false, progress)
+        self.sum_trees(features, false, progress)
     }
 
     /// A booster's predictions from raw scores, to which an offset may have been added.
     pub fn finish_raw(&self, raw: ArrayView2<f64>) -> Result<Array2<f64>> {
         let additive = self.additive.as_ref().ok_or_else(not_a_booster)?;
         ensure!(raw.ncols() == self.n_scores(), "expected {} scores a row", self.n_scores());
-        ensure_room([8, raw.nrows(), self.output.width()])?;
+        ensure_memory([8, raw.nrows(), self.output.width()])?;
         let mut outputs = Array2::zeros((raw.nrows(), self.output.width()));
         outputs.slice_mut(ndarray::s![.., ..raw.ncols()]).assign(&raw);
         outputs
@@ -37,7 +37,7 @@ impl Model {
         Ok(outputs)
     }
 
-    pub(super) fn add_up(
+    pub(super) fn sum_trees(
         &self,
         features: &Features,
         linked: bool,
@@ -46,10 +46,9 @@ impl Model {
         let additive = self.additive.as_ref().ok_or_else(not_a_booster)?;
         let n_scores = additive.base.len();
         let width = if linked { self.output.width() } else { n_scores };
-        let is_batch =
-            features.n_rows() >= LEAST_SHALLOW_ROWS && self.trees.len() >= LEAST_SHALLOW_TREES;
-        let shallow = is_batch.then(|| self.shallow()).flatten();
-        let most_rows = if shallow.is_some() { BLOCK } else { self.most_block_rows() };
+        let is_batch = features.n_rows() >= MIN_BITSET_ROWS && self.trees.len() >= MIN_BITSET_TREES;
+        let bitset = is_batch.then(|| self.bitset()).flatten();
+        let max_rows = if bitset.is_some() { BLOCK } else { self.max_block_rows() };
         let fill = |(keys, buffers): &mut (Keys, Buffers),
                     first_row: usize,
                     outputs: &mut [f64]| {
@@ -57,11 +56,11 @@ impl Model {
             outputs
                 .chunks_mut(width)
                 .for_each(|row| row[..n_scores].copy_from_slice(&additive.base));
-            if let Some(shallow) = shallow {
+            if let Some(bitset) = bitset {
                 let outputs =
                     ArrayViewMut2::from_shape((n_rows, width), outputs).expect("whole rows");
-                let model = (shallow, &self.kinds[..], n_scores);
-                with_simd!(simd => buffers.add_trees(simd, model, (features, first_row), outputs));
+                let block = Block { features, kinds: &self.kinds, first_row };
+                with_simd!(simd => buffers.add_trees(simd, bitset, n_scores, block, outputs));
             } else if !self.trees.is_empty() {
                 keys.read(features, &self.kinds, first_row..first_row + n_rows);
                 walk(
@@ -70,8 +69,8 @@ impl Model {
                     |_| true,
                     |pair, leaf| {
                         let score = if n_scores > 1 { pair.tree as usize % n_scores } else { 0 };
-                        let step = self.trees[pair.tree as usize].value(leaf).number();
-                        outputs[pair.row as usize * width + score] += step;
+                        let value = self.trees[pair.tree as usize].value(leaf).number();
+                        outputs[pair.row as usize * width + score] += value;
                     },
                 );
             }
@@ -79,7 +78,7 @@ impl Model {
                 outputs.chunks_mut(width).for_each(|row| additive.finish(row));
             }
         };
-        self.by_blocks(features, (most_rows, width), progress, fill)
+        self.by_blocks(features, max_rows, width, progress, fill)
     }
 }
 

@@ -13,23 +13,24 @@ pub(crate) struct Keys {
     keys: Vec<i64>,
     n_rows: usize,
     stride: usize,
-    has_gaps: bool,
+    has_missing: bool,
     has_levels: bool,
-    /// For a sparse matrix: the places whose keys are not zero.
+    /// For a sparse matrix: the positions whose keys are not zero.
     stored: Vec<usize>,
 }
 
 impl Keys {
     /// Every call must be for the same features.
     pub fn read(&mut self, features: &Features, kinds: &[Kind], rows: Range<usize>) {
-        self.read_some(features, (kinds, None), rows);
+        self.read_some(features, kinds, None, rows);
     }
 
     /// As [`Self::read`], but it may leave out the features that are not `used`.
     pub fn read_some(
         &mut self,
         features: &Features,
-        (kinds, used): (&[Kind], Option<&[usize]>),
+        kinds: &[Kind],
+        used: Option<&[usize]>,
         rows: Range<usize>,
     ) {
         if self.stride == 0 {
@@ -37,7 +38,7 @@ impl Keys {
             self.has_levels = kinds.iter().any(|kind| *kind != Kind::Numeric);
         }
         self.n_rows = rows.len();
-        self.stored.drain(..).for_each(|place| self.keys[place] = 0);
+        self.stored.drain(..).for_each(|position| self.keys[position] = 0);
         assert!(rows.len() * self.stride <= u32::MAX as usize);
         self.keys.resize(rows.len() * self.stride, 0);
         let mut view = ArrayViewMut2::from_shape((rows.len(), self.stride), &mut self.keys)
@@ -51,22 +52,23 @@ impl Keys {
                     self.stored.push(start + column);
                 }
             }
-            self.has_gaps = self.stored.iter().any(|&place| self.keys[place] == key::MISSING);
+            self.has_missing =
+                self.stored.iter().any(|&position| self.keys[position] == key::MISSING);
             return;
         }
         if let Some(used) = used {
             for &feature in used {
                 let column = view.slice_mut(s![.., feature + 1..feature + 2]);
-                features.read_keys([rows.start, feature], kinds, column);
+                features.read_keys(rows.start, feature, kinds, column);
             }
-            self.has_gaps = true;
+            self.has_missing = true;
             return;
         }
-        features.read_keys([rows.start, 0], kinds, view.slice_mut(s![.., 1..]));
+        features.read_keys(rows.start, 0, kinds, view.slice_mut(s![.., 1..]));
         // Only the missing key overflows when one is added. This form vectorises on any CPU.
-        let has_gap =
+        let has_missing =
             |row: &[i64]| row[1..].iter().fold(0, |any, k| any | (!k & k.wrapping_add(1))) < 0;
-        self.has_gaps = self.keys.chunks(self.stride).any(has_gap);
+        self.has_missing = self.keys.chunks(self.stride).any(has_missing);
     }
 
     /// As [`Self::read`], for rows in any order. One buffer must not serve both.
@@ -77,7 +79,7 @@ impl Keys {
             one.read(features, kinds, row..row + 1);
             keys.extend(&one.keys);
         }
-        *self = Self { keys, n_rows: rows.len(), has_gaps: true, ..one };
+        *self = Self { keys, n_rows: rows.len(), has_missing: true, ..one };
     }
 
     pub fn swap_column(&mut self, other: &mut Self, feature: usize) {
@@ -117,8 +119,8 @@ impl Keys {
         self.stride
     }
 
-    pub fn has_gaps(&self) -> bool {
-        self.has_gaps
+    pub fn has_missing(&self) -> bool {
+        self.has_missing
     }
 
     pub fn has_levels(&self) -> bool {

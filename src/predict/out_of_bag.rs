@@ -3,11 +3,11 @@
 use ndarray::Array2;
 use rayon::prelude::*;
 
+use super::Aggregator;
 use super::keys::Keys;
 use super::walk::walk;
-use super::{Tally, Voting};
 use crate::data::Dataset;
-use crate::memory::ensure_room;
+use crate::memory::ensure_memory;
 use crate::model::Model;
 use crate::{Progress, Result};
 
@@ -42,14 +42,14 @@ impl Model {
         &self,
         data: &Dataset,
         bags: &[InBag],
-        voting: Voting,
+
         progress: &Progress,
     ) -> Result<OutOfBag> {
         let (n_rows, width) = (data.features.n_rows(), self.output.width());
-        let tally = Tally::new(self, voting);
+        let aggregator = Aggregator::new(self, self.voting);
         // The blocks must not depend on the threads, because the curve sums over them.
-        let len = self.most_block_rows().min(n_rows.div_ceil(8));
-        ensure_room([8 * n_rows * width + 16 * n_rows.div_ceil(len) * self.trees.len()])?;
+        let len = self.max_block_rows().min(n_rows.div_ceil(8));
+        ensure_memory([8 * n_rows * width + 16 * n_rows.div_ceil(len) * self.trees.len()])?;
         let mut predictions = vec![0.0; n_rows * width];
         let score_block = |keys: &mut Keys, (index, sums): (usize, &mut [f64])| {
             let (first, n_rows) = (index * len, sums.len() / width);
@@ -66,10 +66,10 @@ impl Model {
                 |pair, leaf| {
                     let (tree, row) = (pair.tree as usize, pair.row as usize);
                     let sums = &mut sums[row * width..][..width];
-                    tally.add(self.trees[tree].value(leaf), sums);
+                    aggregator.add(self.trees[tree].value(leaf), sums);
                     counts[row] += 1;
                     so_far.copy_from_slice(sums);
-                    tally.finish(&mut so_far, counts[row]);
+                    aggregator.finish(&mut so_far, counts[row]);
                     let weight = data.weight(first + row);
                     let error = if weight > 0.0 {
                         weight * data.target.error(first + row, &so_far)
@@ -80,7 +80,9 @@ impl Model {
                     changes[tree][1] += if counts[row] == 1 { weight } else { 0.0 };
                 },
             );
-            sums.chunks_mut(width).zip(counts).for_each(|(sums, count)| tally.finish(sums, count));
+            sums.chunks_mut(width)
+                .zip(counts)
+                .for_each(|(sums, count)| aggregator.finish(sums, count));
             progress.check().map(|()| changes)
         };
         let blocks = predictions.par_chunks_mut(len * width).enumerate();

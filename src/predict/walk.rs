@@ -18,7 +18,7 @@ const GROUP: usize = 12;
 const STEPS_BETWEEN_CHECKS: usize = 5;
 const NODES_PER_LINE: usize = 4;
 /// A tree is fetched whole only if each row would have missed about as many cache lines anyway.
-const MOST_LINES_FETCHED_PER_ROW: usize = 8;
+const MAX_LINES_FETCHED_PER_ROW: usize = 8;
 
 /// A row of the keys on one of the trees.
 #[derive(Clone, Copy, Default)]
@@ -30,9 +30,9 @@ pub(crate) struct Pair {
 /// The walks still under way, with room to fill the last group.
 struct Batch {
     nodes: [*const Node; BATCH + GROUP],
-    /// Where the row's keys start, and above bit 32 the walk's place in the batch.
-    tags: [u64; BATCH + GROUP],
-    /// By place: the node that each walk has reached.
+    /// Where the row's keys start, and above bit 32 the walk's position in the batch.
+    cursors: [u64; BATCH + GROUP],
+    /// By position: the node that each walk has reached.
     reached: [*const Node; BATCH],
     pairs: [Pair; BATCH],
 }
@@ -46,16 +46,16 @@ pub(crate) fn walk<'a>(
     mut visit: impl FnMut(Pair, &'a Node),
 ) {
     let null = std::ptr::null();
-    let (nodes, tags, pairs) = ([null; _], [0; _], [Pair::default(); _]);
-    let mut batch = Batch { nodes, tags, reached: [null; _], pairs };
+    let (nodes, cursors, pairs) = ([null; _], [0; _], [Pair::default(); _]);
+    let mut batch = Batch { nodes, cursors, reached: [null; _], pairs };
     let mut run = |batch: &mut Batch, len: usize| {
-        match (keys.has_gaps(), keys.has_levels()) {
+        match (keys.has_missing(), keys.has_levels()) {
             (_, true) => batch.run::<true, true>(len, trees, keys),
             (true, false) => batch.run::<true, false>(len, trees, keys),
             (false, false) => batch.run::<false, false>(len, trees, keys),
         }
         for (&pair, &leaf) in batch.pairs[..len].iter().zip(&batch.reached) {
-            // SAFETY: `run` leaves a node of the pair's tree in each of these places.
+            // SAFETY: `run` leaves a node of the pair's tree in each of these positions.
             visit(pair, unsafe { &*leaf });
         }
     };
@@ -69,15 +69,15 @@ pub(crate) fn walk<'a>(
             .filter(|_| n_rows > 1)
             .map_or(&[][..], |tree| tree.nodes());
         let is_fetched =
-            (1..=MOST_LINES_FETCHED_PER_ROW * NODES_PER_LINE * n_rows).contains(&next.len());
+            (1..=MAX_LINES_FETCHED_PER_ROW * NODES_PER_LINE * n_rows).contains(&next.len());
         let per_row = if is_fetched { next.len().div_ceil(NODES_PER_LINE * n_rows) } else { 0 };
         for row in steps(n_rows, 1) {
             for line in steps(per_row, 1) {
                 prefetch(next, (row * per_row + line) * NODES_PER_LINE);
             }
             let pair = Pair { tree: index, row: row as u32 };
-            let tag = (row * keys.stride()) as u64 | (len as u64) << 32;
-            (batch.nodes[len], batch.tags[len], batch.pairs[len]) = (root, tag, pair);
+            let cursor = (row * keys.stride()) as u64 | (len as u64) << 32;
+            (batch.nodes[len], batch.cursors[len], batch.pairs[len]) = (root, cursor, pair);
             len += usize::from(wanted(pair));
             if len == BATCH {
                 run(&mut batch, std::mem::take(&mut len));
@@ -89,7 +89,7 @@ pub(crate) fn walk<'a>(
 
 impl Batch {
     #[inline(never)]
-    fn run<const GAPS: bool, const LEVELS: bool>(
+    fn run<const MISSING_VALUES: bool, const LEVELS: bool>(
         &mut self,
         mut n_live: usize,
         trees: &[Arc<Tree>],
@@ -98,30 +98,32 @@ impl Batch {
         let keys = keys.as_slice().as_ptr();
         while n_live > 0 {
             // Repeats of the last walk fill the group. They find the same leaf, and are not kept.
-            let (last_node, last_tag) = (self.nodes[n_live - 1], self.tags[n_live - 1]);
+            let (last_node, last_cursor) = (self.nodes[n_live - 1], self.cursors[n_live - 1]);
             self.nodes[n_live..][..GROUP].fill(last_node);
-            self.tags[n_live..][..GROUP].fill(last_tag);
+            self.cursors[n_live..][..GROUP].fill(last_cursor);
             let mut n_kept = 0;
             for start in (0..n_live).step_by(GROUP) {
                 let mut nodes: [_; GROUP] = std::array::from_fn(|lane| self.nodes[start + lane]);
-                let tags = &self.tags[start..start + GROUP];
+                let cursors = &self.cursors[start..start + GROUP];
                 for _ in 0..STEPS_BETWEEN_CHECKS {
-                    for (at, tag) in nodes.iter_mut().zip(tags) {
-                        let pool = || trees[self.pairs[place(*tag)].tree as usize].levels();
+                    for (at, cursor) in nodes.iter_mut().zip(cursors) {
+                        let pool = || trees[self.pairs[position(*cursor)].tree as usize].levels();
                         // SAFETY: a walk starts at a root, and the builder keeps both steps of a
                         // split inside its tree. A leaf reads the missing key that starts each
                         // row, and so stays. `walk` checked that every column is within a row.
                         unsafe {
                             let node = &**at;
-                            let key = *keys.add(*tag as u32 as usize + node.column());
-                            *at = at.add(node.step(node.goes_left::<GAPS, LEVELS>(key, pool)));
+                            let key = *keys.add(*cursor as u32 as usize + node.column());
+                            *at = at.add(
+                                node.step(node.goes_left::<MISSING_VALUES, LEVELS>(key, pool)),
+                            );
                         }
                     }
                 }
                 for (lane, at) in nodes.into_iter().enumerate() {
-                    let tag = self.tags[start + lane];
-                    self.reached[place(tag)] = at;
-                    (self.nodes[n_kept], self.tags[n_kept]) = (at, tag);
+                    let cursor = self.cursors[start + lane];
+                    self.reached[position(cursor)] = at;
+                    (self.nodes[n_kept], self.cursors[n_kept]) = (at, cursor);
                     // SAFETY: as above.
                     n_kept += usize::from(!unsafe { &*at }.is_leaf() & (start + lane < n_live));
                 }
@@ -132,6 +134,6 @@ impl Batch {
 }
 
 #[inline(always)]
-fn place(tag: u64) -> usize {
-    (tag >> 32) as usize % BATCH
+fn position(cursor: u64) -> usize {
+    (cursor >> 32) as usize % BATCH
 }

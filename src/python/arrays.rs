@@ -7,7 +7,7 @@ use numpy::{
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
-use crate::memory::ensure_room;
+use crate::memory::ensure_memory;
 use crate::{Features, Number, Result, SparseMatrix};
 
 trait Matrix {
@@ -29,7 +29,7 @@ impl Matrix for SparseMatrix {
 
 fn copy_sparse(matrix: &Bound<PyAny>) -> PyResult<SparseMatrix> {
     fn part<T: Element + Copy>(matrix: &Bound<PyAny>, name: &str, len: usize) -> PyResult<Vec<T>> {
-        ensure_room([2, len, size_of::<T>()])?;
+        ensure_memory([2, len, size_of::<T>()])?;
         let array =
             matrix.getattr(name)?.call_method1("astype", (numpy::dtype::<T>(matrix.py()),))?;
         Ok(array.extract::<PyReadonlyArray1<T>>()?.as_slice()?.iter().take(len).copied().collect())

@@ -4,21 +4,26 @@ use numpy::{PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
 use super::arrays::Blocks;
+use super::distributed::PyWorkerTable;
 use super::run;
-use super::share::PyShare;
-use crate::{Dataset, Features, Kind, Sorted, Target};
+use crate::{Dataset, Kind, Sorted, Target};
 
 pub(super) type Indices<'py> = PyReadonlyArray1<'py, u32>;
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 pub(super) struct Data<'py> {
-    pub blocks: Blocks<'py>,
+    blocks: Blocks<'py>,
     n_levels: Vec<Option<u32>>,
     y: Y<'py>,
     weights: Option<PyReadonlyArray1<'py, f64>>,
+    feature_names: Vec<String>,
+    date_features: Vec<usize>,
+    offset: Option<PyReadonlyArray1<'py, f64>>,
+    /// Each row's label, and the number of groups.
+    groups: Option<(Indices<'py>, usize)>,
     sorted: Option<(Py<PySorted>, Indices<'py>)>,
-    share: Option<Py<PyShare>>,
+    worker_table: Option<Py<PyWorkerTable>>,
 }
 
 #[pyclass(frozen, name = "Sorted", module = "forestrs._native")]
@@ -28,9 +33,8 @@ pub(super) struct PySorted(Sorted);
 impl PySorted {
     #[new]
     fn new(py: Python, data: Data, n_jobs: Option<i64>) -> PyResult<Self> {
-        let features = data.blocks.features()?;
-        let data = data.dataset(&features)?;
-        run(py, n_jobs, None, |progress| Sorted::new(&data, progress)).map(Self)
+        data.with_dataset(|data| run(py, n_jobs, None, |progress| Sorted::new(data, progress)))
+            .map(Self)
     }
 }
 
@@ -42,7 +46,9 @@ enum Y<'py> {
 }
 
 impl Data<'_> {
-    pub fn dataset<'a>(&'a self, features: &'a Features) -> PyResult<Dataset<'a>> {
+    /// A dataset borrows its features, so it can live only during a call.
+    pub fn with_dataset<T>(&self, job: impl FnOnce(&Dataset) -> PyResult<T>) -> PyResult<T> {
+        let features = &self.blocks.features()?;
         let target = match &self.y {
             Y::Numbers(values) => Target::Numbers(values.as_slice()?),
             Y::Classes(labels, n) => Target::Classes { labels: labels.as_slice()?, n_classes: *n },
@@ -52,16 +58,25 @@ impl Data<'_> {
             }
         };
         let mut data = Dataset::new(features, target)?.with_kinds(kinds(&self.n_levels))?;
+        data = data
+            .with_feature_names(&self.feature_names)
+            .with_date_features(self.date_features.clone());
+        if let Some(offset) = &self.offset {
+            data = data.with_offset(offset.as_slice()?)?;
+        }
+        if let Some((labels, n_groups)) = &self.groups {
+            data = data.with_groups(labels.as_slice()?, *n_groups)?;
+        }
         if let Some(weights) = &self.weights {
             data = data.with_weights(weights.as_slice()?)?;
         }
         if let Some((sorted, rows)) = &self.sorted {
             data = data.with_sorted(&sorted.get().0, rows.as_slice()?)?;
         }
-        if let Some(share) = &self.share {
-            data = data.shared_with(share.get(), &share.get().binned)?;
+        if let Some(worker_table) = &self.worker_table {
+            data = data.shared_with(worker_table.get(), &worker_table.get().binned)?;
         }
-        Ok(data)
+        job(&data)
     }
 }
 

@@ -1,14 +1,16 @@
 //! SHAP values, quantiles and out-of-bag importance.
 
-use numpy::{IntoPyArray, PyArray3, PyReadonlyArray1};
+use numpy::{IntoPyArray, PyArray2, PyArray3, PyReadonlyArray1};
 use pyo3::prelude::*;
 
 use super::arrays::Blocks;
 use super::data::Data;
-use super::fit::{Matrix, PyBootstrap};
-use super::model::{PyModel, voting};
+use super::fit::PyBootstrap;
+use super::model::PyModel;
 use super::run;
 use crate::{Explainer, Progress};
+
+type Matrix<'py> = Bound<'py, PyArray2<f64>>;
 
 #[pyclass(frozen, name = "Explainer", module = "forestrs._native")]
 pub(super) struct PyExplainer(Explainer);
@@ -16,8 +18,8 @@ pub(super) struct PyExplainer(Explainer);
 #[pymethods]
 impl PyExplainer {
     #[new]
-    fn new(py: Python, model: &PyModel, hard_voting: bool, n_jobs: Option<i64>) -> PyResult<Self> {
-        run(py, n_jobs, None, |_| Explainer::new(&model.0, voting(hard_voting))).map(Self)
+    fn new(py: Python, model: &PyModel, n_jobs: Option<i64>) -> PyResult<Self> {
+        run(py, n_jobs, None, |_| Explainer::new(&model.0)).map(Self)
     }
 
     fn expected(&self) -> Vec<f64> {
@@ -65,25 +67,33 @@ pub(super) fn predict_quantiles<'py>(
     Ok(run(py, n_jobs, Some(&watch), job)?.into_pyarray(py))
 }
 
-/// `draws` is the bootstrap, with the rows that it draws from.
+/// A forest's bootstrap, and the rows that it draws from.
+#[derive(FromPyObject)]
+pub(super) struct Draws<'py> {
+    bootstrap: Py<PyBootstrap>,
+    rows: PyReadonlyArray1<'py, u32>,
+}
+
 #[pyfunction]
 pub(super) fn shuffle_out_of_bag<'py>(
-    py: Python<'py>,
     model: &PyModel,
     data: Data,
-    draws: (Py<PyBootstrap>, PyReadonlyArray1<u32>),
-    repeats_and_seed: (usize, u64),
+    draws: Draws<'py>,
+    n_repeats: usize,
+    seed: u64,
     n_jobs: Option<i64>,
     watch: Py<PyAny>,
 ) -> PyResult<Matrix<'py>> {
-    let (features, bootstrap, rows) = (data.blocks.features()?, draws.0.get(), draws.1.as_slice()?);
-    let data = data.dataset(&features)?;
+    let (py, bootstrap, rows) = (draws.rows.py(), draws.bootstrap.get(), draws.rows.as_slice()?);
     let unseen = |index| {
         let mut copies = Vec::new();
         bootstrap.0.draw(index, &mut copies);
         rows.iter().zip(copies).filter(|(_, copies)| *copies == 0).map(|(&row, _)| row).collect()
     };
-    let job =
-        |progress: &Progress| model.0.shuffle_out_of_bag(&data, unseen, repeats_and_seed, progress);
-    Ok(run(py, n_jobs, Some(&watch), job)?.into_pyarray(py))
+    let rises = data.with_dataset(|data| {
+        run(py, n_jobs, Some(&watch), |progress| {
+            model.0.shuffle_out_of_bag(data, unseen, n_repeats, seed, progress)
+        })
+    })?;
+    Ok(rises.into_pyarray(py))
 }

@@ -1,18 +1,21 @@
 //! `forestrs._native`: converts arguments, releases the GIL and calls. It holds no algorithm.
 
 mod arrays;
-mod boost;
 mod data;
+mod distributed;
 mod explain;
 mod fit;
-mod holdout;
+mod folds;
+mod levels;
 mod model;
+mod params;
 mod records;
-mod share;
 
 use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyOSError, PyValueError};
 use pyo3::prelude::*;
 
+pub(crate) use self::params::{read_directions, read_objective};
+use crate::objective::{CLASSIFICATION_LOSSES, Constructor, REGRESSION_LOSSES};
 use crate::{Error, InstructionSet, Progress, Result, run_watched, thread_count};
 
 impl From<Error> for PyErr {
@@ -27,7 +30,8 @@ impl From<Error> for PyErr {
 }
 
 /// Runs `job` on the pool, without the GIL. Meanwhile this thread lets Python handle signals and
-/// tells `watch` how much is done; an exception from either cancels the job and is raised.
+/// tells `watch` the units that are done and their total. An exception from either cancels the job
+/// and is raised.
 fn run<T: Send>(
     py: Python,
     n_jobs: Option<i64>,
@@ -37,13 +41,17 @@ fn run<T: Send>(
     let mut raised = Ok(());
     // Python changes the environment under the GIL, so it is read under the GIL too.
     let n_threads = thread_count(n_jobs);
+    let report = |py: Python, done: usize, total: usize| {
+        watch.map_or(Ok(()), |watch| watch.call1(py, (done, total)).map(drop))
+    };
+    let job = |progress: &Progress| Ok((job(progress)?, progress.total()));
     let result = py.detach(|| {
         run_watched(n_threads, job, |progress| {
             if raised.is_ok() {
                 // A daemon thread cannot attach while the interpreter exits, and then waits for the end.
                 raised = Python::try_attach(|py| {
                     py.check_signals()?;
-                    watch.map_or(Ok(()), |watch| watch.call1(py, (progress.done(),)).map(drop))
+                    report(py, progress.done(), progress.total())
                 })
                 .unwrap_or_else(|| Err(Error::Cancelled.into()));
             }
@@ -53,7 +61,17 @@ fn run<T: Send>(
         })
     });
     raised?;
-    Ok(result?)
+    let (result, total) = result?;
+    report(py, total, total)?;
+    Ok(result)
+}
+
+/// The names of the losses for classes, or for numbers.
+#[pyfunction]
+fn loss_names(for_classes: bool) -> Vec<&'static str> {
+    let losses: &[(_, Constructor)] =
+        if for_classes { CLASSIFICATION_LOSSES } else { REGRESSION_LOSSES };
+    losses.iter().map(|(name, _)| *name).collect()
 }
 
 #[pyfunction]
@@ -77,17 +95,30 @@ fn force_instruction_set(name: &str) -> PyResult<()> {
 mod _native {
     #[pymodule_export]
     use super::{
-        boost::{fit_booster, has_wild_values, pilot_boosters},
         count_threads,
         data::PySorted,
+        distributed::{PyGrid, PyWorkerTable, bin_edges, check_distributed, few_values},
         explain::{PyExplainer, predict_quantiles, shuffle_out_of_bag, squares},
-        fit::{PyBootstrap, fit_forest, fit_pruned_tree, fit_tree, pilot_forest},
-        force_instruction_set,
-        holdout::{PyGroups, find_groups},
-        instruction_sets,
+        fit::{
+            BoosterFit, OutOfBagFit, PrunedTreeFit, PyBootstrap, choose_forest_settings,
+            fit_booster, fit_forest, fit_forest_part, fit_pruned_tree, fit_tree,
+        },
+        folds::Stratifier,
+        force_instruction_set, instruction_sets,
+        levels::{PyLevelIndex, find_placeholders, find_respelling},
+        loss_names,
         model::PyModel,
-        share::{PyGrid, PyShare, bin_edges, few_values},
     };
+    #[pymodule_export]
+    use crate::ForestSettings;
+
+    #[pymodule_export]
+    const MAX_BINS: usize = crate::MAX_BINS;
+    #[pymodule_export]
+    const MAX_TREES: usize = crate::MAX_TREES;
+    /// As a number of leaves, it is no limit.
+    #[pymodule_export]
+    const UNLIMITED: usize = usize::MAX;
 
     #[pymodule_export]
     const MAX_ROWS: usize = crate::MAX_ROWS;

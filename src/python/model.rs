@@ -8,19 +8,11 @@ use pyo3::types::{PyBytes, PyDict, PyList, PyTuple};
 
 use super::arrays::Blocks;
 use super::{records, run};
-use crate::memory::ensure_room;
-use crate::{Features, Kind, Model, OnnxTrees, Progress, PruneOn, Result, Rule, Voting};
+use crate::memory::ensure_memory;
+use crate::{Features, Kind, Model, OnnxTrees, Progress, PruneOn, Result, Rule, SavedModel};
 
 /// A booster's starting scores, and the name of its link.
 type Start = (Vec<f64>, String);
-
-pub(super) fn voting(is_hard: bool) -> Voting {
-    if is_hard { Voting::Hard } else { Voting::Soft }
-}
-
-pub(super) fn prune_on(error: bool) -> PruneOn {
-    if error { PruneOn::Error } else { PruneOn::Impurity }
-}
 
 #[pyclass(frozen, weakref, name = "Model", module = "forestrs._native")]
 pub(super) struct PyModel(pub Model);
@@ -44,11 +36,10 @@ impl PyModel {
         &self,
         py: Python<'py>,
         features: &Features,
-        hard_voting: bool,
         n_jobs: Option<i64>,
     ) -> PyResult<Bound<'py, PyArray2<f64>>> {
         let job = |rows: &Features, progress: &Progress| {
-            self.0.predict_with(rows, voting(hard_voting), progress)
+            self.0.predict_with(rows, self.0.voting(), progress)
         };
         Ok(self.on_rows(py, features, n_jobs, job)?.into_pyarray(py))
     }
@@ -58,19 +49,20 @@ impl PyModel {
 impl PyModel {
     #[new]
     fn new(py: Python, saved: &[u8]) -> PyResult<Self> {
-        Ok(Self::from_bytes(py, saved)?.0)
+        run(py, None, None, |_| Model::from_bytes(saved)).map(Self)
     }
 
     fn __getnewargs__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyBytes>,)> {
-        Ok((self.to_bytes(py, "", None)?,))
+        Ok((PyBytes::new(py, &run(py, None, None, |_| Ok(self.0.to_bytes()))?),))
     }
 
     /// The model and its description.
     #[staticmethod]
-    fn from_bytes<'a>(py: Python, saved: &'a [u8]) -> PyResult<(Self, &'a str)> {
+    fn from_bytes(py: Python, saved: &[u8]) -> PyResult<(Self, String)> {
         let (model, description) = run(py, None, None, |_| Model::from_described_bytes(saved))?;
-        // Made now, it is shared by the workers that a server forks.
-        py.detach(|| model.shallow());
+        let description = SavedModel::completed(&model, description)?;
+        // Built now, the bitset form is shared by the workers that a server forks.
+        py.detach(|| model.bitset());
         Ok((Self(model), description))
     }
 
@@ -80,25 +72,36 @@ impl PyModel {
         description: &str,
         n_jobs: Option<i64>,
     ) -> PyResult<Bound<'py, PyBytes>> {
-        ensure_room([3, self.0.trees.iter().map(|tree| tree.n_bytes()).sum()])?;
+        ensure_memory([3, self.0.trees.iter().map(|tree| tree.n_bytes()).sum()])?;
         let bytes = run(py, n_jobs, None, |_| Ok(self.0.to_described_bytes(description)))?;
         Ok(PyBytes::new(py, &bytes))
     }
 
-    /// Each feature's number of levels or `None`, the outputs for a row, and whether it is a booster.
-    fn shape(&self) -> (Vec<Option<u32>>, usize, bool) {
+    /// Each feature's number of levels, or `None` if it is numeric.
+    #[getter]
+    fn n_levels(&self) -> Vec<Option<u32>> {
         let n_levels = |kind: &Kind| match *kind {
             Kind::Numeric => None,
             Kind::Categorical { n_levels } => Some(n_levels),
         };
-        let model = &self.0;
-        (model.kinds.iter().map(n_levels).collect(), model.output.width(), model.additive.is_some())
+        self.0.kinds.iter().map(n_levels).collect()
     }
 
-    fn onnx(&self, py: Python, hard_voting: bool) -> PyResult<(OnnxTrees, Option<Start>)> {
+    /// The numbers that it predicts for a row.
+    #[getter]
+    fn n_outputs(&self) -> usize {
+        self.0.output.width()
+    }
+
+    #[getter]
+    fn is_booster(&self) -> bool {
+        self.0.additive.is_some()
+    }
+
+    fn onnx(&self, py: Python) -> PyResult<(OnnxTrees, Option<Start>)> {
         let start = self.0.additive.as_ref().map(|a| (a.base.clone(), format!("{:?}", a.link)));
-        ensure_room([32, self.0.trees.iter().map(|tree| tree.n_bytes()).sum()])?;
-        Ok((py.detach(|| self.0.onnx_trees(voting(hard_voting))), start))
+        ensure_memory([32, self.0.trees.iter().map(|tree| tree.n_bytes()).sum()])?;
+        Ok((py.detach(|| self.0.onnx_trees()), start))
     }
 
     /// Whether any split reads each feature.
@@ -122,10 +125,9 @@ impl PyModel {
         &self,
         py: Python<'py>,
         blocks: Blocks,
-        hard_voting: bool,
         n_jobs: Option<i64>,
     ) -> PyResult<Bound<'py, PyArray2<f64>>> {
-        self.outputs(py, &blocks.features()?, hard_voting, n_jobs)
+        self.outputs(py, &blocks.features()?, n_jobs)
     }
 
     fn predict_records<'py>(
@@ -134,11 +136,10 @@ impl PyModel {
         keys: &Bound<'py, PyTuple>,
         fields: &Bound<'py, PyTuple>,
         convert: &Bound<'py, PyAny>,
-        hard_voting: bool,
         n_jobs: Option<i64>,
     ) -> PyResult<Bound<'py, PyArray2<f64>>> {
         let (py, rows) = (records.py(), records::read(records, keys, fields, convert)?);
-        self.outputs(py, &Features::from(rows.view()), hard_voting, n_jobs)
+        self.outputs(py, &Features::from(rows.view()), n_jobs)
     }
 
     fn predict_raw<'py>(
@@ -190,19 +191,19 @@ impl PyModel {
     fn pruning_path<'py>(
         &self,
         py: Python<'py>,
-        on_error: bool,
+        on: PruneOn,
     ) -> PyResult<Bound<'py, PyArray2<f64>>> {
-        let path = py.detach(|| self.0.pruning_path(prune_on(on_error)))?;
+        let path = py.detach(|| self.0.pruning_path(on))?;
         let rows =
             path.iter().map(|subtree| [subtree.alpha, subtree.n_leaves as f64, subtree.loss]);
         Ok(Array2::from(rows.collect::<Vec<_>>()).into_pyarray(py))
     }
 
-    fn prune(&self, py: Python, alphas: Vec<f64>, on_error: bool) -> PyResult<Vec<Self>> {
-        Ok(py.detach(|| self.0.prune(&alphas, prune_on(on_error)))?.into_iter().map(Self).collect())
+    fn prune(&self, py: Python, alphas: Vec<f64>, on: PruneOn) -> PyResult<Vec<Self>> {
+        Ok(py.detach(|| self.0.prune(&alphas, on))?.into_iter().map(Self).collect())
     }
 
-    /// The first tree, as the arguments of `forestrs._structure.Tree`.
+    /// The first tree, as the arguments of `forestrs.tree._structure.Tree`.
     fn structure<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         const NO_CHILD: i64 = -1;
         const UNDEFINED: i8 = -2;

@@ -1,39 +1,42 @@
 //! The table of candidate splits, and the choice of the best.
 //!
-//! Ties go to the feature offered first, then to gaps on the right, then to the lowest cut.
+//! Ties go to the feature added first, then to missing values on the right, then to the lowest threshold.
 
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
-use super::Fixed;
-use super::gain::{self, LeftSums};
-use super::points::Points;
+use super::FixedPoint;
+use super::criterion::{self, LeftSums};
+use super::row_stats::RowStats;
 use crate::buffer::{Buffer, SLACK, steps};
 use crate::data::Table;
 
 /// A table with this many candidates is scored before it takes more, to stay in the first cache.
 const SCORE_AT: usize = 384;
-/// The most candidates that a kernel may add at once, with few channels and with many.
-const BATCH: [usize; 2] = [4096, 512];
+/// The most candidates that a kernel may add at once. With many statistics, as with many classes,
+/// it is fewer, so that the table stays small.
+const BATCH: usize = 4096;
+const SMALL_BATCH: usize = 512;
+const MANY_STATISTICS: usize = 32;
 
 /// Which of a feature's codes go left.
 #[derive(Clone, Debug)]
-pub(crate) enum Test {
+pub(crate) enum CodeRule {
     /// Those up to and including this one.
-    Cut(i32),
+    Threshold(i32),
     /// These go to the side that missing values do not.
     Levels(Vec<i32>),
 }
 
 /// A node's best split, in codes.
 #[derive(Clone, Debug)]
-pub(crate) struct Choice {
+pub(crate) struct BestSplit {
     /// The fall in weight × impurity.
     pub gain: f64,
     pub feature: usize,
-    pub test: Test,
+    pub rule: CodeRule,
     pub missing_left: bool,
     /// The rows that go left, if the search counted rows.
     pub n_left: usize,
@@ -41,38 +44,49 @@ pub(crate) struct Choice {
     pub left_weight: f64,
 }
 
-/// What the cuts of a run of candidates mean.
+/// How to read the thresholds of a run of candidates.
 #[derive(Clone, Copy)]
-pub(super) enum Meaning {
-    /// Codes, in a node where the feature has no gaps. They may be those of two levels.
+pub(super) enum ThresholdKind {
+    /// Codes, in a node where the feature has no missing values. They may be those of two levels.
     Codes,
-    /// Codes, with the gaps on the left or not.
-    CodesAndGaps { left: bool },
-    /// Places in a run of [`Candidates::orders`], or bit masks over that run.
-    Levels { start: u32, len: u32, masks: bool },
+    /// Codes, with the missing values on the left or not.
+    CodesAndMissing { left: bool },
+    /// Positions in a run of [`Candidates::orders`], or bit masks over that run.
+    Levels { start: u32, len: u32, is_subsets: bool },
 }
 
+/// Where a run of candidates came from.
 #[derive(Clone, Copy)]
 pub(super) struct Source {
     pub feature: u32,
-    pub meaning: Meaning,
+    pub kind: ThresholdKind,
+}
+
+impl BestSplit {
+    /// The one with the higher gain, or the first of equals.
+    pub fn better(first: Option<Self>, second: Option<Self>) -> Option<Self> {
+        match (&first, &second) {
+            (Some(a), Some(b)) if b.gain <= a.gain => first,
+            _ => second.or(first),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
 struct Best {
     score: f64,
     source: Source,
-    cut: i64,
+    threshold: i64,
     left_is_heavier: bool,
     n_left: usize,
     left_weight: i64,
 }
 
 #[derive(Default)]
-pub(super) struct Candidates<F: Fixed> {
+pub(super) struct Candidates<F: FixedPoint> {
     len: usize,
     stride: usize,
-    /// The cuts, then each channel's left sums, `stride` apart.
+    /// The thresholds, then each statistic's left sums, `stride` apart.
     table: Buffer<F>,
     scores: Buffer<F::Float>,
     /// Where each run of candidates ends, and where it came from.
@@ -80,35 +94,35 @@ pub(super) struct Candidates<F: Fixed> {
     best: Option<Best>,
     /// 1 if the right child's mean must be the higher, −1 if the lower, else 0.
     pub direction: i8,
-    /// Each channel's sum over the gaps, for the feature being added.
-    pub gap_sums: Vec<F>,
+    /// Each statistic's sum over the missing values, for the feature being added.
+    pub missing_sums: Vec<F>,
     /// The codes of categorical features, in the order in which they were cut.
     pub orders: Vec<i32>,
 }
 
-/// Room for a kernel's candidates. It may write past the last into the slack.
-pub(super) struct Room<'a, F> {
+/// The free part of the table, where a kernel writes candidates. It may write past the last of them.
+pub(super) struct CandidateWriter<'a, F> {
     table: &'a mut Buffer<F>,
     start: usize,
     stride: usize,
 }
 
-impl<F: Fixed> Room<'_, F> {
+impl<F: FixedPoint> CandidateWriter<'_, F> {
     #[inline(always)]
-    pub fn cuts(&mut self) -> &mut [F] {
+    pub fn thresholds(&mut self) -> &mut [F] {
         &mut self.table[self.start..]
     }
 
     #[inline(always)]
-    pub fn sums(&mut self, channel: usize) -> &mut [F] {
-        &mut self.table[(channel + 1) * self.stride + self.start..]
+    pub fn sums(&mut self, statistic: usize) -> &mut [F] {
+        &mut self.table[(statistic + 1) * self.stride + self.start..]
     }
 
     /// Sets the first candidate.
     #[inline(always)]
-    pub fn put(&mut self, cut: F, sums: impl IntoIterator<Item = F>) {
-        for (row, amount) in std::iter::once(cut).chain(sums).enumerate() {
-            *self.table.at_mut(row * self.stride + self.start) = amount;
+    pub fn put(&mut self, threshold: F, sums: impl IntoIterator<Item = F>) {
+        for (row, value) in std::iter::once(threshold).chain(sums).enumerate() {
+            *self.table.at_mut(row * self.stride + self.start) = value;
         }
     }
 
@@ -120,24 +134,24 @@ impl<F: Fixed> Room<'_, F> {
     }
 
     #[inline(always)]
-    pub fn store_cuts<S: Simd>(&mut self, start: usize, cuts: F::Ints<S>) {
-        self.table.store(self.start + start, cuts);
+    pub fn store_thresholds<S: Simd>(&mut self, start: usize, thresholds: F::Ints<S>) {
+        self.table.store(self.start + start, thresholds);
     }
 
     #[inline(always)]
-    pub fn store_sums<S: Simd>(&mut self, channel: usize, start: usize, sums: F::Ints<S>) {
-        self.table.store((channel + 1) * self.stride + self.start + start, sums);
+    pub fn store_sums<S: Simd>(&mut self, statistic: usize, start: usize, sums: F::Ints<S>) {
+        self.table.store((statistic + 1) * self.stride + self.start + start, sums);
     }
 }
 
-impl<F: Fixed> Candidates<F> {
+impl<F: FixedPoint> Candidates<F> {
     #[inline(always)]
-    pub fn start(&mut self, node: &Points<F>) {
-        let n_channels = node.channels.len();
-        // An odd number of cache lines, so that the channels do not compete for one set.
+    pub fn start(&mut self, node: &RowStats<F>) {
+        let n_statistics = node.statistics.len();
+        // An odd number of cache lines, so that the statistics do not compete for one set.
         self.stride = SCORE_AT + 2 * Self::batch(node) + 3 * SLACK;
-        self.table.make_room((n_channels + 1) * self.stride);
-        self.scores.make_room(self.stride);
+        self.table.reserve((n_statistics + 1) * self.stride);
+        self.scores.reserve(self.stride);
         self.orders.clear();
         self.runs.clear();
         (self.len, self.best, self.direction) = (0, None, 0);
@@ -145,7 +159,7 @@ impl<F: Fixed> Candidates<F> {
 
     /// Sets the direction of the candidates to come.
     #[inline(always)]
-    pub fn direct<S: Simd>(&mut self, simd: S, node: &Points<F>, direction: i8) {
+    pub fn set_direction<S: Simd>(&mut self, simd: S, node: &RowStats<F>, direction: i8) {
         if direction != self.direction {
             self.score_early(simd, node);
             self.direction = direction;
@@ -153,34 +167,34 @@ impl<F: Fixed> Candidates<F> {
     }
 
     #[inline(always)]
-    pub fn batch(node: &Points<F>) -> usize {
-        BATCH[usize::from(node.channels.len() > 32)]
+    pub fn batch(node: &RowStats<F>) -> usize {
+        if node.statistics.len() > MANY_STATISTICS { SMALL_BATCH } else { BATCH }
     }
 
-    /// Room for up to [`Self::batch`] candidates.
+    /// A writer for up to [`Self::batch`] candidates.
     #[inline(always)]
-    pub fn room(&mut self) -> Room<'_, F> {
-        Room { table: &mut self.table, start: self.len, stride: self.stride }
+    pub fn writer(&mut self) -> CandidateWriter<'_, F> {
+        CandidateWriter { table: &mut self.table, start: self.len, stride: self.stride }
     }
 
-    /// Keeps the first `count` candidates in the room. With gaps, each is tried both ways.
+    /// Keeps the first `count` candidates that were written. With missing values, each is tried both ways.
     #[inline(always)]
-    pub fn add<S: Simd>(&mut self, simd: S, node: &Points<F>, source: Source, count: usize) {
-        let Meaning::CodesAndGaps { .. } = source.meaning else {
+    pub fn add<S: Simd>(&mut self, simd: S, node: &RowStats<F>, source: Source, count: usize) {
+        let ThresholdKind::CodesAndMissing { .. } = source.kind else {
             return self.add_as_given(simd, node, source, count);
         };
         self.len += count;
         self.runs.push((self.len, source));
         self.repeat_with_gaps_left(simd, count);
-        let meaning = Meaning::CodesAndGaps { left: true };
-        self.add_as_given(simd, node, Source { meaning, ..source }, count);
+        let kind = ThresholdKind::CodesAndMissing { left: true };
+        self.add_as_given(simd, node, Source { kind, ..source }, count);
     }
 
     #[inline(always)]
     pub fn add_as_given<S: Simd>(
         &mut self,
         simd: S,
-        node: &Points<F>,
+        node: &RowStats<F>,
         source: Source,
         count: usize,
     ) {
@@ -192,13 +206,13 @@ impl<F: Fixed> Candidates<F> {
     }
 
     #[simd]
-    fn score_early<S: Simd>(&mut self, simd: S, node: &Points<F>) {
+    fn score_early<S: Simd>(&mut self, simd: S, node: &RowStats<F>) {
         self.score(simd, node);
     }
 
     #[simd]
     fn repeat_with_gaps_left<S: Simd>(&mut self, simd: S, count: usize) {
-        let shifts = std::iter::once(F::default()).chain(self.gap_sums.iter().copied());
+        let shifts = std::iter::once(F::default()).chain(self.missing_sums.iter().copied());
         for (row, shift) in shifts.enumerate() {
             let end = row * self.stride + self.len;
             for start in steps(count, F::lanes(simd)) {
@@ -208,46 +222,58 @@ impl<F: Fixed> Candidates<F> {
         }
     }
 
-    /// Scores and forgets the candidates so far, and says whether any has been legal.
+    /// Scores and forgets the candidates so far, and says whether any has been valid.
     #[inline(always)]
-    pub fn score<S: Simd>(&mut self, simd: S, node: &Points<F>) -> bool {
+    pub fn score<S: Simd>(&mut self, simd: S, node: &RowStats<F>) -> bool {
         let (len, stride, table) = (std::mem::take(&mut self.len), self.stride, &self.table);
-        let score = gain::score(
+        let score = criterion::score(
             simd,
             node,
             LeftSums { table, stride, len, direction: self.direction },
             &mut self.scores,
         );
-        let (tie, exact) = (if F::TIE > 0.0 { node.scoring.tie } else { 0.0 }, score.into());
-        if exact >= 0.0 && self.best.is_none_or(|best| exact > best.score + tie) {
-            let floor = if F::TIE > 0.0 { F::narrow((exact - tie).max(0.0)) } else { score };
+        let (tie_tolerance, exact) =
+            (if F::TIE_TOLERANCE > 0.0 { node.scoring.tie_tolerance } else { 0.0 }, score.into());
+        if exact >= 0.0 && self.best.is_none_or(|best| exact > best.score + tie_tolerance) {
+            let floor = if F::TIE_TOLERANCE > 0.0 {
+                F::narrow((exact - tie_tolerance).max(0.0))
+            } else {
+                score
+            };
             let first = first_at_least::<S, F>(simd, &self.scores, 0..len, floor).unwrap_or(0);
             let (end, source) = self.runs[self.runs.partition_point(|(end, _)| *end <= first)];
             let (mut winner, mut rest) = (first, first + 1..end);
-            // A small node's cuts are in the order of its rows. Only an exact search minds that.
-            while F::TIE > 0.0
+            // A small node's thresholds are in the order of its rows. An exact search must not depend on
+            // that order, so it takes the lowest of the tied ones.
+            while F::TIE_TOLERANCE > 0.0
                 && let Some(tied) = first_at_least::<S, F>(simd, &self.scores, rest, floor)
             {
                 winner = if table.at(tied) < table.at(winner) { tied } else { winner };
                 rest = tied + 1..end;
             }
-            let n_weights = if node.by_class() { node.scoring.n_statistics } else { 1 };
+            let n_weights = if node.by_class() { node.scoring.n_scored } else { 1 };
             let weights =
-                steps(n_weights, 1).map(|channel| table.at((channel + 1) * stride + winner));
+                steps(n_weights, 1).map(|statistic| table.at((statistic + 1) * stride + winner));
             let on_left = weights.fold(F::default(), |sum, weight| sum + weight);
             let mut left_is_heavier =
                 on_left + node.scoring.l2 > node.scoring.weight - on_left - node.scoring.l2;
             let mut n_left = 0;
-            if let Some(rows) = node.channels.get(node.scoring.n_statistics) {
-                n_left = table.at((node.scoring.n_statistics + 1) * stride + winner).as_() as usize;
+            if let Some(rows) = node.statistics.get(node.scoring.n_scored) {
+                n_left = table.at((node.scoring.n_scored + 1) * stride + winner).as_() as usize;
                 if node.scoring.heavier_by_rows {
                     left_is_heavier = 2 * n_left > rows.total.as_() as usize;
                 }
             }
-            let cut = table.at(winner).as_();
+            let threshold = table.at(winner).as_();
             let left_weight = on_left.as_();
-            self.best =
-                Some(Best { score: exact, source, cut, left_is_heavier, n_left, left_weight });
+            self.best = Some(Best {
+                score: exact,
+                source,
+                threshold,
+                left_is_heavier,
+                n_left,
+                left_weight,
+            });
         }
         self.runs.clear();
         self.best.is_some()
@@ -255,45 +281,54 @@ impl<F: Fixed> Candidates<F> {
 
     /// The best of those scored.
     #[inline(always)]
-    pub fn choice(&self, node: &Points<F>, table: &Table) -> Option<Choice> {
-        let Best { score, source, cut, left_is_heavier, n_left, left_weight } = self.best?;
+    pub fn choice(&self, node: &RowStats<F>, table: &Table) -> Option<BestSplit> {
+        let Best { score, source, threshold, left_is_heavier, n_left, left_weight } = self.best?;
         let feature = source.feature as usize;
-        let (test, missing_left) = match source.meaning {
-            Meaning::Codes if table.columns[feature].levels.is_some() => {
-                (Test::Levels(vec![left_is_heavier.into()]), left_is_heavier)
+        let (rule, missing_left) = match source.kind {
+            ThresholdKind::Codes if table.columns[feature].levels.is_some() => {
+                (CodeRule::Levels(vec![left_is_heavier.into()]), left_is_heavier)
             }
-            Meaning::Codes => (Test::Cut(cut as i32), left_is_heavier),
-            Meaning::CodesAndGaps { left } => (Test::Cut(cut as i32), left),
-            Meaning::Levels { start, len, masks } => {
-                let (order, gap) =
-                    (&self.orders[start as usize..][..len as usize], table.columns[feature].gap());
-                let goes_left = |place: usize| {
-                    if masks { (cut >> place) & 1 != 0 } else { place as i64 <= cut }
+            ThresholdKind::Codes => (CodeRule::Threshold(threshold as i32), left_is_heavier),
+            ThresholdKind::CodesAndMissing { left } => {
+                (CodeRule::Threshold(threshold as i32), left)
+            }
+            ThresholdKind::Levels { start, len, is_subsets } => {
+                let (order, missing_code) = (
+                    &self.orders[start as usize..][..len as usize],
+                    table.columns[feature].missing_code(),
+                );
+                let goes_left = |position: usize| {
+                    if is_subsets {
+                        (threshold >> position) & 1 != 0
+                    } else {
+                        position as i64 <= threshold
+                    }
                 };
-                let seen = order.iter().position(|&code| code == gap);
+                let seen = order.iter().position(|&code| code == missing_code);
                 let missing_left = seen.map_or(left_is_heavier, goes_left);
-                let listed = (0..order.len()).filter(|&place| goes_left(place) != missing_left);
-                (Test::Levels(listed.map(|place| order[place]).collect()), missing_left)
+                let listed =
+                    (0..order.len()).filter(|&position| goes_left(position) != missing_left);
+                (CodeRule::Levels(listed.map(|position| order[position]).collect()), missing_left)
             }
         };
         let left_weight = left_weight as f64 / node.scoring.weight_scale;
-        Some(Choice { gain: node.gain(score), feature, test, missing_left, n_left, left_weight })
+        Some(BestSplit { gain: node.gain(score), feature, rule, missing_left, n_left, left_weight })
     }
 }
 
 #[inline(always)]
-fn first_at_least<S: Simd, F: Fixed>(
+fn first_at_least<S: Simd, F: FixedPoint>(
     simd: S,
     scores: &Buffer<F::Float>,
-    places: Range<usize>,
+    positions: Range<usize>,
     floor: F::Float,
 ) -> Option<usize> {
-    for start in steps(places.len(), F::lanes(simd)) {
-        let vector: F::Floats<S> = scores.load(simd, places.start + start);
+    for start in steps(positions.len(), F::lanes(simd)) {
+        let vector: F::Floats<S> = scores.load(simd, positions.start + start);
         let hits = vector.simd_ge(floor).to_bitmask();
         if hits != 0 {
-            let place = places.start + start + hits.trailing_zeros() as usize;
-            return (place < places.end).then_some(place);
+            let position = positions.start + start + hits.trailing_zeros() as usize;
+            return (position < positions.end).then_some(position);
         }
     }
     None

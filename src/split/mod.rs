@@ -1,33 +1,29 @@
 //! The search for a node's best split.
 //!
-//! A node's rows become [`points`]: integer amounts in a few *channels*, such as weight and target
-//! sum, or one weight for each class. For each feature, a kernel of [`sums`] adds *candidates* to a
-//! table: a cut, and each channel's sum to the left of it. [`gain`] then scores the candidates of
-//! all features together. Sums are integers, so the order of adding cannot change a model.
+//! There are two engines. The [`exact`] engine searches a node from its own rows, and grows trees and
+//! forests. The [`histogram`] engine searches sums of gradients over fixed bins, and grows boosted
+//! trees. Both write candidate splits into one table, [`candidates`]: a threshold, and the sum of each
+//! statistic to the left of it. [`criterion`] then scores the candidates of many features at once.
+//!
+//! A statistic is a weight, a weighted target, a count of rows or the weight of one class. All are
+//! quantized to integers, so the order of adding cannot change a model.
 
-mod bins;
 mod candidates;
-mod categories;
-mod fill;
-mod fixed;
-mod gain;
+mod criterion;
+mod exact;
+mod fixed_point;
 mod histogram;
-mod levels;
-mod medians;
 mod moments;
-mod newton;
-mod points;
-mod scanner;
-mod search;
-mod sums;
+mod row_stats;
 
-pub(crate) use bins::{Bin, Layout, NodeSums, QuantizedPair, Slot, runs_of};
-pub(crate) use candidates::{Choice, Test};
-pub(crate) use fill::{Filler, SMALL};
-pub(crate) use fixed::Fixed;
+pub(crate) use candidates::{BestSplit, CodeRule};
+pub use exact::Thresholds;
+pub(crate) use exact::{ExactSearch, SearchedRows};
+pub(crate) use fixed_point::FixedPoint;
+pub(crate) use histogram::{
+    Bin, BinTotals, Binning, FeatureBins, HistogramBuilder, HistogramLayout, HistogramScanner,
+    MAX_PACKED_GRADIENT, MAX_PACKED_HESSIAN, NodeRows, NodeSearch, NodeSums, QuantizedPair,
+    SplitRules, runs_of,
+};
 pub(crate) use moments::Moments;
-pub(crate) use newton::Newton;
-pub(crate) use points::{LeafLimits, Points};
-pub(crate) use scanner::{NodeRows, Scanner};
-pub(crate) use search::Search;
-pub use search::Thresholds;
+pub(crate) use row_stats::{LeafLimits, RowStats};

@@ -1,6 +1,6 @@
 //! A numeric target's mean and spread in a node, and its deviations as integers.
 
-use super::Fixed;
+use super::FixedPoint;
 use crate::buffer::steps;
 use crate::data::Rows;
 use crate::math::{power_of_two_below, round};
@@ -24,8 +24,9 @@ impl Moments {
         if rows.len == 1 {
             return Self { weight, origin, mean_distance: 0.0, squares };
         }
-        for place in steps(rows.len - 1, 1).map(|place| place + 1) {
-            let (distance, row_weight) = (targets[rows.id(place)] - origin, rows.weight(place));
+        for position in steps(rows.len - 1, 1).map(|position| position + 1) {
+            let (distance, row_weight) =
+                (targets[rows.id(position)] - origin, rows.weight(position));
             weight += row_weight;
             sum += row_weight * distance;
             squares += row_weight * distance * distance;
@@ -39,18 +40,18 @@ impl Moments {
         self.origin + self.mean_distance
     }
 
-    /// Writes each row's weighted deviation as an integer, and returns the units in a deviation of
-    /// one. A deviation of `step` becomes a power of two, so that its multiples are exact.
+    /// Writes each row's weighted deviation as an integer, and returns the factor by which it was
+    /// scaled. A deviation of `step` becomes a power of two, so that its multiples are exact.
     #[inline]
-    pub fn quantise<F: Fixed>(
+    pub fn quantize<F: FixedPoint>(
         self,
         rows: Rows,
         targets: &[f64],
         step: f64,
-        amounts: &mut [F],
+        values: &mut [F],
     ) -> f64 {
         let scale = self.scale::<F>(step);
-        self.write(rows, targets, scale, amounts);
+        self.write(rows, targets, scale, values);
         scale
     }
 
@@ -67,21 +68,21 @@ impl Moments {
     }
 
     #[inline(always)]
-    pub fn scale<F: Fixed>(self, step: f64) -> f64 {
-        power_of_two_below(F::BUDGET * step / self.bound().max(f64::MIN_POSITIVE)) / step
+    pub fn scale<F: FixedPoint>(self, step: f64) -> f64 {
+        power_of_two_below(F::MAX_SUM * step / self.bound().max(f64::MIN_POSITIVE)) / step
     }
 
     #[inline(always)]
-    pub fn write<F: Fixed>(self, rows: Rows, targets: &[f64], scale: f64, amounts: &mut [F]) {
+    pub fn write<F: FixedPoint>(self, rows: Rows, targets: &[f64], scale: f64, values: &mut [F]) {
         let (distance, centre) =
-            (|place| targets[rows.id(place)] - self.origin, self.mean_distance);
-        for place in steps(rows.len, 1) {
-            amounts[place] = F::wrap(match rows.sample.weights {
-                Some(_) => round(rows.weight(place) * (distance(place) - centre) * scale),
+            (|position| targets[rows.id(position)] - self.origin, self.mean_distance);
+        for position in steps(rows.len, 1) {
+            values[position] = F::wrap(match rows.sample.weights {
+                Some(_) => round(rows.weight(position) * (distance(position) - centre) * scale),
                 // Rounded first, so that copies of a row add up to just what repeats of it would.
-                None => round(distance(place) * scale)
+                None => round(distance(position) * scale)
                     .wrapping_sub(round(centre * scale))
-                    .wrapping_mul(rows.copies(place).into()),
+                    .wrapping_mul(rows.copies(position).into()),
             });
         }
     }

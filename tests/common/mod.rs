@@ -28,12 +28,12 @@ pub fn load_and_use(file: &[u8]) -> bool {
         let features = Features::from(x.view());
         for voting in [Voting::Soft, Voting::Hard] {
             model.predict_with(&features, voting, progress).unwrap();
-            model.onnx_trees(voting);
+            model.clone().with_voting(voting).onnx_trees();
         }
         model.apply(&features, progress).unwrap();
         // Errors may say that the model is of another kind.
         let _ = model.predict_quantiles(&features, &[0.0, 0.5, 1.0], progress);
-        if let Ok(explainer) = Explainer::new(&model, Voting::Soft) {
+        if let Ok(explainer) = Explainer::new(&model) {
             explainer.shap_values(&features, progress).unwrap();
         }
     }

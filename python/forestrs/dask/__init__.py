@@ -8,14 +8,14 @@ try:
 except ImportError:
     raise ImportError('forestrs.dask needs Dask: pip install "dask[distributed]"') from None
 
-from .._base import Estimator
-from .._boosting import Booster
-from .._forest import Forest
-from .._groups import draw_seed
-from .._params import NONE, check, integer
-from . import _boosting, _forests
-from ._lazy import predict, predict_proba
-from ._partitions import Partitioned
+from forestrs._core.estimator import Estimator
+from forestrs._core.params import NONE, check, integer
+from forestrs._core.shared_params import draw_seed
+from forestrs.boosting._base import Booster
+from forestrs.dask import _boosting, _forests
+from forestrs.dask._lazy import predict, predict_proba
+from forestrs.dask._partitions import Partitioned
+from forestrs.forest._base import Forest
 
 __all__ = ["fit", "predict", "predict_proba"]
 
@@ -51,8 +51,6 @@ def fit[Model: Estimator](
     estimator._check_params()
     if estimator.warm_start:
         raise ValueError("warm_start does not work on a cluster")
-    if isinstance(estimator, Booster):
-        _boosting.check(estimator)
     client = client or distributed.get_client()
     seeded = estimator.__sklearn_clone__().set_params(
         random_state=draw_seed(estimator.random_state)

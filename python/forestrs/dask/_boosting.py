@@ -3,35 +3,44 @@
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import dask
 import distributed
 import numpy as np
 
-from .. import _native
-from .._boosting import Booster
-from .._fitted import Training
-from .._params import is_integer
-from .._progress import progress
-from .._recipes import Size
-from ._cluster import collect, finish, in_task, on_worker, running_workers, workers_of
-from ._exchange import Exchange, close_job, jobs_of, open_job
-from ._partitions import Partitioned, Reader, concatenated, draw, join
+from forestrs import _native
+from forestrs._core.progress import progress
+from forestrs._input.frames import naming
+from forestrs._input.training import TrainingData
+from forestrs.boosting._base import Booster, BoosterResults
+from forestrs.dask._cluster import (
+    Reports,
+    collect,
+    finish,
+    in_task,
+    on_worker,
+    running_workers,
+    workers_of,
+)
+from forestrs.dask._exchange import Communicator, close_job, jobs_of, open_job
+from forestrs.dask._partitions import Partitioned, Reader, concatenated, draw, join
 
-_NEED_QUANTILES = ("absolute_error", "huber", "quantile")
 # Up to this many rows, messages would take longer than one worker needs for the fit.
-_MOST_ROWS_GATHERED = 100_000
+_MAX_ROWS_GATHERED = 100_000
+# Bins are set by about this many rows. Partitions round their shares, so the sample aims 1% lower.
 _ROWS_FOR_BINS = 65_536
-_LEAST_ROWS_A_WORKER = 50
+# A smaller partition joins a worker that has rows, since alone it could not spare a hold-out.
+_MIN_ROWS_A_WORKER = 50
 _POLL_SECONDS = 0.5
-_MOST_SECONDS_PAUSED = 30
+_MAX_SECONDS_PAUSED = 30
 
 Edges = list[list[float]]
-Survey = tuple[Training, list[list[list[float] | None]]]
+Survey = tuple[TrainingData, list[list[list[float] | None]]]
 """A sample of a partition and, unless it is empty, the values of its columns that have few."""
-Outcome = tuple[_native.Model, dict[str, Any]]
+Outcome = tuple[_native.Model, BoosterResults]
 
 
 class _Coded(NamedTuple):
@@ -46,30 +55,24 @@ class _Coded(NamedTuple):
         return sum(map(len, self.codes)) + 16 * len(self.y)
 
 
-def check(booster: Booster) -> None:
-    if (loss := booster._own_params()["loss"]) in _NEED_QUANTILES:
-        raise ValueError(f"loss={loss!r} does not work on a cluster: its leaves need quantiles")
-    if booster.max_bins is None:
-        raise ValueError("max_bins=None does not work on a cluster, which sums histograms")
-
-
 def fit(client: Any, booster: Booster, table: Partitioned, max_rows: int | None) -> Outcome:
+    with naming(repr(booster)):
+        _native.check_distributed(booster._boost_params(table.reader.schema, booster.random_state))
     n_rows = sum(table.sizes)
-    if n_rows <= (max_rows or min(table.most_rows(), _MOST_ROWS_GATHERED)):
-        with progress(booster.verbose, type(booster).__name__, 1, "fit") as watch:
+    if n_rows <= (max_rows or min(table.most_rows(), _MAX_ROWS_GATHERED)):
+        with progress(booster.verbose, type(booster).__name__, "fit", 1) as watch:
             task = dask.delayed(_fit_alone)(booster, table.whole())
             outcome: Outcome = collect(client, [client.compute(task)], watch)[0]
         return outcome
-    if is_integer(booster.validation_fraction):
-        booster = booster._with({"validation_fraction": int(booster.validation_fraction) / n_rows})
     share = _ROWS_FOR_BINS / n_rows * 0.99
     surveys = table.map(_survey, share, booster.random_state, booster.max_bins)
     (edges,) = collect(client, [client.compute(dask.delayed(_edges)(surveys, booster.max_bins))])
     parts = client.compute(table.map(_encode, edges))
     finish(client, parts)
     owners = _owners(client, parts, table.sizes)
-    team = sorted(set(owners))
-    with _job(client, booster, team) as (name, watch):
+    workers = sorted(set(owners))
+    reports = Reports()
+    with _job(client, booster, workers, reports) as (name, watch):
         kept = [
             client.submit(_keep, name, index, part, workers=owner, pure=False)
             for index, (part, owner) in enumerate(zip(parts, owners, strict=True))
@@ -78,71 +81,58 @@ def fit(client: Any, booster: Booster, table: Partitioned, max_rows: int | None)
         finish(client, kept, watch)
         # Each task starts only once every worker has its rows.
         del kept
-        arguments = (name, team, booster, table.reader, edges)
-        tasks = [client.submit(_fit_share, *arguments, workers=each, pure=False) for each in team]
+        arguments = (name, workers, booster, table.reader, edges, reports)
+        tasks = [
+            client.submit(_fit_on_worker, *arguments, workers=each, pure=False) for each in workers
+        ]
         outcome = collect(client, tasks, watch)[0]
     return outcome[0], outcome[1]
 
 
 @contextmanager
 def _job(
-    client: Any, booster: Booster, team: list[str]
+    client: Any, booster: Booster, workers: list[str], reports: Reports
 ) -> Iterator[tuple[str, Callable[[int], None]]]:
     """Yields its name, and a watch that shows its progress and raises if a worker is gone."""
-    name, last_poll, bar = uuid.uuid4().hex, time.monotonic(), (0, lambda done: None)
-
+    name, last_poll = uuid.uuid4().hex, time.monotonic()
     last_all_running = last_poll
 
-    def check_team() -> None:
-        if lost := set(team) - client.nthreads().keys():
+    def check_workers() -> None:
+        if lost := set(workers) - client.nthreads().keys():
             raise RuntimeError(
                 f"the worker at {min(lost)} left with its rows during the fit; fit again"
             )
 
     def check_paused() -> None:
         nonlocal last_all_running
-        if not (paused := set(team) - running_workers(client).keys()):
+        if not (paused := set(workers) - running_workers(client).keys()):
             last_all_running = time.monotonic()
-        elif time.monotonic() > last_all_running + _MOST_SECONDS_PAUSED:
+        elif time.monotonic() > last_all_running + _MAX_SECONDS_PAUSED:
             raise RuntimeError(
-                f"the worker at {min(paused)} has been paused for {_MOST_SECONDS_PAUSED} s, and "
+                f"the worker at {min(paused)} has been paused for {_MAX_SECONDS_PAUSED} s, and "
                 "the others wait for its rows. Give it more memory, or add workers"
             )
 
     def watch(_: int) -> None:
-        nonlocal last_poll, bar, last_all_running
+        nonlocal last_poll
         if time.monotonic() > last_poll + _POLL_SECONDS:
             last_poll = time.monotonic()
-            check_team()
-            check_paused()
-            for done, total in client.run(
-                _progress, name, workers=team[:1], on_error="ignore"
-            ).values():
-                if total:
-                    # A paused worker goes on with a fit that has begun.
-                    last_all_running = time.monotonic()
-                if total != bar[0]:
-                    bars.close()
-                    title = type(booster).__name__
-                    bar = (
-                        total,
-                        bars.enter_context(progress(booster.verbose, title, total, "round")),
-                    )
-                bar[1](done)
+            check_workers()
+            done, total = reports.read(client)
+            # A paused worker goes on with a fit that has begun.
+            if not total:
+                check_paused()
+            show(done, total)
 
     try:
-        client.run(open_job, name, len(team), workers=team)
-        with ExitStack() as bars:
+        client.run(open_job, name, len(workers), workers=workers)
+        with progress(booster.verbose, type(booster).__name__, "round") as show:
             yield name, watch
     except Exception, distributed.CancelledError:
-        check_team()
+        check_workers()
         raise
     finally:
         client.run(close_job, name, on_error="ignore")
-
-
-def _progress(name: str, dask_worker: Any) -> tuple[int, int]:
-    return jobs_of(dask_worker)[name].progress
 
 
 def _owners(client: Any, parts: list[Any], sizes: list[int]) -> list[str]:
@@ -152,19 +142,19 @@ def _owners(client: Any, parts: list[Any], sizes: list[int]) -> list[str]:
     for index in sorted(range(len(parts)), key=lambda index: -sizes[index]):
         size = sizes[index]
         near = [at for at in holders[parts[index].key] if loads.get(at, fair) + size / 2 < fair]
-        busy = [at for at in loads if loads[at]] if size < _LEAST_ROWS_A_WORKER else []
+        busy = [at for at in loads if loads[at]] if size < _MIN_ROWS_A_WORKER else []
         owners[index] = min(busy or near or loads, key=loads.__getitem__)
         loads[owners[index]] += size
     return [owners[index] for index in range(len(parts))]
 
 
-def _fit_alone(booster: Booster, rows: Training) -> Outcome:
+def _fit_alone(booster: Booster, rows: TrainingData) -> Outcome:
     with in_task():
         fitted = on_worker(booster)._fit(rows)
     return fitted.model, fitted.results
 
 
-def _survey(rows: Training, index: int, share: float, seed: int, max_bins: int) -> Survey:
+def _survey(rows: TrainingData, index: int, share: float, seed: int, max_bins: int) -> Survey:
     counted = _counted(rows)
     values = [_native.few_values(counted.native(), max_bins)] if counted.n_rows else []
     return draw(rows, index, share, seed), values
@@ -175,11 +165,11 @@ def _edges(surveys: list[Survey], max_bins: int) -> Edges:
     return _native.bin_edges(sample.native(), [v for _, each in surveys for v in each], max_bins)
 
 
-def _counted(rows: Training) -> Training:
+def _counted(rows: TrainingData) -> TrainingData:
     return rows if rows.n_rows == len(rows.y) else rows.take(rows.counted_rows())
 
 
-def _encode(rows: Training, index: int, edges: Edges) -> _Coded:
+def _encode(rows: TrainingData, index: int, edges: Edges) -> _Coded:
     rows = _counted(rows)
     codes = _native.Grid(rows.schema.n_levels(), edges).encode(rows.blocks)
     # Copies, since a view would keep the whole partition alive.
@@ -192,19 +182,25 @@ def _keep(name: str, index: int, part: _Coded) -> None:
     jobs_of(distributed.get_worker())[name].parts[index] = part
 
 
-def _fit_share(
-    name: str, team: list[str], booster: Booster, reader: Reader, edges: Edges
+def _fit_on_worker(
+    name: str, workers: list[str], booster: Booster, reader: Reader, edges: Edges, reports: Reports
 ) -> Outcome | None:
     # Two fits that each held some workers' only threads would wait for each other.
     distributed.secede()
     job, schema = jobs_of(distributed.get_worker())[name], reader.schema
 
-    def listen(done: int, total: int) -> None:
-        job.progress = done, total
-        if exchange.error:
-            raise exchange.error
+    send = reports.sender(0)
 
-    with in_task(listen) as check_task, closing(Exchange(name, team, check_task)) as exchange:
+    def listen(done: int, total: int) -> None:
+        if communicator.rank == 0:
+            send(done, total)
+        if communicator.error:
+            raise communicator.error
+
+    with (
+        in_task(listen) as check_task,
+        closing(Communicator(name, workers, check_task)) as communicator,
+    ):
         order = sorted(job.parts)
         y, weights, groups = (
             concatenated([getattr(job.parts[index], name) for index in order])
@@ -214,25 +210,16 @@ def _fit_share(
             _native.Grid(schema.n_levels(), edges),
             (job.parts.pop(at).codes for at in order),
         )
-        share = _native.Share(grid, codes, len(y), (exchange.rank, len(team)), exchange.add_up)
+        table = _native.WorkerTable(
+            grid, codes, len(y), communicator.rank, len(workers), communicator.all_reduce_sum
+        )
         shape = np.broadcast_to(np.uint8(0), (len(y), len(schema.fields)))
-        rows = Training(
-            schema, [shape], y, reader.labels, weights, (None, None), groups, share=share
+        rows = TrainingData(
+            schema, [shape], y, reader.labels, weights, (None, None), groups, worker_table=table
         )
-        booster = on_worker(booster)
-        fitted = booster._boost(
-            (rows, None), None, _whole(booster._size(rows), exchange, len(team))
-        )
-        listen(*job.progress)
-        exchange.flush()
-    traffic = {"n_exchanges": exchange.n_calls, "n_bytes_sent": exchange.n_bytes}
-    return (fitted.model, fitted.results | traffic) if exchange.rank == 0 else None
-
-
-def _whole(own: Size, exchange: Exchange, n_workers: int) -> Size:
-    sizes = np.zeros((n_workers, 3))
-    sizes[exchange.rank] = own.n_rows, own.unit, own.has_wild_targets
-    sums = exchange.add_up(sizes.view(np.int64).ravel())
-    counts, units, are_wild = sums.view(np.float64).reshape(-1, 3).T
-    unit = float(min(units[units > 0], default=0))
-    return Size(int(counts.sum()), own.n_scores, unit, bool(are_wild.any()))
+        fitted = on_worker(booster)._fit(rows)
+        communicator.flush()
+    results = replace(
+        fitted.results, n_exchanges=communicator.n_calls, n_bytes_sent=communicator.n_bytes
+    )
+    return (fitted.model, results) if communicator.rank == 0 else None

@@ -1,6 +1,7 @@
 """Running tasks so that the client sees their progress, and Ctrl-C or an error stops them all."""
 
 import time
+import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,10 +10,11 @@ from typing import Any
 
 import distributed
 
-from .._progress import listener
+from forestrs._core.progress import listener
 
+_PROGRESS_TOPIC = "forestrs-progress"
 _WATCH_SECONDS = 0.1
-_MOST_SECONDS_FOR_A_WORKER = 600
+_MAX_SECONDS_FOR_A_WORKER = 600
 
 all_threads = Lock()
 """Held by a task that uses all of its worker's threads."""
@@ -20,11 +22,11 @@ all_threads = Lock()
 
 def workers_of(client: Any) -> dict[str, Any]:
     """Each running worker's `nthreads` and `memory_limit`, by address. It waits for one."""
-    end, demand = time.monotonic() + _MOST_SECONDS_FOR_A_WORKER, None
+    end, demand = time.monotonic() + _MAX_SECONDS_FOR_A_WORKER, None
     while not (running := running_workers(client)):
         if time.monotonic() > end:
             raise RuntimeError(
-                f"the cluster had no running worker for {_MOST_SECONDS_FOR_A_WORKER} s; start one, "
+                f"the cluster had no running worker for {_MAX_SECONDS_FOR_A_WORKER} s; start one, "
                 "or free the memory of those that are paused"
             )
         # An adaptive cluster starts workers only while some task waits.
@@ -101,6 +103,33 @@ def in_task(also: Callable[[int, int], None] = lambda *_: None) -> Iterator[Call
         yield check
     finally:
         listener.reset(token)
+
+
+class Reports:
+    """The progress of one fit's tasks, which they send to the client through the scheduler."""
+
+    def __init__(self) -> None:
+        self._fit, self._latest = uuid.uuid4().hex, dict[int, tuple[int, int]]()
+
+    def sender(self, task: int) -> Callable[[int, int], None]:
+        """On a worker: a listener for `in_task` that sends each change."""
+        worker = distributed.get_worker()
+
+        def send(done: int, total: int) -> None:
+            if self._latest.get(task) != (done, total):
+                self._latest[task] = done, total
+                worker.log_event(_PROGRESS_TOPIC, (self._fit, task, done, total))
+
+        return send
+
+    def read(self, client: Any) -> tuple[int, int]:
+        """On the client: the units done and their total, over the tasks that have begun."""
+        for _, (fit, task, done, total) in client.get_events(_PROGRESS_TOPIC):
+            if fit == self._fit:
+                self._latest[task] = done, total
+        return sum(done for done, _ in self._latest.values()), sum(
+            total for _, total in self._latest.values()
+        )
 
 
 def on_worker(estimator: Any) -> Any:

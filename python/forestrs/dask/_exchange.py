@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 _HANDLER = "forestrs_deliver"
 _CHECK_SECONDS = 0.05
-_MOST_WAIT_SECONDS = 900
+_MAX_WAIT_SECONDS = 900
 
 Sums = NDArray[np.int64]
 
@@ -25,7 +25,6 @@ class Job:
 
     inboxes: list[SimpleQueue[bytes]]
     parts: dict[int, Any] = field(default_factory=dict)
-    progress: tuple[int, int] = (0, 0)
 
 
 def jobs_of(worker: Any) -> dict[str, Job]:
@@ -52,7 +51,7 @@ def close_job(name: str, dask_worker: Any) -> None:
     jobs_of(dask_worker).pop(name, None)
 
 
-class Exchange:
+class Communicator:
     """One worker's end. All must call `add_up` alike."""
 
     def __init__(self, name: str, addresses: list[str], check: Callable[[], None]) -> None:
@@ -64,14 +63,14 @@ class Exchange:
         self.error: Exception | None = None
         self.n_calls = self.n_bytes = 0
 
-    def add_up(self, numbers: Sums) -> Sums:
+    def all_reduce_sum(self, numbers: Sums) -> Sums:
         try:
-            return self._add_up(numbers)
+            return self._all_reduce_sum(numbers)
         except Exception as error:
             self.error = RuntimeError(f"the workers lost touch during the fit: {error!r}")
             raise
 
-    def _add_up(self, numbers: Sums) -> Sums:
+    def _all_reduce_sum(self, numbers: Sums) -> Sums:
         """Pairs swap their sums, then pairs of pairs, and so on. Any workers past a power of two
         hand theirs to another first."""
         self.n_calls += 1
@@ -121,7 +120,7 @@ class Exchange:
         return np.frombuffer(self._wait(lambda seconds: inbox.get(timeout=seconds)), np.int64)
 
     def _wait(self, attempt: Callable[[float], Any]) -> Any:
-        end = time.monotonic() + _MOST_WAIT_SECONDS
+        end = time.monotonic() + _MAX_WAIT_SECONDS
         while time.monotonic() < end:
             try:
                 return attempt(_CHECK_SECONDS)
@@ -129,4 +128,4 @@ class Exchange:
                 self._check()
                 if self._sending is not None and self._sending.done():
                     self._sending.result()
-        raise TimeoutError(f"another worker was silent for {_MOST_WAIT_SECONDS} s")
+        raise TimeoutError(f"another worker was silent for {_MAX_WAIT_SECONDS} s")

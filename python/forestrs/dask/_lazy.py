@@ -5,7 +5,7 @@ from typing import Any
 import dask
 import numpy as np
 
-from .._base import Estimator
+from forestrs._core.estimator import Estimator
 
 
 def predict(model: Any, X: Any) -> Any:
@@ -25,7 +25,7 @@ def _by_partition(model: Any, X: Any, method: str) -> Any:
     fitted = model._fitted
     if method == "predict_proba" and len(fitted.labels) != 1:
         raise TypeError("predict_proba takes a classifier with one target")
-    none = np.empty((0, fitted.model.shape()[1]))
+    none = np.empty((0, fitted.model.n_outputs))
     empty = none if method == "predict_proba" else fitted.predictions(none)
     # Dask gives each partition one thread.
     shared = dask.delayed(model._with({"n_jobs": 1}), traverse=False, pure=False)

@@ -7,22 +7,24 @@ from typing import Any, NamedTuple, Self
 import dask
 import numpy as np
 
-from .. import _native
-from .._base import Classifier, Estimator
-from .._columns import Column, Labels, Numbers, as_labels, as_numbers
-from .._fitted import Classes, Fitted, Training
-from .._frames import Frame, count_rows_of, naming, read_frame
-from .._holdouts import read_groups
-from .._pairing import refuse_other_order, refuse_target_in_features
-from .._schema import Schema, listed_columns
-from .._targets import (
+from forestrs import _native
+from forestrs._core.estimator import Estimator
+from forestrs._core.fitted import FitResults, Fitted
+from forestrs._core.tasks import Classifier
+from forestrs._input.columns import Column, Labels, Numbers, as_labels, as_numbers
+from forestrs._input.frames import Frame, count_rows_of, naming, read_frame
+from forestrs._input.groups import read_groups
+from forestrs._input.pairing import refuse_other_order, refuse_target_in_features
+from forestrs._input.schema import Schema, listed_columns
+from forestrs._input.targets import (
     balancing_factors,
     read_class_columns,
     read_classes,
     read_numbers,
     weigh_classes,
 )
-from ._cluster import collect, send, workers_of
+from forestrs._input.training import Classes, TrainingData
+from forestrs.dask._cluster import collect, send, workers_of
 
 # A task needs about this many times its rows' size, and so many more bytes for each.
 _COPIES, _BYTES_A_ROW = 3, 400
@@ -39,7 +41,7 @@ class _Summary(NamedTuple):
     n_counted: int
     names: list[Any] | None
     columns: list[Column]
-    """Each with its distinct labels, or one number; a gap or none stands for any gaps."""
+    """Each has its distinct labels or one number, and one missing value if it has any."""
     classes: list[tuple[Any, Any]]
     """For each target, the labels and their total weights."""
 
@@ -53,8 +55,8 @@ class Reader:
     labels: Classes
     class_weights: list[dict[Any, float]] | None
 
-    def __call__(self, part: Part | Training) -> Training:
-        if isinstance(part, Training):
+    def __call__(self, part: Part | TrainingData) -> TrainingData:
+        if isinstance(part, TrainingData):
             return part
         (X, y, weights, groups), estimator = part, self.estimator
         blocks = self.schema.encode(read_frame(X), type(estimator).__name__)
@@ -62,12 +64,12 @@ class Reader:
         groups = read_groups(groups, n_rows, is_partition=True)
         if not self.labels:
             values = estimator._read_target(y, None, n_rows)[0]
-            return Training(self.schema, blocks, values, [], weights, (None, None), groups)
+            return TrainingData(self.schema, blocks, values, [], weights, (None, None), groups)
         own, codes = read_class_columns(y, n_rows)
         for labels, known, column in zip(self.labels, own, np.atleast_2d(codes.T), strict=True):
             column[:] = np.searchsorted(labels, known)[column]
         weights = weigh_classes(self.class_weights, self.labels, codes, weights)
-        return Training(self.schema, blocks, codes, self.labels, weights, (None, None), groups)
+        return TrainingData(self.schema, blocks, codes, self.labels, weights, (None, None), groups)
 
 
 @dataclass(frozen=True)
@@ -118,11 +120,9 @@ class Partitioned:
         per_row = _COPIES * 8 * len(self.reader.schema.fields) + _BYTES_A_ROW
         return max(1, int(_USABLE_MEMORY * limit / per_row))
 
-    def fitted(
-        self, model: _native.Model, params: dict[str, Any], results: dict[str, Any]
-    ) -> Fitted:
+    def fitted(self, model: _native.Model, params: dict[str, Any], results: FitResults) -> Fitted:
         labels = self.reader.labels
-        n_targets = len(labels) or model.shape()[1]
+        n_targets = len(labels) or model.n_outputs
         return Fitted(model, self.reader.schema, labels, n_targets, params, results)
 
 
@@ -132,7 +132,7 @@ def _apply(
     return call(shared[0](part), index, *shared[1])
 
 
-def draw(rows: Training, index: int, share: float, seed: int) -> Training:
+def draw(rows: TrainingData, index: int, share: float, seed: int) -> TrainingData:
     if share >= 1:
         return rows
     counted, rng = rows.counted_rows(), np.random.default_rng([seed, index])
@@ -140,7 +140,7 @@ def draw(rows: Training, index: int, share: float, seed: int) -> Training:
     return rows.take(np.sort(rng.choice(counted, count, replace=False)))
 
 
-def join(parts: list[Training]) -> Training:
+def join(parts: list[TrainingData]) -> TrainingData:
     if len(parts) == 1:
         return parts[0]
     blocks = [part.blocks for part in parts]
@@ -243,7 +243,7 @@ def _distinct(column: Column, is_listed: bool) -> Column:
     if labels.is_ordered:
         return labels._replace(codes=np.unique(labels.codes))
     codes = np.arange(-int(not np.isin(labels.codes, used).all()), len(used))
-    return Labels(codes, [labels.values[place] for place in used], is_declared)
+    return Labels(codes, [labels.values[index] for index in used], is_declared)
 
 
 def _merge(columns: Iterable[Column]) -> Column:
@@ -264,8 +264,8 @@ def _agree(estimator: Estimator, summaries: list[_Summary]) -> Reader:
     if any((s.names, len(s.columns)) != (first.names, len(first.columns)) for s in summaries):
         raise ValueError("the partitions of X have different columns")
 
-    def column(place: int) -> Column:
-        return _merge(summary.columns[place] for summary in summaries)
+    def column(index: int) -> Column:
+        return _merge(summary.columns[index] for summary in summaries)
 
     frame = Frame(sum(s.n_rows for s in summaries), len(first.columns), first.names, column)
     schema = Schema.learn(frame, estimator.categorical_features, estimator.on_unknown)[0]

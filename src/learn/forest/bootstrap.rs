@@ -1,6 +1,6 @@
 //! Drawing rows with replacement, each with a chance in proportion to its weight.
 
-use crate::learn::HoldOut;
+use crate::learn::boosting::HoldOut;
 use crate::rng::{Purpose, Rng};
 
 pub(crate) struct Bootstrap {
@@ -30,7 +30,7 @@ impl Bootstrap {
         Self { n_rows, n_draws, seed, ends, guide, folds: Vec::new() }
     }
 
-    pub fn with_folds(self, folds: Vec<HoldOut>) -> Self {
+    pub(in crate::learn) fn with_folds(self, folds: Vec<HoldOut>) -> Self {
         Self { folds, ..self }
     }
 

@@ -1,7 +1,6 @@
 //! Bagged trees, random forests and extra trees.
 
 mod bootstrap;
-mod pilot;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -11,51 +10,64 @@ use ndarray::Array2;
 use rayon::prelude::*;
 
 pub(crate) use self::bootstrap::Bootstrap;
-pub use self::pilot::Pilot;
-use super::training::Training;
-use super::{MAX_TREES, TreeParams};
+use super::trainer::Trainer;
+use super::{ForestSettings, MAX_TREES, TreeParams};
 use crate::data::{Dataset, MAX_ROWS, Sample};
 use crate::error::ensure;
-use crate::grow::{NodeSplitter, Problem};
-use crate::memory::ensure_room;
-use crate::model::{Builder, Model, Output, Tree};
-use crate::parallel::hand_out;
-use crate::predict::{InBag, OutOfBag, Voting};
+use crate::grow::exact::{ExactContext, ExactSplitter};
+use crate::memory::ensure_memory;
+use crate::model::{Builder, Model, Output, Tree, Voting};
+use crate::parallel::map_with_workers;
+use crate::predict::{InBag, OutOfBag};
 use crate::simd::with_simd;
 use crate::split::Thresholds;
 use crate::{Progress, Result};
 
+/// A large node tries at most this many thresholds of a feature by default. More gain no accuracy.
+const DEFAULT_BUCKETS: usize = 256;
+/// Memory is checked after 1, 2, 4, … trees, and at least this often.
+const TREES_PER_CHECK: usize = 16;
+
 /// How a forest is grown.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "python", derive(pyo3::FromPyObject), pyo3(from_item_all))]
 pub struct ForestParams {
-    /// How each tree is grown. `max_features` makes a random forest of bagged trees,
-    /// and [`Thresholds::Random`] makes extra trees.
+    /// How each tree is grown. Giving `max_features` as the number of features makes bagged trees, and
+    /// [`Thresholds::Random`] makes extra trees. Without `max_features`, a pilot chooses it and
+    /// `min_samples_leaf`.
     pub tree: TreeParams,
     /// The number of trees.
     pub n_trees: usize,
     /// Whether each tree draws its rows with replacement. Weights are then the odds of the draw.
     pub bootstrap: bool,
-    /// How many rows it draws. `None` is as many as have positive weight.
+    /// How many rows it draws. `None` is as many as have positive weight, or twice that if a pilot
+    /// finds little noise.
     pub max_samples: Option<usize>,
     /// Whether each bootstrap sample is weighted so that its classes have the same total.
     pub balance: bool,
-    /// Whether to find the out-of-bag error, and by which voting.
-    pub out_of_bag: Option<Voting>,
+    /// How a classifier's trees are combined.
+    pub voting: Voting,
+    /// Whether to find the out-of-bag error.
+    pub out_of_bag: bool,
     /// Whether leaves keep their rows' targets, for [`Model::predict_quantiles`].
     pub keep_targets: bool,
 }
 
 impl Default for ForestParams {
-    /// A hundred bagged trees, with a bucketed search.
+    /// A random forest of a hundred trees, with its other settings chosen from the data.
     fn default() -> Self {
-        let tree = TreeParams { thresholds: Thresholds::Bucketed(256), ..TreeParams::default() };
+        let tree = TreeParams {
+            thresholds: Thresholds::Bucketed(DEFAULT_BUCKETS),
+            ..TreeParams::default()
+        };
         Self {
             tree,
             n_trees: 100,
             bootstrap: true,
             max_samples: None,
             balance: false,
-            out_of_bag: None,
+            voting: Voting::Soft,
+            out_of_bag: false,
             keep_targets: false,
         }
     }
@@ -66,6 +78,8 @@ impl Default for ForestParams {
 pub struct Forest {
     /// The trees.
     pub model: Model,
+    /// The settings that it was grown with.
+    pub settings: ForestSettings,
     /// Present if it was asked for.
     pub out_of_bag: Option<OutOfBag>,
     /// With that, for one numeric target: the centre and out-of-bag predictions of [`Model::squares`].
@@ -88,18 +102,21 @@ impl ForestParams {
     ) -> Result<Forest> {
         let mut trees = start.map_or_else(Vec::new, |model| model.trees.clone());
         self.check(trees.len(), data)?;
-        let training = Training::new(data, &self.tree, true, progress)?;
-        let empty = training.model(Vec::new());
+        let settings = self.choose_settings(data, progress)?;
+        let params = self.with_settings(settings);
+        let trainer = Trainer::new(data, &params.tree, true, progress)?;
+        let empty = trainer.model(Vec::new());
         ensure!(
-            start.is_none_or(|start| start.with_trees(Vec::new()) == empty),
+            start.is_none_or(|start| start.with_trees(Vec::new()).with_voting(empty.voting) == empty),
             "warm_start needs the features, classes and criterion of the first fit"
         );
-        let bootstrap = self.draws(&training);
-        trees.extend(self.grow_from(trees.len(), &training, &bootstrap)?);
-        let model = training.model(trees);
-        let mut forest = Forest { model, out_of_bag: None, squares: None };
-        if let Some(voting) = self.out_of_bag {
-            let score = |model: &Model| training.out_of_bag(model, &bootstrap, voting);
+        let bootstrap = params.bootstrap_for(&trainer);
+        progress.begin_stage(self.n_trees - trees.len());
+        trees.extend(params.grow_from(trees.len(), &trainer, &bootstrap)?);
+        let model = trainer.model(trees).with_voting(self.voting);
+        let mut forest = Forest { model, settings, out_of_bag: None, squares: None };
+        if self.out_of_bag {
+            let score = |model: &Model| trainer.out_of_bag(model, &bootstrap);
             forest.out_of_bag = Some(score(&forest.model)?);
             if forest.model.output == Output::Number {
                 let (centre, squares) = forest.model.squares()?;
@@ -112,65 +129,81 @@ impl ForestParams {
     /// The forest's trees from index `first` on. Such parts can be grown apart and then joined.
     pub fn fit_from(&self, first: usize, data: &Dataset, progress: &Progress) -> Result<Model> {
         self.check(first + 1, data)?;
-        let training = Training::new(data, &self.tree, true, progress)?;
-        Ok(training.model(self.grow_from(first, &training, &self.draws(&training))?))
+        let params = self.with_settings(self.choose_settings(data, progress)?);
+        let trainer = Trainer::new(data, &params.tree, true, progress)?;
+        progress.begin_stage(self.n_trees - first);
+        let trees = params.grow_from(first, &trainer, &params.bootstrap_for(&trainer))?;
+        Ok(trainer.model(trees).with_voting(self.voting))
     }
 
-    fn draws(&self, training: &Training) -> Bootstrap {
-        let (n_rows, weights) = (training.problem.table.n_rows, training.weights.as_deref());
+    fn with_settings(&self, settings: ForestSettings) -> Self {
+        let tree = TreeParams {
+            max_features: Some(settings.max_features),
+            min_samples_leaf: Some(settings.min_samples_leaf.into()),
+            shuffle_levels: Some(settings.shuffle_levels),
+            ..self.tree.clone()
+        };
+        Self { tree, max_samples: settings.max_samples, ..*self }
+    }
+
+    fn bootstrap_for(&self, trainer: &Trainer) -> Bootstrap {
+        let (n_rows, weights) = (trainer.context.table.n_rows, trainer.weights.as_deref());
         Bootstrap::new(n_rows, weights, self.max_samples.unwrap_or(n_rows), self.tree.seed)
     }
 
     /// The trees from index `first` on.
-    fn grow_from(
+    pub(super) fn grow_from(
         &self,
         first: usize,
-        training: &Training,
+        trainer: &Trainer,
         bootstrap: &Bootstrap,
     ) -> Result<Vec<Arc<Tree>>> {
-        with_simd!(simd => self.grow_with(simd, first, training, bootstrap))
+        with_simd!(simd => self.grow_with(simd, first, trainer, bootstrap))
     }
 
     fn grow_with<S: Simd>(
         &self,
         simd: S,
         first: usize,
-        training: &Training,
+        trainer: &Trainer,
         bootstrap: &Bootstrap,
     ) -> Result<Vec<Arc<Tree>>> {
-        let problem = &training.problem;
-        let buffers = |_| (NodeSplitter::new(simd, problem), Builder::default(), Vec::new());
-        let n_workers = training.count_workers(self.n_trees - first)?;
+        let context = &trainer.context;
+        let buffers = |_| (ExactSplitter::new(simd, context), Builder::default(), Vec::new());
+        let n_workers = trainer.count_workers(self.n_trees - first)?;
         let mut workers: Vec<_> = (0..n_workers).map(buffers).collect();
         let has_failed = AtomicBool::new(false);
         let indices = (first..self.n_trees).take_while(|_| !has_failed.load(Relaxed));
-        let trees = hand_out(&mut workers, indices, |(splitter, builder, copies), index| {
-            if self.bootstrap {
-                bootstrap.draw(index, copies);
-                let drawn = |row| copies[row as usize];
-                splitter.sample.fill(&training.order, problem.targets.labels(), drawn, None);
-                if self.balance {
-                    let weights = problem.targets.balanced_weights(&splitter.sample, copies.len());
-                    splitter.sample.weights = Some(weights.into());
+        let trees =
+            map_with_workers(&mut workers, indices, |(splitter, builder, copies), index| {
+                if self.bootstrap {
+                    bootstrap.draw(index, copies);
+                    let drawn = |row| copies[row as usize];
+                    splitter.sample.fill(&trainer.order, context.targets.labels(), drawn, None);
+                    if self.balance {
+                        let weights =
+                            context.targets.balanced_weights(&splitter.sample, copies.len());
+                        splitter.sample.weights = Some(weights.into());
+                    }
+                } else {
+                    trainer.sample_rows(&trainer.order, &mut splitter.sample);
                 }
-            } else {
-                training.sample_rows(&training.order, &mut splitter.sample);
-            }
-            let mut tree = training.grow(splitter, builder, index);
-            if self.keep_targets {
-                tree = tree.map(|tree| training.keep_targets(tree, &splitter.sample));
-            }
-            problem.progress.advance(1);
-            // The trees to come will be much like this one.
-            let n_done = index + 1 - first;
-            let room = |tree: &Tree| ensure_room([tree.n_bytes(), self.n_trees - index]);
-            let tree = tree.and_then(|tree| {
-                let is_due = n_done.is_power_of_two() || n_done.is_multiple_of(16);
-                if is_due { room(&tree) } else { Ok(()) }.map(|()| Arc::new(tree))
+                let mut tree = trainer.grow(splitter, builder, index);
+                if self.keep_targets {
+                    tree = tree.map(|tree| trainer.keep_targets(tree, &splitter.sample));
+                }
+                context.progress.advance(1);
+                // The trees to come will be much like this one.
+                let n_done = index + 1 - first;
+                let check_memory =
+                    |tree: &Tree| ensure_memory([tree.n_bytes(), self.n_trees - index]);
+                let tree = tree.and_then(|tree| {
+                    let is_due = n_done.is_power_of_two() || n_done.is_multiple_of(TREES_PER_CHECK);
+                    if is_due { check_memory(&tree) } else { Ok(()) }.map(|()| Arc::new(tree))
+                });
+                has_failed.fetch_or(tree.is_err(), Relaxed);
+                tree
             });
-            has_failed.fetch_or(tree.is_err(), Relaxed);
-            tree
-        });
         trees.into_iter().collect()
     }
 
@@ -192,40 +225,42 @@ impl ForestParams {
         );
         ensure!(self.bootstrap || self.max_samples.is_none(), "max_samples needs bootstrap=True");
         ensure!(
-            self.bootstrap || self.out_of_bag.is_none(),
+            self.bootstrap || !self.out_of_bag,
             "Out of bag estimation only available if bootstrap=True; set that, or leave out oob_score"
         );
         Ok(())
     }
 }
 
-impl Training<'_> {
+impl Trainer<'_> {
     /// Growth leaves the sample's rows in the order of their leaves.
     fn keep_targets(&self, tree: Tree, sample: &Sample) -> Tree {
         let (mut counts, mut kept, mut end) = (Vec::new(), Vec::new(), 0);
         for (_, leaf) in tree.leaves() {
             let rows = sample.rows(end..end + leaf.n_rows as usize);
             end += rows.len;
-            let source = |place| self.problem.table.source_row(rows.id(place) as u32);
-            let target = |place| self.data.target.component(source(place), 0);
-            let is_pure = (0..rows.len).all(|place| target(place) == leaf.value.number());
-            let places = 0..if is_pure { 0 } else { rows.len };
-            counts.push(places.len() as u32);
-            kept.extend(places.map(|place| [target(place), rows.weight(place) / leaf.weight]));
+            let source = |position| self.context.table.source_row(rows.id(position) as u32);
+            let target = |position| self.data.target.component(source(position), 0);
+            let is_pure = (0..rows.len).all(|position| target(position) == leaf.value.number());
+            let positions = 0..if is_pure { 0 } else { rows.len };
+            counts.push(positions.len() as u32);
+            kept.extend(
+                positions.map(|position| [target(position), rows.weight(position) / leaf.weight]),
+            );
         }
         tree.with_kept(&counts, kept)
     }
 
-    fn out_of_bag(&self, model: &Model, bootstrap: &Bootstrap, voting: Voting) -> Result<OutOfBag> {
-        let (Problem { table, progress, .. }, n_rows) =
-            (&self.problem, self.data.features.n_rows());
+    fn out_of_bag(&self, model: &Model, bootstrap: &Bootstrap) -> Result<OutOfBag> {
+        let (ExactContext { table, progress, .. }, n_rows) =
+            (&self.context, self.data.features.n_rows());
         let in_bag = |copies: &mut Vec<u32>, index| {
             bootstrap.draw(index, copies);
             let seen = (0..).zip(copies.iter()).map(|(row, &n)| (table.source_row(row), n > 0));
             progress.check().map(|()| InBag::new(n_rows, seen))
         };
-        ensure_room([model.trees.len(), n_rows / 8 + 32])?;
+        ensure_memory([model.trees.len(), n_rows / 8 + 32])?;
         let bags = (0..model.trees.len()).into_par_iter().map_init(Vec::new, in_bag);
-        model.out_of_bag(self.data, &bags.collect::<Result<Vec<_>>>()?, voting, progress)
+        model.out_of_bag(self.data, &bags.collect::<Result<Vec<_>>>()?, progress)
     }
 }

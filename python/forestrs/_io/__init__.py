@@ -1,0 +1,1 @@
+"""A fitted model as a file, and as an ONNX graph."""

@@ -1,0 +1,209 @@
+//! What all trees of a fit share, and which features a node tries.
+
+use fearless_simd::Simd;
+use fearless_simd_macros::simd;
+
+use super::Targets;
+use crate::data::{Features, NodeEntries, RowIds, RowIndex, Rows, Table};
+use crate::model::Criterion;
+use crate::parallel::map_with_workers;
+use crate::rng::{Rng, Sampler};
+use crate::split::{
+    BestSplit, CodeRule, ExactSearch, FixedPoint, RowStats, SearchedRows, Thresholds,
+};
+use crate::{Progress, gain};
+
+/// A node's features are divided into at most this many tasks, which bounds the cost of scheduling.
+const MAX_TASKS: usize = 256;
+
+pub(crate) struct ExactContext<'a> {
+    pub features: &'a Features<'a>,
+    pub table: Table,
+    pub index: RowIndex,
+    pub targets: Targets,
+    pub criterion: Criterion,
+    pub thresholds: Thresholds,
+    pub shuffles_levels: bool,
+    /// How many features are drawn for each node. With `None`, all are tried in their own order.
+    pub n_drawn: Option<usize>,
+    pub min_rows_to_split: usize,
+    pub count_repeats: bool,
+    pub min_leaf_rows: usize,
+    pub min_leaf_weight_share: f64,
+    /// For each feature, or empty: 1 if predictions must rise with it, −1 if fall, else 0.
+    pub directions: &'a [i8],
+    pub progress: &'a Progress,
+}
+
+/// One thread's buffers for drawing a node's features.
+pub(super) struct FeatureDraws {
+    sampler: Sampler,
+    varying: NodeEntries,
+}
+
+impl ExactContext<'_> {
+    pub(super) fn searcher<F: FixedPoint>(&self) -> ExactSearch<F> {
+        ExactSearch::new(self.criterion, self.thresholds, self.shuffles_levels)
+    }
+
+    pub(super) fn draws(&self) -> FeatureDraws {
+        FeatureDraws {
+            sampler: Sampler::new(self.table.columns.len()),
+            varying: NodeEntries::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn may_split(&self, rows: Rows) -> bool {
+        let n_copies =
+            || (0..rows.len).map(|position| rows.copies(position) as usize).sum::<usize>();
+        let least = self.min_rows_to_split;
+        rows.len / 2 >= self.min_leaf_rows
+            && (rows.len >= least || (self.count_repeats && n_copies() >= least))
+            && !self.targets.are_equal(rows)
+    }
+
+    #[inline(always)]
+    fn next_feature(&self, n_tried: usize, sampler: &mut Sampler, rng: &mut Rng) -> usize {
+        if self.n_drawn.is_some() { sampler.draw(rng) } else { n_tried }
+    }
+
+    #[inline(always)]
+    pub(super) fn search<S: Simd, F: FixedPoint>(
+        &self,
+        simd: S,
+        rows: Rows,
+        draws: &mut FeatureDraws,
+        mut rng: Rng,
+        stats: &RowStats<F>,
+        search: &mut ExactSearch<F>,
+    ) -> Option<BestSplit> {
+        let (n_features, ids) = (self.table.columns.len(), rows.ids(simd));
+        // All splits of two rows are equally good.
+        let enough = if rows.len == 2 { 1 } else { self.n_drawn.unwrap_or(n_features) };
+        search.start(stats);
+        draws.sampler.reset();
+        self.index.read(ids.as_slice(), enough, n_features, &mut draws.varying);
+        // As in scikit-learn, constant features count, but the draws go on until a split is found.
+        for tried in 0..n_features {
+            if self.progress.is_cancelled() {
+                return None;
+            }
+            let feature = self.next_feature(tried, &mut draws.sampler, &mut rng);
+            if draws.varying.may_vary(&self.table, feature) {
+                search.set_direction(simd, stats, self.directions.get(feature));
+                let others = draws.varying.others(feature);
+                search.add_feature(
+                    simd,
+                    SearchedRows { table: &self.table, rows: ids, stats },
+                    feature,
+                    others,
+                    &mut rng,
+                );
+            }
+            if tried + 1 >= enough && search.has_split(simd, stats) {
+                return search.choice(&self.table, stats);
+            }
+        }
+        None
+    }
+
+    /// The search of a large node, with a run of features for each task. It stops at the features first
+    /// drawn, and needs thresholds that are not random.
+    pub(super) fn search_in_parallel<S: Simd, F: FixedPoint>(
+        &self,
+        simd: S,
+        rows: Rows,
+        draws: &mut FeatureDraws,
+        mut rng: Rng,
+        stats: &RowStats<F>,
+        searches: &mut [ExactSearch<F>],
+    ) -> Option<BestSplit> {
+        draws.sampler.reset();
+        let (n_features, ids) = (self.table.columns.len(), rows.ids(simd));
+        let n_tried = self.n_drawn.unwrap_or(n_features);
+        self.index.read(ids.as_slice(), n_tried, n_features, &mut draws.varying);
+        let FeatureDraws { sampler, varying } = draws;
+        let features = (0..n_tried).map(|n| self.next_feature(n, sampler, &mut rng));
+        let features: Vec<_> = features.filter(|&f| varying.may_vary(&self.table, f)).collect();
+        let runs = features.chunks(features.len().div_ceil(MAX_TASKS).max(1));
+        searches.iter_mut().for_each(|search| search.start(stats));
+        let better =
+            |a: BestSplit, b: BestSplit| if b.gain > a.gain + stats.tied_gain() { b } else { a };
+        let best = |search: &mut _, run: &[usize]| {
+            let features = run.iter().take_while(|_| !self.progress.is_cancelled());
+            let best_of = |&f| self.best_of(simd, ids, f, varying.others(f), stats, search);
+            features.filter_map(best_of).reduce(better)
+        };
+        map_with_workers(searches, runs, best).into_iter().flatten().reduce(better)
+    }
+
+    #[simd]
+    fn best_of<S: Simd, F: FixedPoint>(
+        &self,
+        simd: S,
+        rows: RowIds,
+        feature: usize,
+        others: Option<&[(u32, i32)]>,
+        stats: &RowStats<F>,
+        search: &mut ExactSearch<F>,
+    ) -> Option<BestSplit> {
+        search.restart(stats);
+        search.set_direction(simd, stats, self.directions.get(feature));
+        search.add_feature(
+            simd,
+            SearchedRows { table: &self.table, rows, stats },
+            feature,
+            others,
+            &mut Rng::unused(),
+        );
+        search.has_split(simd, stats);
+        search.choice(&self.table, stats)
+    }
+
+    /// A third of a regression tree's splits are of two rows, and any feature that tells them apart
+    /// is best. `None` leaves the rare cases to the full search, which would make the same choice.
+    #[inline(always)]
+    pub(super) fn split_two_rows(
+        &self,
+        rows: Rows,
+        draws: &mut FeatureDraws,
+        mut rng: Rng,
+    ) -> Option<BestSplit> {
+        let Self { table, targets: Targets::Numbers { values, .. }, .. } = self else {
+            return None;
+        };
+        if self.min_leaf_weight_share > 0.0 || self.thresholds == Thresholds::Random {
+            return None;
+        }
+        draws.sampler.reset();
+        for tried in 0..table.columns.len() {
+            let feature = self.next_feature(tried, &mut draws.sampler, &mut rng);
+            let column = &table.columns[feature];
+            let [first, second] = [0, 1].map(|position| table.code(column, rows.id(position)));
+            if first == second {
+                continue;
+            }
+            if column.levels.is_some()
+                || first.max(second) == column.missing_code()
+                || !self.directions.is_empty()
+            {
+                return None;
+            }
+            let low = usize::from(second < first);
+            let (left, right) = (rows.weight(low), rows.weight(1 - low));
+            let difference = values[rows.id(0)] - values[rows.id(1)];
+            let gain = gain::squared_error(left, right, difference);
+            let rule = CodeRule::Threshold(first.min(second));
+            return Some(BestSplit {
+                gain,
+                feature,
+                rule,
+                missing_left: left > right,
+                n_left: 1,
+                left_weight: left,
+            });
+        }
+        None
+    }
+}

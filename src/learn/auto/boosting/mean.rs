@@ -1,0 +1,141 @@
+//! The automatic model. Pilot fits choose which candidates to average and how long to train them, and
+//! the final fit trains those on all rows.
+
+use super::pilot::{self, Trial};
+use super::{Fit, candidates};
+use crate::Result;
+use crate::learn::auto::holdout::Groups;
+use crate::learn::boosting::{Boosted, BoosterSettings, EarlyStopping, Schedule, Validation};
+
+/// A smaller table has no rows to spare for a hold-out.
+const MIN_ROWS_FOR_PILOTS: usize = 50;
+/// A pilot holds out this share of the rows, up to this many. Further folds are used while all folds
+/// together stay within that many rows.
+const HELD_OUT_SHARE: f64 = 0.2;
+const MAX_HELD_OUT_ROWS: f64 = 20_000.0;
+const MAX_FOLDS: usize = 4;
+const PILOT_STOPPING: EarlyStopping =
+    EarlyStopping { patience: 12, patience_share: 0.15, min_rounds: 1 };
+/// With a given learning rate, a pilot may run until that times its rounds is this, within a limit.
+const MAX_TOTAL_RATE: f64 = 80.0;
+const MAX_ROUNDS_AT_GIVEN_RATE: usize = 4000;
+/// If the last rows cannot be predicted, the candidate that learns least would win. So with ordered
+/// rows, only those with less depth decay than this compete.
+const MAX_DECAY_IF_ORDERED: f64 = 0.15;
+
+/// The final fit sees more rows than a pilot and is averaged, so it can train this many times as long
+/// before it overfits. A pilot that was still improving at its last round calls for longer still.
+const STRETCH: f64 = 1.25;
+const STRETCH_IF_IMPROVING: f64 = 1.75;
+/// After a warm start no round may help. The final fit then adds this share of one pilot round.
+const MIN_PILOT_ROUNDS: f64 = 0.1;
+/// The final fit lowers the learning rate by a factor of this over √rows, kept between these limits,
+/// and raises the rounds to match. Chance errors matter less in a large table.
+const SLOWDOWN_SCALE: f64 = 700.0;
+const MIN_SLOWDOWN: f64 = 1.5;
+const MAX_SLOWDOWN: f64 = 12.0;
+/// A rising learning rate ends at 1.8 times its mean, and a rate over one overshoots.
+const MAX_MEAN_LEARNING_RATE: f64 = 0.5;
+
+impl Fit<'_> {
+    pub(super) fn automatic_mean(&self) -> Result<Boosted> {
+        if self.table.n_rows < MIN_ROWS_FOR_PILOTS {
+            let boosters =
+                candidates::for_tiny_table(&self.table).map(|each| self.with_given(each));
+            return self.mean_of(&Vec::from_iter(boosters), Validation::None);
+        }
+        let trials = self.run_pilots()?;
+        let members: Vec<_> =
+            trials.iter().flat_map(|trial| std::iter::repeat_n(trial, trial.n_members)).collect();
+        let boosters: Vec<_> = members.iter().map(|trial| self.final_settings(trial)).collect();
+        let boosted = self.mean_of(&boosters, Validation::None)?;
+        let (n_rounds, curves) =
+            (boosted.train_loss.len(), members.iter().flat_map(|trial| &trial.losses));
+        let validation_loss = match self.start {
+            // The rounds that were kept may have been fitted on the rows that the pilots held out.
+            Some(_) => vec![f64::NAN; n_rounds],
+            None => mean_curve(curves.collect(), boosters[0].schedule, n_rounds),
+        };
+        Ok(Boosted { validation_loss, ..boosted })
+    }
+
+    /// The rows, counted once for every two outputs, since each output has its own trees.
+    fn n_effective_rows(&self) -> f64 {
+        self.table.n_rows as f64 * (self.table.n_outputs as f64 / 2.0).max(1.0)
+    }
+
+    fn run_pilots(&self) -> Result<Vec<Trial>> {
+        let groups = self.groups()?;
+        let pilots = self.pilot_settings(groups.as_ref());
+        let n_folds = match &groups {
+            // Few rows of each fold are scored, so all folds are needed.
+            Some(groups) if groups.are_duplicates() => MAX_FOLDS,
+            _ => ((MAX_HELD_OUT_ROWS / self.n_effective_rows()) as usize).clamp(1, MAX_FOLDS),
+        };
+        let share = HELD_OUT_SHARE.min(MAX_HELD_OUT_ROWS / self.table.n_rows as f64);
+        let folds = self.hold_outs(groups.as_ref(), share, n_folds)?;
+        let (context, scores) = self.context(&pilots)?;
+        pilot::run(&context, &scores, &pilots, &folds)
+    }
+
+    fn pilot_settings(&self, groups: Option<&Groups>) -> Vec<BoosterSettings> {
+        let at_given_rate =
+            |rate: f64| ((MAX_TOTAL_RATE / rate).ceil() as usize).min(MAX_ROUNDS_AT_GIVEN_RATE);
+        let mut pilots = Vec::new();
+        for candidate in candidates::for_mean(&self.table) {
+            let pilot = BoosterSettings {
+                n_rounds: self.params.learning_rate.map_or(candidate.n_rounds, at_given_rate),
+                early_stopping: Some(PILOT_STOPPING),
+                ..self.with_given(candidate.clone())
+            };
+            // A candidate's learning rate suits only its own way of choosing thresholds.
+            if pilot.random_thresholds == candidate.random_thresholds {
+                pilots.push(self.with_min_rounds(pilot, groups));
+            }
+        }
+        let learns_much = |pilot: &BoosterSettings| pilot.depth_decay < MAX_DECAY_IF_ORDERED;
+        if groups.is_some_and(Groups::are_ordered) && pilots.iter().any(learns_much) {
+            pilots.retain(learns_much);
+        }
+        pilots
+    }
+
+    /// The settings for the final fit of a candidate, from how long its pilots trained.
+    fn final_settings(&self, Trial { settings: pilot, losses, .. }: &Trial) -> BoosterSettings {
+        let stretched_rounds = |losses: &Vec<f64>| {
+            let best_round = losses.len() - 1;
+            let is_improving = best_round + PILOT_STOPPING.patience > pilot.n_rounds;
+            best_round as f64 * if is_improving { STRETCH_IF_IMPROVING } else { STRETCH }
+        };
+        // The rounds that the final fit would need at the pilots' learning rate.
+        let needed = (losses.iter().map(stretched_rounds).sum::<f64>() / losses.len() as f64)
+            .max(MIN_PILOT_ROUNDS);
+        let rounded = |rounds: f64| (rounds.round_ties_even() as usize).max(1);
+        let settings = BoosterSettings { early_stopping: None, ..*pilot };
+        if self.params.learning_rate.is_some() {
+            return BoosterSettings { n_rounds: rounded(needed), ..settings };
+        }
+        let slowdown =
+            (SLOWDOWN_SCALE / self.n_effective_rows().sqrt()).clamp(MIN_SLOWDOWN, MAX_SLOWDOWN);
+        let n_rounds = rounded(needed * slowdown).min(pilot.n_rounds);
+        // The rounds that a booster needs are in inverse proportion to its learning rate.
+        let learning_rate =
+            (pilot.learning_rate * needed / n_rounds as f64).min(MAX_MEAN_LEARNING_RATE);
+        BoosterSettings { n_rounds, learning_rate, schedule: Schedule::Rising, ..settings }
+    }
+}
+
+/// The mean of the pilots' held-out losses, each stretched over the `n_rounds` of the final fit so that
+/// equal shares of the summed learning rates line up.
+fn mean_curve(curves: Vec<&Vec<f64>>, schedule: Schedule, n_rounds: usize) -> Vec<f64> {
+    let interpolate = |curve: &[f64], share: f64| {
+        let position = share.min(1.0) * (curve.len() - 1) as f64;
+        let (before, after) = (curve[position.floor() as usize], curve[position.ceil() as usize]);
+        before + (after - before) * position.fract()
+    };
+    let after_round = |round: usize| {
+        let share = schedule.cumulative(round as f64 / n_rounds as f64);
+        curves.iter().map(|curve| interpolate(curve, share)).sum::<f64>() / curves.len() as f64
+    };
+    (1..=n_rounds).map(after_round).collect()
+}

@@ -1,0 +1,239 @@
+//! Choosing a random forest's settings from the out-of-bag error of a few small forests.
+
+use super::holdout::{Groups, Shuffler};
+use crate::data::{Dataset, MAX_ROWS, RowIndex};
+use crate::learn::TreeParams;
+use crate::learn::forest::{Bootstrap, ForestParams};
+use crate::learn::trainer::Trainer;
+use crate::math::power_of_two_below;
+use crate::model::{Output, Voting};
+use crate::predict::Aggregator;
+use crate::{Progress, Result};
+
+/// With fewer rows, out-of-bag errors are too noisy to choose by.
+const MIN_ROWS_FOR_PILOT: usize = 200;
+/// A pilot takes a quarter of the rows, within these limits, so that it costs a small part of the fit.
+const MIN_SAMPLED_ROWS: usize = 8000;
+const MAX_SAMPLED_ROWS: usize = 40_000;
+/// With very many classes it takes fewer, so that rows times classes stays below this.
+const MAX_SAMPLED_OUTPUTS: usize = 1 << 22;
+/// A trial grows trees on about this many rows in all, but at least and at most this many trees.
+const ROWS_PER_TRIAL: usize = 36_000;
+const MIN_TRIAL_TREES: usize = 10;
+const MAX_TRIAL_TREES: usize = 24;
+/// More features cost time, so each one must lower the squared error by this share. A doubling need
+/// not gain more than the second share, which is larger in a small and therefore noisy pilot.
+const MIN_GAIN_PER_FEATURE: f64 = 0.005;
+const ENOUGH_GAIN_FROM_FEATURES: f64 = 0.04;
+/// Larger leaves save time, so they need to gain only this share.
+const MIN_GAIN_FROM_LEAVES: f64 = 0.002;
+/// Leaves are made larger only while a tree would still have more than this many.
+const MIN_LEAVES: usize = 64;
+/// A smaller rise from larger leaves may be chance, and a size between the two is safest.
+const CLEAR_LOSS: f64 = 0.03;
+/// On a target of pure noise, the variance of fully grown trees is less than this times their bias.
+const MAX_VARIANCE_OF_NOISE: f64 = 1.1;
+/// The trees of the forest whose error is estimated.
+const FULL_SIZE: f64 = 100.0;
+/// With groups, a tree leaves out one in this many, near the share of rows that a bootstrap does.
+const GROUP_FOLDS: usize = 3;
+
+/// The settings of a forest that may be left to the fit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(feature = "python", pyo3::pyclass(frozen, get_all, module = "forestrs._native"))]
+pub struct ForestSettings {
+    /// How many features each node draws.
+    pub max_features: usize,
+    /// The fewest distinct rows in a leaf.
+    pub min_samples_leaf: usize,
+    /// How many rows each tree draws. `None` is as many as have positive weight.
+    pub max_samples: Option<usize>,
+    /// As [`TreeParams::shuffle_levels`].
+    pub shuffle_levels: bool,
+}
+
+/// A tree's squared error in two parts. The bias, which includes the noise, stays in any forest. The
+/// variance averages out.
+#[derive(Clone, Copy, Default)]
+struct Errors {
+    bias: f64,
+    variance: f64,
+}
+
+impl Errors {
+    /// The error that a full forest would have. Judged by their own error, a few smooth trees would
+    /// always beat a few rough ones.
+    fn of_forest(self) -> f64 {
+        self.bias + self.variance / FULL_SIZE
+    }
+
+    fn relative_rise_from(self, other: Self) -> f64 {
+        (self.of_forest() - other.of_forest()) / other.of_forest().abs()
+    }
+}
+
+impl ForestParams {
+    /// The settings that a fit on `data` would use: those that are given, and automatic ones for the rest.
+    pub fn choose_settings(&self, data: &Dataset, progress: &Progress) -> Result<ForestSettings> {
+        let (tree, rows, n_features) = (&self.tree, data.counted_rows(), data.kinds.len());
+        let has_classes = tree.criterion_for(data.target).is_for_classes();
+        let mut settings = ForestSettings {
+            max_features: tree
+                .max_features
+                .unwrap_or(usual_max_features(n_features, has_classes))
+                .min(n_features),
+            min_samples_leaf: tree.min_samples_leaf.map_or(1, |count| count.of(rows.len())),
+            max_samples: self.max_samples,
+            shuffle_levels: tree.shuffle_levels.unwrap_or(tree.max_features.is_none()),
+        };
+        if tree.max_features.is_some() || rows.len() < MIN_ROWS_FOR_PILOT {
+            return Ok(settings);
+        }
+        let first = TreeParams {
+            max_features: Some(settings.max_features),
+            shuffle_levels: Some(settings.shuffle_levels),
+            ..tree.clone()
+        };
+        let n_classes = if has_classes { Output::of(data.target).width() } else { 1 };
+        let n_sampled = (rows.len() / 4)
+            .clamp(MIN_SAMPLED_ROWS, MAX_SAMPLED_ROWS)
+            .min(MAX_SAMPLED_OUTPUTS / n_classes);
+        let pilot = if rows.len() > n_sampled {
+            let drawn =
+                Shuffler::new(tree.seed).permutation(rows.len()).into_iter().take(n_sampled);
+            let mut sample: Vec<_> = drawn.map(|index| rows[index as usize]).collect();
+            sample.sort_unstable();
+            data.with_rows(&sample, |sample| first.pilot(sample, progress))?
+        } else {
+            first.pilot(data, progress)?
+        };
+        settings.max_features = pilot.max_features;
+        if tree.min_samples_leaf.is_none() {
+            settings.min_samples_leaf = pilot.min_samples_leaf;
+        }
+        // Twice the draws would leave too few rows out of bag to score.
+        if pilot.has_little_noise && self.bootstrap && !self.out_of_bag {
+            settings.max_samples.get_or_insert((2 * rows.len()).min(MAX_ROWS));
+        }
+        Ok(settings)
+    }
+}
+
+/// Breiman's √p for classes and p/3 for numbers. The latter is at least five, or just over half of p.
+fn usual_max_features(n_features: usize, has_classes: bool) -> usize {
+    if has_classes {
+        n_features.isqrt()
+    } else {
+        n_features.div_ceil(3).max(5.min(n_features / 2 + 1))
+    }
+}
+
+/// What a pilot found best.
+struct Pilot {
+    max_features: usize,
+    min_samples_leaf: usize,
+    /// Whether the target has so little noise that each tree should see more of the rows.
+    has_little_noise: bool,
+}
+
+impl TreeParams {
+    /// Doubles `max_features` while that helps, and then quadruples `min_samples_leaf` unless that is
+    /// given. If rows are related, a tree is scored only on groups of which it saw no row.
+    fn pilot(&self, data: &Dataset, progress: &Progress) -> Result<Pilot> {
+        let groups = Groups::of(data, self.seed, progress)?;
+        let tree = Self { ccp_alpha: 0.0, ..self.clone() };
+        let mut trainer = Trainer::new(data, &tree, true, progress)?;
+        let (n_rows, n_features) = (trainer.context.table.n_rows, data.kinds.len());
+        let mut bootstrap = Bootstrap::new(n_rows, trainer.weights.as_deref(), n_rows, self.seed);
+        if let Some(groups) = groups {
+            let table = &trainer.context.table;
+            let folds =
+                groups.all_in_folds(GROUP_FOLDS).into_iter().map(|fold| fold.in_table(table));
+            bootstrap = bootstrap.with_folds(folds.collect());
+        }
+        let n_trees = (ROWS_PER_TRIAL / n_rows).clamp(MIN_TRIAL_TREES, MAX_TRIAL_TREES);
+        let mut error_of = |n_drawn, n_leaf_rows| {
+            (trainer.context.n_drawn, trainer.context.min_leaf_rows) = (Some(n_drawn), n_leaf_rows);
+            trainer.context.index = RowIndex::new(&trainer.context.table, n_drawn)?;
+            trainer.errors(&bootstrap, n_trees)
+        };
+        let mut max_features = self.max_features.unwrap_or(n_features).min(n_features);
+        let mut min_samples_leaf = self.min_samples_leaf.map_or(1, |count| count.of(n_rows));
+        let mut least = error_of(max_features, min_samples_leaf)?;
+        let mut last_gain = f64::INFINITY;
+        while max_features < n_features {
+            let more = n_features.min(2 * max_features);
+            let enough = ENOUGH_GAIN_FROM_FEATURES
+                * (MIN_SAMPLED_ROWS as f64 / n_rows as f64).sqrt().max(1.0);
+            let wanted = enough.min(MIN_GAIN_PER_FEATURE * (more - max_features) as f64);
+            // Each doubling gains about half as much as the last, once most nodes find a split.
+            if last_gain < 2.0 * wanted && 8 * more > n_features {
+                break;
+            }
+            let error = error_of(more, min_samples_leaf)?;
+            last_gain = -error.relative_rise_from(least);
+            if last_gain > wanted {
+                (max_features, least) = (more, error);
+            } else {
+                break;
+            }
+        }
+        let mut has_little_noise = false;
+        while self.min_samples_leaf.is_none() && MIN_LEAVES * min_samples_leaf < n_rows {
+            match error_of(max_features, 4 * min_samples_leaf)? {
+                error if error.relative_rise_from(least) < -MIN_GAIN_FROM_LEAVES => {
+                    (min_samples_leaf, least) = (4 * min_samples_leaf, error);
+                }
+                error => {
+                    let is_clear = error.relative_rise_from(least) > CLEAR_LOSS;
+                    let is_quiet = least.variance > MAX_VARIANCE_OF_NOISE * least.bias;
+                    has_little_noise = is_clear && is_quiet && min_samples_leaf == 1;
+                    min_samples_leaf *= if is_clear { 1 } else { 2 };
+                    break;
+                }
+            }
+        }
+        Ok(Pilot { max_features, min_samples_leaf, has_little_noise })
+    }
+}
+
+impl Trainer<'_> {
+    /// From each row's errors in the trees that did not see it.
+    fn errors(&self, bootstrap: &Bootstrap, n_trees: usize) -> Result<Errors> {
+        let forest = ForestParams { n_trees, ..ForestParams::default() };
+        let model = self.model(forest.grow_from(0, self, bootstrap)?);
+        let (table, target, width) = (&self.context.table, self.data.target, model.output.width());
+        let leaves = model.apply(self.data.features, self.context.progress)?;
+        let is_scored: Vec<_> = (0..n_trees).map(|tree| bootstrap.scored(tree)).collect();
+        let rows =
+            || (0..table.n_rows).map(|position| (position, table.source_row(position as u32)));
+        // Squares in the user's unit could overflow or vanish.
+        let sizes = rows().flat_map(|(_, row)| (0..width).map(move |at| target.component(row, at)));
+        let unit = power_of_two_below(sizes.fold(0.0, |most, y| y.abs().max(most)));
+        let (aggregator, mut total) = (Aggregator::new(&model, Voting::Soft), Errors::default());
+        let (mut sums, mut outputs) = (vec![0.0; width], vec![0.0; width]);
+        for (position, row) in rows() {
+            let (mut squares, mut count) = (0.0, 0.0);
+            sums.fill(0.0);
+            for (index, tree) in
+                model.trees.iter().enumerate().filter(|&(i, _)| is_scored[i][position])
+            {
+                aggregator
+                    .of_one(tree.value(&tree.nodes()[leaves[[row, index]] as usize]), &mut outputs);
+                for (at, (sum, output)) in sums.iter_mut().zip(&outputs).enumerate() {
+                    let error = output / unit - target.component(row, at) / unit;
+                    (*sum, squares) = (*sum + error, squares + error * error);
+                }
+                count += 1.0;
+            }
+            if count > 1.0 {
+                let of_pairs = sums.iter().map(|sum| sum * sum).sum::<f64>() - squares;
+                let bias = of_pairs / (count * (count - 1.0));
+                let weight = self.data.weight(row) * (count - 1.0);
+                total.bias += weight * bias;
+                total.variance += weight * (squares / count - bias);
+            }
+        }
+        Ok(total)
+    }
+}

@@ -1,0 +1,181 @@
+//! Each row's leaf in the tree just grown.
+//!
+//! A leaf's rows are scattered over the table. Noting each row's leaf once, in a byte, lets the
+//! passes over gradients and scores go in the order of memory.
+
+use num_traits::AsPrimitive;
+use rayon::prelude::*;
+
+use crate::gain;
+use crate::grow::histogram::Workspace;
+use crate::objective::{GradientPair, Scores};
+use crate::parallel::{Message, map_low_latency};
+
+/// Floats are summed in blocks of this many rows, so that threads cannot change their order.
+const BLOCK: usize = 2048;
+
+/// Sums over a node's rows, of unrounded numbers.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Totals {
+    pub gradient: f64,
+    pub hessian: f64,
+    /// Zero if the rows have no weights.
+    pub weight: f64,
+}
+
+impl Totals {
+    /// The leaf value −G / (H + λ).
+    pub fn newton_step(self, l2: f64) -> f64 {
+        if self.hessian + l2 > 0.0 { (0.0 - self.gradient) / (self.hessian + l2) } else { 0.0 }
+    }
+
+    /// Twice the fall in loss from splitting these rows from those of `sibling`.
+    pub fn split_gain(self, sibling: Self, l2: f64) -> f64 {
+        let (parent, difference) =
+            (self.plus(sibling), self.newton_step(l2) - sibling.newton_step(l2));
+        let gain = gain::squared_error(self.hessian + l2, sibling.hessian + l2, difference);
+        (gain - gain::l2_penalty(parent.gradient, parent.hessian, l2)).max(0.0)
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            gradient: self.gradient + other.gradient,
+            hessian: self.hessian + other.hessian,
+            weight: self.weight + other.weight,
+        }
+    }
+}
+
+impl Message<3> for Totals {
+    fn to_floats(self) -> [f64; 3] {
+        [self.gradient, self.hessian, self.weight]
+    }
+
+    fn from_floats([gradient, hessian, weight]: [f64; 3]) -> Self {
+        Self { gradient, hessian, weight }
+    }
+}
+
+/// The index of each row's leaf, in a byte if the leaves are few enough.
+pub(super) enum RowLeaves {
+    Bytes(Vec<u8>),
+    Words(Vec<u32>),
+}
+
+impl RowLeaves {
+    /// `nodes` has each leaf's number in the shards, which have `shard_rows` each.
+    pub fn new(workspace: &Workspace, nodes: &[usize], n_rows: usize, shard_rows: usize) -> Self {
+        fn scatter<T: Copy + Send + 'static>(
+            workspace: &Workspace,
+            nodes: &[usize],
+            n_rows: usize,
+            shard_rows: usize,
+        ) -> Vec<T>
+        where
+            usize: AsPrimitive<T>,
+        {
+            // The largest leaf is written to all rows at once, and the others over it.
+            let size = |&leaf: &usize| workspace.shards[0].rows(nodes[leaf]).len();
+            let largest = (0..nodes.len()).max_by_key(size).unwrap_or(0);
+            let mut leaves = vec![largest.as_(); n_rows];
+            let parts = leaves.chunks_mut(shard_rows).zip(&workspace.shards).enumerate();
+            map_low_latency(parts.collect(), |(index, (leaves, shard))| {
+                for (leaf, &node) in nodes.iter().enumerate().filter(|(leaf, _)| *leaf != largest) {
+                    for rows in [shard.rows(node), shard.undrawn_rows(node)] {
+                        rows.iter().for_each(|&row| {
+                            leaves[row as usize - index * shard_rows] = leaf.as_()
+                        });
+                    }
+                }
+            });
+            leaves
+        }
+        match nodes.len() {
+            ..=256 => Self::Bytes(scatter(workspace, nodes, n_rows, shard_rows)),
+            _ => Self::Words(scatter(workspace, nodes, n_rows, shard_rows)),
+        }
+    }
+
+    /// Each leaf's sums over the rows that are drawn, or over all.
+    pub fn totals(
+        &self,
+        n_leaves: usize,
+        pairs: &[GradientPair],
+        is_drawn: Option<&[bool]>,
+        scores: &Scores,
+    ) -> Vec<Totals> {
+        let block = BLOCK.max(4 * n_leaves);
+        let of_blocks =
+            map_low_latency(pairs.chunks(block).enumerate().collect(), |(index, pairs)| {
+                let rows = index * block..index * block + pairs.len();
+                let is_drawn = is_drawn.map(|is_drawn| &is_drawn[rows.clone()]);
+                let pair =
+                    |pair: &GradientPair| [f64::from(pair.gradient), f64::from(pair.hessian)];
+                let sums = self.sums(rows.start, n_leaves, pairs.iter().map(pair), is_drawn);
+                let weights = rows.clone().map(|row| [scores.weight(row)]);
+                let weights =
+                    scores.is_weighted.then(|| self.sums(rows.start, n_leaves, weights, is_drawn));
+                (sums, weights.unwrap_or_default())
+            });
+        let mut all = vec![Totals::default(); n_leaves];
+        for (sums, weights) in of_blocks {
+            for (leaf, (all, [gradient, hessian])) in all.iter_mut().zip(sums).enumerate() {
+                let [weight] = weights.get(leaf).copied().unwrap_or_default();
+                *all = all.plus(Totals { gradient, hessian, weight });
+            }
+        }
+        scores.communicator.all_reduce(&mut all, Totals::plus);
+        all
+    }
+
+    /// For each leaf, the sums of the `numbers` of rows from `first` on.
+    fn sums<const N: usize>(
+        &self,
+        first: usize,
+        n_leaves: usize,
+        numbers: impl Iterator<Item = [f64; N]>,
+        is_drawn: Option<&[bool]>,
+    ) -> Vec<[f64; N]> {
+        match self {
+            Self::Bytes(leaves) => sums_by_leaf(&leaves[first..], n_leaves, numbers, is_drawn),
+            Self::Words(leaves) => sums_by_leaf(&leaves[first..], n_leaves, numbers, is_drawn),
+        }
+    }
+
+    /// Adds each row's leaf value to its score.
+    pub fn add_values(&self, values: &[f64], scores: &mut [f64], shard_rows: usize) {
+        fn add<T: AsPrimitive<usize>>(leaves: &[T], values: &[f64], scores: &mut [f64]) {
+            scores.iter_mut().zip(leaves).for_each(|(score, leaf)| *score += values[leaf.as_()]);
+        }
+        scores.par_chunks_mut(shard_rows).enumerate().for_each(|(index, scores)| match self {
+            Self::Bytes(leaves) => add(&leaves[index * shard_rows..], values, scores),
+            Self::Words(leaves) => add(&leaves[index * shard_rows..], values, scores),
+        });
+    }
+}
+
+fn sums_by_leaf<T: AsPrimitive<usize>, const N: usize>(
+    leaves: &[T],
+    n_leaves: usize,
+    numbers: impl Iterator<Item = [f64; N]>,
+    is_drawn: Option<&[bool]>,
+) -> Vec<[f64; N]> {
+    let plus = |a: [f64; N], b: [f64; N]| std::array::from_fn(|index| a[index] + b[index]);
+    // Odd and even rows have their own sums, so that a run of one leaf need not wait for each
+    // addition. Rows that are not drawn go to one more leaf.
+    let mut sums = vec![[[0.0; N]; 2]; n_leaves + 1];
+    let rows = leaves.iter().zip(numbers).enumerate();
+    if let Some(is_drawn) = is_drawn {
+        for ((row, (leaf, numbers)), &is_drawn) in rows.zip(is_drawn) {
+            let sum =
+                &mut sums[std::hint::select_unpredictable(is_drawn, leaf.as_(), n_leaves)][row % 2];
+            *sum = plus(*sum, numbers);
+        }
+    } else {
+        for (row, (leaf, numbers)) in rows {
+            let sum = &mut sums[leaf.as_()][row % 2];
+            *sum = plus(*sum, numbers);
+        }
+    }
+    sums.into_iter().map(|[even, odd]| plus(even, odd)).collect()
+}

@@ -1,0 +1,241 @@
+//! One boosted tree: quantize the gradients, find the splits, and give the leaves their values.
+
+use rayon::prelude::*;
+
+use super::Context;
+use super::leaves::{RowLeaves, Totals};
+use super::round::Rounds;
+use crate::grow::histogram::{GrownLeaf, HistogramSplitter, Penalties, Refiner, Scales, Workspace};
+use crate::grow::{self, GrowthLimits};
+use crate::model::{Builder, Leaf, Link, NodeView, Tree, Value};
+use crate::objective::{GradientBounds, GradientPair, Scores, Units};
+use crate::rng::Rng;
+use crate::simd::with_simd;
+use crate::split::SplitRules;
+
+/// The least hessian in a leaf, with the L2 penalty, as a share of an ordinary row's. Below it, a
+/// leaf value is only noise.
+const MIN_HESSIAN: f64 = 1e-3;
+/// The largest leaf value on a log scale, before shrinking. A rare class's Newton step can be thousands.
+const MAX_LOG_VALUE: f64 = 50.0;
+/// Fewer rows than this are always rounded finely, since packing them would save little time.
+const MIN_COARSE_ROWS: usize = 8192;
+/// Levels are ordered by their mean gradient as if each had this many more rows with a gradient of zero.
+const LEVEL_PRIOR_ROWS: f64 = 10.0;
+/// A larger penalty would change nothing, and its products could overflow.
+const MAX_L2: f64 = 1e100;
+
+/// One output's part of a round.
+pub(super) struct TreeTask<'a> {
+    pub pairs: &'a [GradientPair],
+    pub bounds: GradientBounds,
+    pub units: Units,
+    pub is_drawn: Option<&'a [bool]>,
+    pub rng: Rng,
+    pub learning_rate: f64,
+}
+
+pub(super) struct GrownTree {
+    pub tree: Tree,
+    row_leaves: RowLeaves,
+}
+
+/// A node's sums, and for a leaf its value.
+#[derive(Clone, Copy, Default)]
+struct LeafFit {
+    totals: Totals,
+    value: f64,
+    weight: f64,
+    n_rows: u32,
+}
+
+impl Rounds<'_> {
+    fn shard_rows(&self, workspace: &Workspace) -> usize {
+        self.context.table.n_rows.div_ceil(workspace.shards.len())
+    }
+
+    pub fn grow_tree(
+        &self,
+        workspace: &mut Workspace,
+        task: TreeTask,
+        scores: &Scores,
+    ) -> GrownTree {
+        let (objective, Units { gradient: gradient_unit, hessian: hessian_unit }) =
+            (self.context.objective, task.units);
+        let l2 = (self.settings.l2_regularization / scores.weight_unit / hessian_unit).min(MAX_L2);
+        let (skeleton, leaves) = self.grow_skeleton(workspace, &task, scores, l2);
+        let fit = |(leaf, totals): (&GrownLeaf, Totals)| {
+            let newton_step = totals.newton_step(l2) * (gradient_unit / hessian_unit);
+            let value = match objective.leaf_refit() {
+                Some(refit) => {
+                    let rows = workspace.shards.iter().flat_map(|shard| shard.rows(leaf.number));
+                    let mut residuals: Vec<_> =
+                        rows.map(|&row| scores.residual(row as usize)).collect();
+                    refit.leaf_value(&mut residuals, scores)
+                }
+                None if objective.link() == Link::Identity => newton_step,
+                None => newton_step.clamp(-MAX_LOG_VALUE, MAX_LOG_VALUE),
+            };
+            let n_rows = leaf.n_rows;
+            let weight = if scores.is_weighted { totals.weight } else { n_rows.into() };
+            LeafFit {
+                totals,
+                value: value * task.learning_rate,
+                weight: weight * scores.weight_unit,
+                n_rows,
+            }
+        };
+        let nodes: Vec<_> = leaves.iter().map(|leaf| leaf.number).collect();
+        let row_leaves = RowLeaves::new(
+            workspace,
+            &nodes,
+            self.context.table.n_rows,
+            self.shard_rows(workspace),
+        );
+        let totals = row_leaves.totals(leaves.len(), task.pairs, task.is_drawn, scores);
+        let reads_rows =
+            self.context.objective.leaf_refit().is_some() && workspace.shards.len() > 1;
+        let least = if reads_rows { 1 } else { usize::MAX };
+        let fitted: Vec<_> = leaves.par_iter().zip(totals).with_min_len(least).map(fit).collect();
+        GrownTree { tree: self.complete(&skeleton, &fitted, l2), row_leaves }
+    }
+
+    /// Finds a tree's splits from rounded gradients. Its leaves have no values yet.
+    fn grow_skeleton(
+        &self,
+        workspace: &mut Workspace,
+        task: &TreeTask,
+        scores: &Scores,
+        l2: f64,
+    ) -> (Tree, Vec<GrownLeaf>) {
+        let &Context { params, objective, data, table, ref layout, n_rows, progress, .. } =
+            self.context;
+        let (settings, communicator, len) =
+            (self.settings, data.communicator, self.shard_rows(workspace));
+        // A row whose class is nearly certain hardly matters, but a small residual still does.
+        let small_rows_matter = objective.link() != Link::Logit;
+        let mut scales = Scales::finest(layout, task.bounds, n_rows, l2);
+        if n_rows >= MIN_COARSE_ROWS && layout.n_dense > 0 {
+            scales = scales.coarsened(task.pairs, task.bounds, small_rows_matter, communicator);
+        }
+        workspace.quantized.resize(task.pairs.len(), Default::default());
+        let parts = workspace.quantized.par_chunks_mut(len).zip(task.pairs.par_chunks(len));
+        parts.zip(&mut workspace.shards).enumerate().for_each(
+            |(index, ((quantized, pairs), shard))| {
+                with_simd!(_simd => for (rounded, &pair) in quantized.iter_mut().zip(pairs) {
+                    *rounded = scales.round(pair);
+                });
+                shard.fill(index * len..index * len + pairs.len(), task.is_drawn);
+            },
+        );
+        let (has_link, has_bins) = (objective.link() != Link::Identity, params.max_bins.is_some());
+        let penalties = Penalties {
+            l2,
+            min_hessian: if has_link {
+                (MIN_HESSIAN * self.row_hessian - l2).max(0.0)
+            } else {
+                0.0
+            },
+            charges_levels: has_bins,
+        };
+        let rules = SplitRules {
+            table,
+            layout,
+            is_random: settings.random_thresholds,
+            free_levels: settings.free_levels,
+            min_rows: settings.min_samples_leaf.min(n_rows),
+            level_prior: if has_bins { LEVEL_PRIOR_ROWS } else { 0.0 },
+            hessian_is_weight: !has_link,
+            directions: &self.constraints.directions,
+            l2: 0,
+            min_hessian: 0,
+            chance_gain: 0.0,
+            gradient_bound: 0,
+        };
+        let refiner = Refiner {
+            pairs: task.pairs,
+            layout,
+            l2,
+            small_hessians_matter: small_rows_matter,
+            leaf_refit: objective.leaf_refit().filter(|_| has_bins),
+            scores,
+            communicator,
+        };
+        let max_depth = params.max_depth.unwrap_or(usize::MAX);
+        let limits = GrowthLimits {
+            max_depth,
+            max_leaves: Some(settings.max_leaf_nodes).filter(|&count| count < usize::MAX),
+            min_gain: 0.0,
+        };
+        with_simd!(simd => {
+            let mut splitter = HistogramSplitter {
+                simd,
+                rules,
+                penalties,
+                refiner,
+                features: data.features,
+                constraints: &self.constraints,
+                max_depth,
+                splits_left: settings.max_leaf_nodes - 1,
+                progress,
+                communicator,
+                workspace,
+                leaves: Vec::new(),
+            };
+            let root = splitter.root(scales, task.rng.clone());
+            (grow::grow(&mut splitter, root, limits, &mut Builder::default()), splitter.leaves)
+        })
+    }
+
+    /// Gives the skeleton its leaves' values and weights, and its splits' gains.
+    fn complete(&self, skeleton: &Tree, leaves: &[LeafFit], l2: f64) -> Tree {
+        let (n_nodes, mut builder) = (skeleton.n_nodes(), Builder::default());
+        let (mut nodes, mut gains) = (vec![LeafFit::default(); n_nodes], vec![0.0; n_nodes]);
+        skeleton.leaves().zip(leaves).for_each(|((node, _), &leaf)| nodes[node] = leaf);
+        for (node, children) in skeleton.splits().rev() {
+            let [left, right] = children.map(|child| nodes[child].totals);
+            nodes[node].totals = left.plus(right);
+            gains[node] = left.split_gain(right, l2);
+        }
+        let mut values: Vec<_> = nodes.iter().map(|node| node.value).collect();
+        if self.settings.depth_decay > 0.0 {
+            let l2 = if self.context.objective.leaf_refit().is_some() { 0.0 } else { l2 };
+            let hessian = |node: usize| (nodes[node].totals.hessian + l2).max(f64::MIN_POSITIVE);
+            decay(skeleton, &mut values, hessian, self.settings.depth_decay);
+        }
+        for ((view, node), value) in skeleton.preorder().zip(nodes).zip(values) {
+            match view {
+                NodeView::Split(split) => builder.split(&split),
+                NodeView::Leaf(_) => builder.leaf(Leaf {
+                    value: Value::Scalar(value.clamp(f64::MIN, f64::MAX)),
+                    n_rows: node.n_rows,
+                    weight: node.weight,
+                    impurity: 0.0,
+                }),
+            }
+        }
+        builder.finish().with_gains(gains).made_monotone(&self.constraints.directions)
+    }
+
+    /// Adds a tree to its output's scores.
+    pub fn add_to_scores(&self, workspace: &Workspace, grown: &GrownTree, scores: &mut [f64]) {
+        let values: Vec<_> = grown.tree.leaves().map(|(_, leaf)| leaf.value.number()).collect();
+        grown.row_leaves.add_values(&values, scores, self.shard_rows(workspace));
+    }
+}
+
+/// Applies `depth_decay`. `values` comes with the leaves' values. A split's own value is the mean of its
+/// children's, weighted by `hessian`, and a child at depth k + 1 keeps (1 − `share`)ᵏ of its difference
+/// from that.
+fn decay(tree: &Tree, values: &mut [f64], hessian: impl Fn(usize) -> f64, share: f64) {
+    for (node, children) in tree.splits().rev() {
+        values[node] = children.iter().map(|&c| hessian(c) / hessian(node) * values[c]).sum();
+    }
+    let (whole, mut kept) = (values.to_vec(), vec![1.0; values.len()]);
+    for (node, children) in tree.splits() {
+        for child in children {
+            values[child] = values[node] + kept[node] * (whole[child] - whole[node]);
+            kept[child] = kept[node] * (1.0 - share);
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! A booster's small trees as operations on bitsets of rows, so that one instruction serves hundreds
+//! of rows.
+//!
+//! Number a tree's leaves from the left, and let *from(k)* be the rows that end in leaf k or later.
+//! A split over leaves `first..end`, whose right child starts at `middle`, gives
+//! from(middle) = from(end) ∪ (from(first) ∩ right), where *right* is all rows that its condition
+//! sends right. Many splits have the same condition, which is evaluated once for all of them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Rule, Tree, Value};
+use crate::data::{ThresholdSearch, key};
+
+/// A leaf's number must fit a byte.
+pub(crate) const MAX_LEAVES: usize = 256;
+/// With more listed levels than this for each tree, walking is faster.
+const MAX_LEVELS_A_TREE: usize = 1 << 13;
+
+/// The tables from levels to their positions may have this many entries, and so many more for each
+/// listed level. A small file could otherwise ask for gigabytes.
+const FREE_TABLE_ENTRIES: usize = 1 << 22;
+const TABLE_ENTRIES_A_LEVEL: usize = 64;
+
+/// The conditions that one pass over a feature evaluates.
+#[derive(Debug)]
+pub(crate) enum Conditions {
+    /// Thresholds from the highest down: each one's index in the search, and whether missing values go right.
+    Above(Box<ThresholdSearch>, Vec<(u8, bool)>),
+    /// Sets of levels, as positions among those used, and whether the others go right.
+    Among { positions: Vec<u32>, n_used: usize, sets: Vec<(Vec<u32>, bool)> },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct BitsetSplit {
+    pub condition: u32,
+    pub first: u8,
+    pub middle: u8,
+    pub end: u16,
+}
+
+#[derive(Debug)]
+pub(crate) struct BitsetTree {
+    /// Each split comes after those above it.
+    pub splits: Vec<BitsetSplit>,
+    /// Where its leaves start in [`BitsetTrees::values`].
+    pub first_value: usize,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct BitsetTrees {
+    /// Each with its feature. Conditions are numbered in this order.
+    pub passes: Vec<(usize, Conditions)>,
+    pub n_conditions: usize,
+    pub trees: Vec<BitsetTree>,
+    /// Each tree's leaf values, indexed by the Gray code of the leaf's number. Spare values at the end
+    /// let any byte index the values of any tree.
+    pub values: Vec<f64>,
+}
+
+/// Each split's condition and whether missing values go right, with the indices of its tree and of itself.
+type Uses<T> = Vec<((T, bool), [u32; 2])>;
+
+impl BitsetTrees {
+    /// `None` if the trees do not suit this form.
+    pub fn new(trees: &[Arc<Tree>]) -> Option<Self> {
+        let mut bitset = Self::default();
+        let mut by_feature = BTreeMap::<usize, (Uses<i64>, Uses<Vec<u32>>)>::new();
+        let mut n_levels = 0;
+        for (index, tree) in (0..).zip(trees) {
+            for (position, node) in (0..).zip(bitset.add_tree(tree)?) {
+                let split = tree.split(node)?;
+                let (thresholds, sets) = by_feature.entry(split.feature).or_default();
+                let (missing_right, user) = (!split.missing_left, [index, position]);
+                match split.rule {
+                    Rule::Threshold(x) => thresholds.push(((key::of(x), missing_right), user)),
+                    Rule::Levels(levels) => {
+                        n_levels += levels.len();
+                        sets.push(((levels, missing_right), user));
+                    }
+                }
+            }
+        }
+        let table_len = |sets: &Uses<Vec<u32>>| {
+            sets.iter().filter_map(|((levels, _), _)| levels.last().copied()).max().unwrap_or(0)
+                as usize
+        };
+        let n_entries: usize = by_feature.values().map(|(_, sets)| table_len(sets)).sum();
+        if n_levels > MAX_LEVELS_A_TREE * trees.len()
+            || n_entries > FREE_TABLE_ENTRIES + TABLE_ENTRIES_A_LEVEL * n_levels
+        {
+            return None;
+        }
+        for (feature, (thresholds, sets)) in by_feature {
+            bitset.add_thresholds(feature, thresholds);
+            bitset.add_sets(feature, sets);
+        }
+        bitset.values.extend([0.0; MAX_LEAVES]);
+        Some(bitset)
+    }
+
+    /// Adds its splits, without their conditions, and returns their nodes. They go level by level,
+    /// so that few wait for the one before.
+    fn add_tree(&mut self, tree: &Tree) -> Option<Vec<usize>> {
+        let (n_leaves, first_value) = (tree.n_leaves(), self.values.len());
+        (n_leaves <= MAX_LEAVES).then_some(())?;
+        self.values.resize(first_value + n_leaves.next_power_of_two(), 0.0);
+        let (mut spans, mut splits, mut nodes) = (vec![(0, 0, n_leaves)], Vec::new(), Vec::new());
+        for turn in 0..tree.n_nodes() {
+            let (node, first, end) = spans[turn];
+            if let Some([left, right]) = tree.children(node) {
+                let middle = first + (right - left).div_ceil(2);
+                spans.extend([(left, first, middle), (right, middle, end)]);
+                let (first, middle, end) = (first as u8, middle as u8, end as u16);
+                splits.push(BitsetSplit { condition: 0, first, middle, end });
+                nodes.push(node);
+            } else {
+                let Value::Scalar(value) = tree.value(&tree.nodes()[node]) else { return None };
+                self.values[first_value + (first ^ first >> 1)] = value;
+            }
+        }
+        self.trees.push(BitsetTree { splits, first_value });
+        Some(nodes)
+    }
+
+    /// Gives each distinct condition, in the order that they have, the next number.
+    fn number<T: PartialEq>(&mut self, uses: Uses<T>) -> Vec<(T, bool)> {
+        let mut distinct = Vec::new();
+        for (condition, [tree, split_index]) in uses {
+            if distinct.last() != Some(&condition) {
+                distinct.push(condition);
+                self.n_conditions += 1;
+            }
+            self.trees[tree as usize].splits[split_index as usize].condition =
+                self.n_conditions as u32 - 1;
+        }
+        distinct
+    }
+
+    fn add_thresholds(&mut self, feature: usize, mut uses: Uses<i64>) {
+        uses.sort_unstable_by_key(|(condition, _)| std::cmp::Reverse(*condition));
+        let conditions = self.number(uses);
+        let by_threshold: Vec<_> = conditions.chunk_by(|a, b| a.0 == b.0).collect();
+        for run in by_threshold.chunks(255) {
+            let search = ThresholdSearch::new(run.iter().rev().map(|same| key::value(same[0].0)));
+            let positions = (0..run.len() as u8).rev().zip(run);
+            let each =
+                positions.flat_map(|(position, same)| same.iter().map(move |q| (position, q.1)));
+            self.passes.push((feature, Conditions::Above(search.into(), each.collect())));
+        }
+    }
+
+    fn add_sets(&mut self, feature: usize, mut uses: Uses<Vec<u32>>) {
+        // By length, so that the kernel's loops are predictable.
+        uses.sort_unstable_by(|(a, _), (b, _)| (a.0.len(), a).cmp(&(b.0.len(), b)));
+        let mut sets = self.number(uses);
+        let Some(&last) = sets.iter().filter_map(|(levels, _)| levels.last()).max() else { return };
+        // Position zero is for all levels that no set lists.
+        let (mut positions, mut n_used) = (vec![0; last as usize + 1], 0);
+        for level in sets.iter_mut().flat_map(|(levels, _)| levels) {
+            let position = &mut positions[*level as usize];
+            if *position == 0 {
+                n_used += 1;
+                *position = n_used;
+            }
+            *level = *position;
+        }
+        self.passes.push((feature, Conditions::Among { positions, n_used: n_used as usize, sets }));
+    }
+}

@@ -1,0 +1,35 @@
+//! Numbers that are read in order and are mostly small integers, such as the sizes of leaves.
+
+use crate::math::round;
+
+const ESCAPE: u8 = u8::MAX;
+
+/// A byte for each number, and a float besides for each that a byte cannot hold.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct CompactNumbers {
+    small: Vec<u8>,
+    others: Vec<f64>,
+}
+
+impl CompactNumbers {
+    #[inline(always)]
+    pub fn push(&mut self, number: f64) {
+        let byte = round(number) as u8;
+        let fits = byte != ESCAPE && f64::from(byte) == number;
+        self.small.push(if fits { byte } else { ESCAPE });
+        if !fits {
+            self.others.push(number);
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = f64> {
+        let mut others = self.others.iter().copied();
+        let read = move |&byte| if byte == ESCAPE { others.next() } else { Some(f64::from(byte)) };
+        self.small.iter().map_while(read)
+    }
+
+    pub fn clear(&mut self) {
+        self.small.clear();
+        self.others.clear();
+    }
+}

@@ -1,0 +1,341 @@
+//! Where an objective writes its gradients. They are weighted and narrowed to `f32` a block of rows
+//! at a time, in plain loops that the compiler vectorises.
+
+use fearless_simd::Simd;
+use fearless_simd_macros::simd;
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis};
+use rayon::prelude::*;
+
+use super::{Objective, Scores};
+use crate::Result;
+use crate::error::ensure;
+use crate::math::power_of_two_below;
+use crate::parallel::Message;
+use crate::simd::with_simd;
+
+/// Sums are taken over blocks of this many rows, and within a block in this many lanes, so that their
+/// order is the same on any threads and instructions.
+pub(super) const BLOCK: usize = 512;
+const LANES: usize = 8;
+/// A thread takes at least this many raw scores.
+const MIN_SCORES_PER_TASK: usize = 4 * BLOCK;
+/// Gradients and hessians are clipped to this, and a block's sum of hessians to the next, so that sums
+/// of them stay finite.
+const MAX_MAGNITUDE: f32 = 1e30;
+const MAX_BLOCK_HESSIAN: f64 = 1e33;
+/// A unit is at least this, so that its inverse is finite.
+const MIN_UNIT: f64 = 1e-300;
+
+/// One row's loss, and its first and second derivatives with respect to the raw score.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Terms {
+    pub loss: f64,
+    pub gradient: f64,
+    pub hessian: f64,
+}
+
+/// A loss that depends on one row's target and one raw score alone. Mark its methods
+/// `#[inline(always)]` and keep them free of branches, and the loop over the rows is vectorised.
+pub trait RowLoss: Copy + Sync {
+    /// The exponential that [`Self::terms`] needs, if it needs one. It is computed in a loop of its own,
+    /// because one long chain of dependent steps keeps the processor from overlapping rows.
+    #[inline(always)]
+    fn exponential(self, _score: f64) -> f64 {
+        0.0
+    }
+
+    /// The loss and its derivatives for a row of weight one. A class is given as a number.
+    fn terms(self, y: f64, score: f64, exponential: f64) -> Terms;
+}
+
+/// What gradients and hessians are divided by.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Units {
+    pub gradient: f64,
+    pub hessian: f64,
+}
+
+/// A row's weighted gradient and hessian, in the [`Units`] of its [`Gradients`].
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct GradientPair {
+    pub gradient: f32,
+    pub hessian: f32,
+}
+
+/// What quantization needs to know of one output's gradient pairs.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct GradientBounds {
+    pub max_gradient: f64,
+    pub max_hessian: f64,
+    pub total_hessian: f64,
+}
+
+/// The totals of one output over some rows. All outputs have the same loss and weight.
+#[derive(Clone, Copy, Default)]
+struct Summary {
+    bounds: GradientBounds,
+    loss: f64,
+    weight: f64,
+}
+
+impl Summary {
+    fn merge(self, other: Self) -> Self {
+        let bounds = GradientBounds {
+            max_gradient: self.bounds.max_gradient.max(other.bounds.max_gradient),
+            max_hessian: self.bounds.max_hessian.max(other.bounds.max_hessian),
+            total_hessian: self.bounds.total_hessian + other.bounds.total_hessian,
+        };
+        Self { bounds, loss: self.loss + other.loss, weight: self.weight + other.weight }
+    }
+}
+
+impl Message<5> for Summary {
+    fn to_floats(self) -> [f64; 5] {
+        let Self { bounds, loss, weight } = self;
+        [bounds.max_gradient, bounds.max_hessian, bounds.total_hessian, loss, weight]
+    }
+
+    fn from_floats([max_gradient, max_hessian, total_hessian, loss, weight]: [f64; 5]) -> Self {
+        Self { bounds: GradientBounds { max_gradient, max_hessian, total_hessian }, loss, weight }
+    }
+}
+
+/// The gradients and hessians of all rows, which an [`Objective`] writes.
+pub struct Gradients {
+    /// Outputs by rows.
+    pub(crate) pairs: Array2<GradientPair>,
+    /// For each output.
+    pub(crate) bounds: Vec<GradientBounds>,
+    /// They are powers of two, so dividing by them is exact.
+    pub(crate) units: Units,
+    /// Each row's weighted loss. It is empty unless that was asked for.
+    pub(crate) row_losses: Vec<f64>,
+}
+
+impl Gradients {
+    pub(crate) fn new(objective: &dyn Objective, scores: &Scores) -> Self {
+        let Units { gradient, hessian } = objective.units(scores);
+        let [gradient, hessian] =
+            [gradient, hessian].map(|unit| power_of_two_below(unit.max(MIN_UNIT)));
+        let pairs = Array2::default(scores.raw.dim());
+        Self {
+            pairs,
+            bounds: Vec::new(),
+            units: Units { gradient, hessian },
+            row_losses: Vec::new(),
+        }
+    }
+
+    pub(crate) fn with_row_losses(self) -> Self {
+        Self { row_losses: vec![0.0; self.pairs.ncols()], ..self }
+    }
+
+    /// Evaluates `loss` on each row of a model with one output. It applies the rows' weights, and
+    /// returns the weighted mean loss.
+    pub fn write_by_row(&mut self, scores: &Scores, loss: impl RowLoss) -> f64 {
+        self.write_by_block(scores, &ByRow(loss))
+    }
+
+    /// Takes each row's loss, and gradients and hessians with the shape of [`Scores::raw`]. It applies
+    /// the rows' weights, and returns the weighted mean loss.
+    pub fn write_arrays(
+        &mut self,
+        scores: &Scores,
+        losses: &[f64],
+        gradients: ArrayView2<f64>,
+        hessians: ArrayView2<f64>,
+    ) -> Result<f64> {
+        let shape = scores.raw.dim();
+        ensure!(
+            losses.len() == shape.1 && gradients.dim() == shape && hessians.dim() == shape,
+            "an objective must give {} losses, and gradients and hessians of shape {shape:?}",
+            shape.1
+        );
+        ensure!(gradients.iter().all(|gradient| !gradient.is_nan()), "a gradient is NaN");
+        ensure!(hessians.iter().all(|hessian| *hessian >= 0.0), "a hessian is negative or NaN");
+        Ok(self.write_by_block(
+            scores,
+            &Arrays { losses, gradients: gradients.view(), hessians: hessians.view() },
+        ))
+    }
+
+    pub(super) fn write_by_block(&mut self, scores: &Scores, loss: &impl BlockLoss) -> f64 {
+        let (n_outputs, units) = (scores.n_outputs(), self.units);
+        let row_losses =
+            self.row_losses.chunks_mut(BLOCK).chain(std::iter::repeat_with(Default::default));
+        let blocks: Vec<_> =
+            self.pairs.axis_chunks_iter_mut(Axis(1), BLOCK).zip(row_losses).collect();
+        let write_block = |(index, (pairs, row_losses)): (usize, (ArrayViewMut2<_>, _))| {
+            let rows = index * BLOCK..index * BLOCK + pairs.ncols();
+            let mut buffer = [0.0; BLOCK];
+            let block = Block {
+                first_row: rows.start,
+                targets: scores.targets(rows.clone(), &mut buffer),
+                weights: scores.weights(rows.clone()),
+                raw: scores.raw.slice_axis(Axis(1), rows.into()),
+            };
+            with_simd!(simd => evaluate_block(simd, loss, &block, units, pairs, row_losses))
+        };
+        let min_blocks = MIN_SCORES_PER_TASK.div_ceil(BLOCK * n_outputs);
+        let of_blocks: Vec<_> =
+            blocks.into_par_iter().enumerate().with_min_len(min_blocks).map(write_block).collect();
+        let mut summaries = vec![Summary::default(); n_outputs];
+        for of_block in of_blocks {
+            summaries.iter_mut().zip(of_block).for_each(|(all, own)| *all = all.merge(own));
+        }
+        scores.communicator.all_reduce(&mut summaries, Summary::merge);
+        self.bounds = summaries.iter().map(|summary| summary.bounds).collect();
+        summaries[0].loss / summaries[0].weight
+    }
+}
+
+/// Up to [`BLOCK`] adjacent rows.
+pub(super) struct Block<'a> {
+    first_row: usize,
+    pub targets: &'a [f64],
+    weights: &'a [f64],
+    /// Outputs by rows.
+    pub raw: ArrayView2<'a, f64>,
+}
+
+impl Block<'_> {
+    /// The bound lets the compiler drop the checks of indices into arrays of a whole block.
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.targets.len().min(BLOCK)
+    }
+
+    #[inline(always)]
+    pub fn scores(&self, output: usize) -> &[f64] {
+        &self.raw.row(output).to_slice().expect("an output's scores are contiguous")[..self.len()]
+    }
+}
+
+/// A loss that is evaluated on a block of rows, for any number of outputs.
+pub(super) trait BlockLoss: Sync {
+    /// Sets the writer's losses. For each output in turn, it sets the writer's gradients and hessians
+    /// and then calls [`BlockWriter::finish_output`].
+    fn write<S: Simd>(&self, simd: S, block: &Block, writer: &mut BlockWriter);
+}
+
+struct ByRow<L>(L);
+
+impl<L: RowLoss> BlockLoss for ByRow<L> {
+    #[inline(always)]
+    fn write<S: Simd>(&self, simd: S, block: &Block, writer: &mut BlockWriter) {
+        let (len, row_loss) = (block.len(), self.0);
+        let (targets, scores) = (&block.targets[..len], &block.scores(0)[..len]);
+        // The exponentials wait in the array of the gradients.
+        for row in 0..len {
+            writer.gradients[row] = row_loss.exponential(scores[row]);
+        }
+        for row in 0..len {
+            let Terms { loss, gradient, hessian } =
+                row_loss.terms(targets[row], scores[row], writer.gradients[row]);
+            (writer.losses[row], writer.gradients[row], writer.hessians[row]) =
+                (loss, gradient, hessian);
+        }
+        writer.finish_output(simd, block);
+    }
+}
+
+struct Arrays<'a> {
+    losses: &'a [f64],
+    gradients: ArrayView2<'a, f64>,
+    hessians: ArrayView2<'a, f64>,
+}
+
+impl BlockLoss for Arrays<'_> {
+    #[inline(always)]
+    fn write<S: Simd>(&self, simd: S, block: &Block, writer: &mut BlockWriter) {
+        let len = block.len();
+        writer.losses[..len].copy_from_slice(&self.losses[block.first_row..][..len]);
+        for output in 0..self.gradients.nrows() {
+            for row in 0..len {
+                writer.gradients[row] = self.gradients[[output, block.first_row + row]];
+                writer.hessians[row] = self.hessians[[output, block.first_row + row]];
+            }
+            writer.finish_output(simd, block);
+        }
+    }
+}
+
+/// A block's unweighted terms, on their way into its gradient pairs.
+pub(super) struct BlockWriter<'a> {
+    pub losses: [f64; BLOCK],
+    pub gradients: [f64; BLOCK],
+    pub hessians: [f64; BLOCK],
+    units: Units,
+    pairs: ArrayViewMut2<'a, GradientPair>,
+    /// One for each output that is finished.
+    bounds: Vec<GradientBounds>,
+}
+
+impl BlockWriter<'_> {
+    /// Weights the gradients and hessians, and stores them as the pairs of the next output.
+    #[simd]
+    pub fn finish_output<S: Simd>(&mut self, _: S, block: &Block) {
+        // Magnitudes of floats have the order of their bits, and integer minima vectorise everywhere.
+        const MAX_BITS: i32 = MAX_MAGNITUDE.to_bits() as i32;
+        let (len, to_gradient, to_hessian) =
+            (block.len(), self.units.gradient.recip(), self.units.hessian.recip());
+        let pairs = self
+            .pairs
+            .row_mut(self.bounds.len())
+            .into_slice()
+            .expect("an output's pairs are contiguous");
+        let (weights, pairs, mut maxima) = (&block.weights[..len], &mut pairs[..len], [0; 2]);
+        for row in 0..len {
+            self.hessians[row] *= weights[row] * to_hessian;
+            let gradient =
+                ((self.gradients[row] * weights[row] * to_gradient) as f32).to_bits() as i32;
+            let hessian = (self.hessians[row] as f32).to_bits() as i32;
+            let sizes = [(gradient & i32::MAX).min(MAX_BITS), (hessian & i32::MAX).min(MAX_BITS)];
+            pairs[row] = GradientPair {
+                gradient: f32::from_bits((sizes[0] | (gradient & i32::MIN)) as u32),
+                hessian: f32::from_bits(sizes[1] as u32),
+            };
+            maxima = [maxima[0].max(sizes[0]), maxima[1].max(sizes[1])];
+        }
+        let [max_gradient, max_hessian] = maxima.map(|bits| f32::from_bits(bits as u32).into());
+        let total_hessian = sum(&self.hessians[..len]).min(MAX_BLOCK_HESSIAN);
+        self.bounds.push(GradientBounds { max_gradient, max_hessian, total_hessian });
+    }
+}
+
+/// Fills `pairs`, and `row_losses` unless that is empty. Returns a summary for each output.
+#[simd]
+fn evaluate_block<S: Simd, L: BlockLoss>(
+    simd: S,
+    loss: &L,
+    block: &Block,
+    units: Units,
+    pairs: ArrayViewMut2<GradientPair>,
+    row_losses: &mut [f64],
+) -> Vec<Summary> {
+    let bounds = Vec::with_capacity(pairs.nrows());
+    let mut writer = BlockWriter {
+        losses: [0.0; _],
+        gradients: [0.0; _],
+        hessians: [0.0; _],
+        units,
+        pairs,
+        bounds,
+    };
+    loss.write(simd, block, &mut writer);
+    writer.losses.iter_mut().zip(block.weights).for_each(|(loss, weight)| *loss *= weight);
+    row_losses.copy_from_slice(&writer.losses[..row_losses.len()]);
+    let (loss, weight) = (sum(&writer.losses[..block.len()]), sum(block.weights));
+    writer.bounds.into_iter().map(|bounds| Summary { bounds, loss, weight }).collect()
+}
+
+#[inline(always)]
+fn sum(items: &[f64]) -> f64 {
+    let ((groups, rest), mut sums) = (items.as_chunks::<LANES>(), [0.0; LANES]);
+    for group in groups {
+        (0..LANES).for_each(|lane| sums[lane] += group[lane]);
+    }
+    sums.iter().chain(rest).sum()
+}

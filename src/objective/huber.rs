@@ -1,0 +1,66 @@
+//! Huber's loss, as in Friedman (2001).
+
+use super::quantile::MEDIAN;
+use super::{
+    Gradients, LeafRefit, Objective, RowLoss, Scores, SquaredError, Terms, Units, Weighted,
+    check_quantile,
+};
+use crate::quantile::{quantile, total_weight};
+use crate::{Dataset, Result};
+
+/// Half the square of a small residual, and linear beyond a delta. Before each round, the delta moves
+/// to this quantile of the absolute residuals.
+#[derive(Clone, Copy, Debug)]
+pub struct Huber(pub f64);
+
+#[derive(Clone, Copy)]
+struct FixedDelta(f64);
+
+impl RowLoss for FixedDelta {
+    #[inline(always)]
+    fn terms(self, y: f64, score: f64, _: f64) -> Terms {
+        let residual = y - score;
+        let clipped = residual.max(-self.0).min(self.0);
+        Terms { loss: clipped * (residual - clipped / 2.0), gradient: -clipped, hessian: 1.0 }
+    }
+}
+
+impl Objective for Huber {
+    fn initial_scores(&self, scores: &Scores) -> Vec<f64> {
+        MEDIAN.initial_scores(scores)
+    }
+
+    fn gradients(&self, scores: &Scores, out: &mut Gradients) -> Result<f64> {
+        Ok(out.write_by_row(scores, FixedDelta(scores.residual_scale())))
+    }
+
+    fn check(&self, data: &Dataset, name: &str) -> Result<()> {
+        check_quantile(self.0, data, name)
+    }
+
+    fn leaf_refit(&self) -> Option<&dyn LeafRefit> {
+        Some(self)
+    }
+
+    fn residual_scale(&self, scores: &Scores) -> f64 {
+        let mut sizes = scores.residuals();
+        sizes.iter_mut().for_each(|size| size.value = size.value.abs());
+        // Rows that are fitted exactly must not shrink the delta, and with it all learning, to zero.
+        sizes.retain(|size| size.value > 0.0 && size.weight > 0.0);
+        if sizes.is_empty() { 0.0 } else { quantile(&mut sizes, self.0) }
+    }
+
+    fn units(&self, scores: &Scores) -> Units {
+        SquaredError.units(scores)
+    }
+}
+
+impl LeafRefit for Huber {
+    /// The median, plus the mean of the clipped distances from it.
+    fn leaf_value(&self, residuals: &mut [Weighted], scores: &Scores) -> f64 {
+        let (median, delta) = (MEDIAN.leaf_value(residuals, scores), scores.residual_scale());
+        let clipped =
+            residuals.iter().map(|each| each.weight * (each.value - median).clamp(-delta, delta));
+        median + clipped.sum::<f64>() / total_weight(residuals)
+    }
+}

@@ -1,0 +1,124 @@
+//! The prediction kernels against following each row through each tree's splits.
+
+use std::sync::Arc;
+
+use ndarray::{Array2, ArrayView1};
+
+use super::bitset::{BLOCK, Block, Buffers};
+use super::{Keys, walk};
+use crate::data::{Features, Kind};
+use crate::model::{BitsetTrees, Builder, Leaf, Rule, Split, Tree, Value};
+use crate::rng::Rng;
+use crate::testing::{for_each_simd, rng};
+
+/// The second category has too many levels for a node's own mask.
+const KINDS: [Kind; 4] = [
+    Kind::Numeric,
+    Kind::Numeric,
+    Kind::Categorical { n_levels: 9 },
+    Kind::Categorical { n_levels: 400 },
+];
+
+fn random_split(rng: &mut Rng, n_features: usize) -> Split {
+    let feature = rng.below(n_features);
+    let rule = match KINDS[feature] {
+        Kind::Numeric => Rule::Threshold(rng.below(400) as f64),
+        Kind::Categorical { n_levels } => {
+            let one_in = 2 + rng.below(2) * 100;
+            Rule::Levels(
+                (0..n_levels).filter(|&level| level == 5 || rng.below(one_in) == 0).collect(),
+            )
+        }
+    };
+    Split { feature, rule, missing_left: rng.below(2) == 0 }
+}
+
+fn random_trees(n_features: usize) -> Vec<Arc<Tree>> {
+    let (mut rng, mut builder) = (rng(0), Builder::default());
+    let tree = |n_leaves: usize| {
+        builder.unfold(n_leaves, |n_leaves, builder| {
+            if n_leaves == 1 {
+                builder.leaf(Leaf {
+                    value: Value::Scalar(rng.unit()),
+                    n_rows: 1,
+                    weight: 1.0,
+                    impurity: 0.0,
+                });
+                return None;
+            }
+            builder.split(&random_split(&mut rng, n_features));
+            let n_left = 1 + rng.below(n_leaves - 1);
+            Some([n_left, n_leaves - n_left])
+        })
+    };
+    [1, 2, 7, 8, 9, 31, 128, 255, 256, 256, 256].map(tree).map(Arc::new).into()
+}
+
+fn random_rows(n_rows: usize, n_features: usize, has_missing: bool) -> Array2<f64> {
+    let mut rng = rng(n_rows as u64);
+    Array2::from_shape_fn((n_rows, n_features), |(_, feature)| match rng.below(8) {
+        0 if has_missing => f64::NAN,
+        _ => rng.below(if feature == 2 { 10 } else { 401 }) as f64,
+    })
+}
+
+fn leaf_of(tree: &Tree, row: ArrayView1<f64>) -> usize {
+    let mut node = 0;
+    while let Some((split, [left, right])) = tree.split(node).zip(tree.children(node)) {
+        let goes_left = match (split.rule, row[split.feature]) {
+            (_, value) if value.is_nan() => split.missing_left,
+            (Rule::Threshold(threshold), value) => value <= threshold,
+            (Rule::Levels(levels), value) => levels.contains(&(value as u32)) != split.missing_left,
+        };
+        node = if goes_left { left } else { right };
+    }
+    node
+}
+
+#[test]
+fn each_form_of_the_walk_reaches_the_right_leaves() {
+    for (n_features, has_missing) in [(2, false), (2, true), (4, true)] {
+        let trees = random_trees(n_features);
+        for n_rows in [1, 11, 12, 13, 257] {
+            let (x, mut keys) = (random_rows(n_rows, n_features, has_missing), Keys::default());
+            keys.read(&Features::from(x.view()), &KINDS[..n_features], 0..n_rows);
+            let mut leaves = Array2::from_elem((n_rows, trees.len()), usize::MAX);
+            walk(
+                &trees,
+                &keys,
+                |_| true,
+                |pair, leaf| {
+                    leaves[[pair.row as usize, pair.tree as usize]] =
+                        trees[pair.tree as usize].number_of(leaf);
+                },
+            );
+            assert_eq!(
+                leaves,
+                Array2::from_shape_fn(leaves.dim(), |(row, tree)| leaf_of(
+                    &trees[tree],
+                    x.row(row)
+                ))
+            );
+        }
+    }
+}
+
+#[test]
+fn bitsets_give_the_sums_of_the_right_leaves() {
+    let trees = random_trees(KINDS.len());
+    let bitset = BitsetTrees::new(&trees).unwrap();
+    for (n_rows, n_scores) in [(1, 1), (31, 1), (33, 3), (BLOCK - 1, 1), (BLOCK, 2)] {
+        let x = random_rows(n_rows, KINDS.len(), true);
+        let expected = Array2::from_shape_fn((n_rows, n_scores), |(row, score)| {
+            let value =
+                |tree: &Arc<Tree>| tree.value(&tree.nodes()[leaf_of(tree, x.row(row))]).number();
+            trees[score..].iter().step_by(n_scores).map(value).sum::<f64>()
+        });
+        for_each_simd!(simd => {
+            let (features, mut sums) = (Features::from(x.view()), Array2::zeros(expected.dim()));
+            let block = Block { features: &features, kinds: &KINDS, first_row: 0 };
+            Buffers::default().add_trees(simd, &bitset, n_scores, block, sums.view_mut());
+            assert_eq!(sums, expected);
+        });
+    }
+}
