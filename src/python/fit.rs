@@ -10,7 +10,7 @@ use super::run;
 use crate::learn::Bootstrap;
 use crate::{
     BoostParams, BoosterSettings, CrossValidation, Dataset, Error, Fold, ForestParams,
-    ForestSettings, MAX_ROWS, Pick, TreeParams, Validated,
+    ForestSettings, MAX_ROWS, Pick, Progress, TreeParams, Validated,
 };
 
 #[pyfunction]
@@ -85,7 +85,13 @@ pub(super) fn choose_forest_settings(
     watch: Py<PyAny>,
 ) -> PyResult<ForestSettings> {
     data.with_dataset(|data| {
-        run(py, n_jobs, Some(&watch), |progress| params.choose_settings(data, progress))
+        let choose = |progress: &Progress| params.choose_settings(data, progress);
+        // Waking the thread pool would add a third to the time of a tiny fit.
+        if params.needs_pilot(data) {
+            run(py, n_jobs, Some(&watch), choose)
+        } else {
+            Ok(choose(&Progress::default())?)
+        }
     })
 }
 

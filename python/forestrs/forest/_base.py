@@ -111,11 +111,6 @@ class Forest(Cart):
             "out_of_bag": bool(self.oob_score),
         }
 
-    def _choose_settings(self, training: TrainingData, seed: int) -> _native.ForestSettings:
-        with progress(False, "", "") as watch:
-            params = self._forest_params(training, seed)
-            return _native.choose_forest_settings(training.native(), params, self.n_jobs, watch)
-
     def _plan(self, training: TrainingData, earlier: Fitted[ForestResults] | None) -> Plan:
         before = earlier.results if earlier else ForestResults()
         seed = draw_seed(self.random_state) if before.seed is None else before.seed
@@ -126,11 +121,13 @@ class Forest(Cart):
         ]
         # A warm start keeps what the first fit chose.
         known = before.chosen if before.chosen and before.chosen.keys() >= {*automatic} else {}
-        settings = self._with({name: known[name] for name in automatic if known})._choose_settings(
-            training, seed
-        )
+        undecided = self._with({name: known[name] for name in automatic}) if known else self
+        params = undecided._forest_params(training, seed)
+        with progress(False, "", "") as watch:
+            settings = _native.choose_forest_settings(training.native(), params, self.n_jobs, watch)
         chosen = {name: getattr(settings, name) for name in automatic}
-        params = self._with(chosen)._forest_params(training, seed)
+        if chosen:
+            params = self._with(chosen)._forest_params(training, seed)
         # Earlier trees' rows are drawn again for the out-of-bag score, which needs the same draw.
         draws = [self.bootstrap, params["max_samples"], _fingerprint(training)]
         if earlier and before.draws != draws:

@@ -73,6 +73,10 @@ impl Errors {
 }
 
 impl ForestParams {
+    /// Whether [`Self::choose_settings`] grows trees. If not, it returns at once.
+    pub(crate) fn needs_pilot(&self, data: &Dataset) -> bool {
+        self.tree.max_features.is_none() && data.counted_rows().len() >= MIN_ROWS_FOR_PILOT
+    }
     /// The settings that a fit on `data` would use: those that are given, and automatic ones for the rest.
     pub fn choose_settings(&self, data: &Dataset, progress: &Progress) -> Result<ForestSettings> {
         let (tree, rows, n_features) = (&self.tree, data.counted_rows(), data.kinds.len());
@@ -86,7 +90,7 @@ impl ForestParams {
             max_samples: self.max_samples,
             shuffle_levels: tree.shuffle_levels.unwrap_or(tree.max_features.is_none()),
         };
-        if tree.max_features.is_some() || rows.len() < MIN_ROWS_FOR_PILOT {
+        if !self.needs_pilot(data) {
             return Ok(settings);
         }
         let first = TreeParams {
