@@ -157,6 +157,7 @@ class Params:
             cls.__doc__ = "\n".join([f"{cls.__doc__}\n\n    Parameters\n    ----------", *lines])
 
     @classmethod
+    @cache
     def _fields(cls) -> tuple[dataclasses.Field[Any], ...]:
         return dataclasses.fields(cast(Any, cls))
 

@@ -126,8 +126,8 @@ class Forest(Cart):
         with progress(False, "", "") as watch:
             settings = _native.choose_forest_settings(training.native(), params, self.n_jobs, watch)
         chosen = {name: getattr(settings, name) for name in automatic}
-        if chosen:
-            params = self._with(chosen)._forest_params(training, seed)
+        params["max_samples"] = settings.max_samples
+        params["tree"] |= {name: chosen[name] for name in chosen.keys() - {"max_samples"}}
         # Earlier trees' rows are drawn again for the out-of-bag score, which needs the same draw.
         draws = [self.bootstrap, params["max_samples"], _fingerprint(training)]
         if earlier and before.draws != draws:
