@@ -8,29 +8,32 @@ use crate::error::ensure;
 use crate::math::threshold_between;
 use crate::rng::{Purpose, Rng};
 
-/// The most bins of a feature in boosting. With one more for missing values, a bin fits a byte.
+/// The most bins that a feature can have in boosting. With an extra bin for missing values, a bin
+/// index still fits in a byte.
 pub const MAX_BINS: usize = 255;
 /// Edges are set by a sample of at most this many rows.
 pub(super) const MAX_SAMPLED: usize = 1 << 16;
-/// Searches that go on together, so that their loads overlap.
-const GROUP: usize = 8;
+/// The number of binary searches that run interleaved, so that their memory loads overlap.
+const INTERLEAVED_SEARCHES: usize = 8;
 
 pub(crate) fn check_max_bins(max_bins: usize) -> Result<()> {
     ensure!((2..=MAX_BINS).contains(&max_bins), "max_bins must be from 2 to {MAX_BINS}");
     Ok(())
 }
 
-/// [`MAX_SAMPLED`] rows of a larger table, in order: one from each of as many equal runs.
+/// Samples [`MAX_SAMPLED`] rows of a larger table, in order. The table is divided into that many
+/// equal ranges, and one row is drawn from each.
 pub(super) fn sample(n_rows: usize) -> impl Iterator<Item = usize> {
     let mut rng = Rng::stream(0, Purpose::Bins, 0);
-    (0..MAX_SAMPLED).map(move |step| (step * n_rows + rng.below(n_rows)) / MAX_SAMPLED)
+    (0..MAX_SAMPLED).map(move |index| (index * n_rows + rng.below(n_rows)) / MAX_SAMPLED)
 }
 
-/// Each bin's upper edge, for the keys just ranked. If those are fewer than `n_rows`, the last key
-/// stands for all the remaining rows, as zero does in a sparse column.
-/// The last edge is `f64::MAX`.
+/// The upper edge of each bin, for the keys that `ranker` has just ranked. The last edge is
+/// `f64::MAX`. If there are fewer keys than `n_rows`, the last key also stands for all the
+/// remaining rows, as zero does in a sparse column.
 pub(super) fn edges(ranker: &Ranker, n_rows: usize, max_bins: usize) -> Vec<f64> {
-    let (mut counts, ranks) = (vec![0; ranker.distinct.len()], &ranker.ranks);
+    let ranks = &ranker.ranks;
+    let mut counts = vec![0; ranker.distinct.len()];
     if counts.len() > max_bins {
         ranks.iter().for_each(|&rank| counts[rank as usize] += 1);
         counts[ranks[ranks.len() - 1] as usize] += n_rows - ranks.len();
@@ -38,51 +41,53 @@ pub(super) fn edges(ranker: &Ranker, n_rows: usize, max_bins: usize) -> Vec<f64>
     let present = ranker.present();
     let edge =
         |last: usize| threshold_between([present[last], present[last + 1]].map(key::value), 0.5);
-    let lasts = last_of_each_bin(&counts[..present.len()], max_bins);
+    let lasts = last_value_of_each_bin(&counts[..present.len()], max_bins);
     lasts.into_iter().map(edge).chain([f64::MAX]).collect()
 }
 
-/// The edges of a bin for each of these keys, which increase.
+/// The edges that give each of these increasing keys a bin of its own.
 pub(super) fn edge_for_each(keys: &[i64]) -> Vec<f64> {
     let between = |pair: &[i64]| threshold_between([pair[0], pair[1]].map(key::value), 0.5);
     keys.windows(2).map(between).chain([f64::MAX]).collect()
 }
 
-/// The bin of each key just ranked, with any missing values in one more.
+/// The bin of each key that `ranker` has just ranked. Missing values get an extra last bin.
 pub(super) fn of_ranks(ranker: &Ranker, edges: &[f64]) -> Vec<u8> {
     let mut bin_of = Vec::new();
-    ThresholdSearch::new(edges.iter().copied()).add_bins(&ranker.distinct, &mut bin_of);
+    ThresholdSearch::new(edges.iter().copied()).append_bins(&ranker.distinct, &mut bin_of);
     let mut bins = Vec::with_capacity(ranker.ranks.len() + PADDING);
     bins.extend(ranker.ranks.iter().map(|&rank| bin_of[rank as usize]));
     bins
 }
 
-/// Where each bin but the last ends. A value that would fill a bin gets one to itself.
-fn last_of_each_bin(counts: &[usize], max_bins: usize) -> Vec<usize> {
+/// For each bin but the last, the index in `counts` of its last distinct value. A *common* value,
+/// which has enough rows to fill an average bin, gets a bin to itself. The other values share the
+/// remaining bins about equally.
+fn last_value_of_each_bin(counts: &[usize], max_bins: usize) -> Vec<usize> {
     let total: usize = counts.iter().sum();
     let is_common = |count: usize| count * max_bins >= total;
     let mut n_common = counts.iter().filter(|&&count| is_common(count)).count();
-    let mut other_rows: usize = counts.iter().filter(|&&count| !is_common(count)).sum();
-    let (mut lasts, mut filled) = (Vec::new(), 0);
+    let mut n_uncommon_rows: usize = counts.iter().filter(|&&count| !is_common(count)).sum();
+    let (mut lasts, mut n_rows_in_bin) = (Vec::new(), 0);
     for (position, pair) in counts.windows(2).enumerate() {
         let n_bins_left = max_bins - lasts.len();
         if is_common(pair[0]) {
             n_common -= 1;
         } else {
-            filled += pair[0];
+            n_rows_in_bin += pair[0];
         }
-        let is_full = filled * n_bins_left.saturating_sub(n_common) >= other_rows;
+        let is_full = n_rows_in_bin * n_bins_left.saturating_sub(n_common) >= n_uncommon_rows;
         let has_a_bin_for_each = counts.len() - position <= n_bins_left;
         if n_bins_left > 1 && (is_full || has_a_bin_for_each || pair.iter().any(|&c| is_common(c)))
         {
             lasts.push(position);
-            other_rows -= std::mem::take(&mut filled);
+            n_uncommon_rows -= std::mem::take(&mut n_rows_in_bin);
         }
     }
     lasts
 }
 
-/// Up to 255 increasing thresholds, ready for a search without branches.
+/// Up to 255 increasing thresholds, padded for a branchless binary search.
 #[derive(Debug)]
 pub(crate) struct ThresholdSearch {
     keys: [i64; 256],
@@ -99,21 +104,22 @@ impl ThresholdSearch {
         Self { keys, first_step: (len + 1).next_power_of_two() / 2 }
     }
 
-    /// Calls `found` with each key's position, and the number of thresholds below it.
+    /// Calls `visit` with each key's position, and the number of thresholds below it.
     #[inline(always)]
-    pub fn count_below(&self, keys: &[i64], mut found: impl FnMut(usize, u8)) {
-        let (groups, rest) = keys.as_chunks::<GROUP>();
+    pub fn count_below(&self, keys: &[i64], mut visit: impl FnMut(usize, u8)) {
+        let (groups, rest) = keys.as_chunks::<INTERLEAVED_SEARCHES>();
         for (index, group) in groups.iter().enumerate() {
             let counts = self.search(group);
-            (0..GROUP).for_each(|lane| found(index * GROUP + lane, counts[lane] as u8));
+            (0..INTERLEAVED_SEARCHES)
+                .for_each(|lane| visit(index * INTERLEAVED_SEARCHES + lane, counts[lane] as u8));
         }
         for (position, &key) in (keys.len() - rest.len()..).zip(rest) {
-            found(position, self.search(&[key])[0] as u8);
+            visit(position, self.search(&[key])[0] as u8);
         }
     }
 
     /// Appends the number of thresholds below each key.
-    pub(super) fn add_bins(&self, keys: &[i64], bins: &mut Vec<u8>) {
+    pub(super) fn append_bins(&self, keys: &[i64], bins: &mut Vec<u8>) {
         let start = bins.len();
         bins.resize(start + keys.len(), 0);
         let new = &mut bins[start..];

@@ -12,7 +12,7 @@ use crate::buffer::{Buffer, SLACK, steps};
 /// A code is read as four bytes and masked, so every buffer ends in this many spare bytes.
 pub(super) const PADDING: usize = 3;
 
-/// The bytes that codes up to `largest` take.
+/// The number of bytes needed for codes up to `largest`.
 pub(super) fn width(largest: u32) -> usize {
     bit_length(largest.into()).div_ceil(8).max(1) as usize
 }
@@ -28,10 +28,10 @@ pub(super) fn pack(codes: &[u32], width: usize) -> Vec<u8> {
     bytes
 }
 
-/// Row numbers that are known to be below a limit, so that reading by them needs no check.
+/// Row indices with a known upper bound, so that one bounds check covers all reads by them.
 #[derive(Clone, Copy)]
 pub(crate) struct RowIds<'a> {
-    /// The rows, and then a few others to make whole groups of four.
+    /// The rows, followed by up to three others that complete the last group of four.
     padded: &'a [i32],
     len: usize,
     limit: usize,
@@ -42,11 +42,12 @@ impl<'a> RowIds<'a> {
     pub fn new<S: Simd>(simd: S, ids: &'a Buffer<i32>, start: usize, len: usize) -> Self {
         // Within these bounds no index is masked, so the vectors below cover all of `padded`.
         let padded = &ids[start..start + len + SLACK][..len.next_multiple_of(4)];
-        let mut most = S::u32s::splat(simd, 0);
+        let mut max_ids = S::u32s::splat(simd, 0);
         for offset in steps(len, S::i32s::LEN) {
-            most = most.max(ids.load::<S, S::i32s>(simd, start + offset).bitcast::<S::u32s>());
+            max_ids =
+                max_ids.max(ids.load::<S, S::i32s>(simd, start + offset).bitcast::<S::u32s>());
         }
-        Self { padded, len, limit: most.reduce_max() as usize + 1 }
+        Self { padded, len, limit: max_ids.reduce_max() as usize + 1 }
     }
 
     #[inline(always)]
@@ -69,7 +70,7 @@ impl<'a> Codes<'a> {
         Self { bytes, stride, mask: u32::MAX >> (32 - 8 * width) }
     }
 
-    /// A function from one of `rows` to its code.
+    /// Returns a function that reads the code of a row. It must be called only with rows of `rows`.
     #[inline(always)]
     fn reader(self, rows: RowIds) -> impl Fn(i32) -> i32 {
         assert!((rows.limit - 1) * self.stride + PADDING < self.bytes.len());
@@ -87,14 +88,15 @@ impl<'a> Codes<'a> {
         for (codes, rows) in groups.iter_mut().zip(rows.padded.as_chunks::<4>().0) {
             for (code, &row) in codes.iter_mut().zip(rows) {
                 *code = read(row);
-                // Or the compiler assembles vectors from the four, which is slower.
+                // Without the fence, the compiler assembles the four codes into a vector, which is
+                // slower.
                 compiler_fence(Ordering::SeqCst);
             }
         }
     }
 
-    /// Calls `visit` with the code of the row at each of these positions, which must fit a byte,
-    /// and with the item for that position.
+    /// For each of `positions`, calls `visit` with the code of that row and with that position's
+    /// element of each slice in `items`. The codes must fit in a byte.
     #[inline(always)]
     pub fn for_each_byte<T: Copy, const N: usize>(
         self,
@@ -104,13 +106,13 @@ impl<'a> Codes<'a> {
         mut visit: impl FnMut(u8, [T; N]),
     ) {
         let bytes = Self { mask: u8::MAX.into(), ..self };
-        let (ids, items) =
-            (&rows.padded[positions.clone()], items.map(|items| &items[positions.clone()]));
-        // A copy of the loop without the multiplication, for columns.
+        let ids = &rows.padded[positions.clone()];
+        let items = items.map(|items| &items[positions.clone()]);
+        // Contiguous codes get their own copy of the loop, which needs no multiplication.
         if self.stride == 1 {
-            in_fours(ids, items, Self { stride: 1, ..bytes }.reader(rows), &mut visit);
+            visit_in_fours(ids, items, Self { stride: 1, ..bytes }.reader(rows), &mut visit);
         } else {
-            in_fours(ids, items, bytes.reader(rows), &mut visit);
+            visit_in_fours(ids, items, bytes.reader(rows), &mut visit);
         }
     }
 
@@ -122,7 +124,7 @@ impl<'a> Codes<'a> {
 }
 
 #[inline(always)]
-fn in_fours<T: Copy, const N: usize>(
+fn visit_in_fours<T: Copy, const N: usize>(
     rows: &[i32],
     items: [&[T]; N],
     read: impl Fn(i32) -> i32,

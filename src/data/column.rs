@@ -1,4 +1,4 @@
-//! One feature's codes, and what they stand for.
+//! One encoded feature: the code of each row, and the values or levels that the codes stand for.
 
 use std::borrow::Cow;
 
@@ -7,17 +7,24 @@ use super::rank::Ranker;
 use super::sparse_column::SparseColumn;
 use super::{Kind, bins, key};
 
+/// A column keeps its distinct values only if they and both copies of the codes (column-major and
+/// row-major) fit in this many bytes per row, which is twice the size of `f32` input.
+const MAX_BYTES_PER_ROW: usize = 8;
+
 /// How a column's values are given codes.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Encoding {
     /// A code is the rank among the distinct values.
     Ranks,
-    /// In proportion to the values, so that a uniform code is a uniform threshold.
+    /// Codes are spaced in proportion to the values, so that drawing a code uniformly gives a
+    /// uniformly distributed threshold.
     Values,
-    /// Consecutive, with the values of a numeric column merged into at most this many bins.
+    /// The values of a numeric column are merged into at most this many bins. A categorical column
+    /// is coded by rank.
     Bins(usize),
 }
 
+/// One feature of a [`Table`](super::Table).
 pub(crate) struct Column {
     /// Codes are `0..=largest`.
     pub largest: i32,
@@ -25,21 +32,24 @@ pub(crate) struct Column {
     pub has_missing: bool,
     /// The level behind each code, in a categorical column.
     pub levels: Option<Vec<u32>>,
+    /// The sparse form of the column, if most rows have the same code.
     pub sparse: Option<SparseColumn>,
     /// In a binned column, each bin's upper edge.
     pub edges: Vec<f64>,
-    /// Dense and without missing values.
+    /// Whether the column is dense and has no missing values, which the fastest searches require.
     pub is_plain: bool,
-    /// The value behind each code, where those are few enough to keep.
+    /// The value behind each code. It is empty unless the codes are ranks and the values are few.
     values: Vec<f64>,
-    /// Empty, with a width of zero, in a column that has only its `sparse` form.
+    /// The packed code of each row. It is empty in a column that has only its `sparse` form.
     pub(super) bytes: Vec<u8>,
+    /// The bytes per code, or zero if `bytes` is empty.
     pub(super) width: usize,
+    /// The byte offset of this column within a row of the table's row-major copy.
     pub(super) offset_in_row: usize,
 }
 
 impl Column {
-    /// From the ranks that `ranker` has just found.
+    /// Builds the column from the keys that `ranker` has just ranked.
     pub(super) fn new(ranker: &mut Ranker, kind: Kind, encoding: Encoding) -> Self {
         let has_missing = ranker.distinct.last() == Some(&key::MISSING);
         if let (Encoding::Bins(max_bins), Kind::Numeric) = (encoding, kind) {
@@ -49,17 +59,20 @@ impl Column {
         }
         let Ranker { distinct, ranks, .. } = ranker;
         let present = &distinct[..distinct.len() - usize::from(has_missing)];
-        let (mut largest, mut zero) =
-            (distinct.len() as u32 - 1, distinct.binary_search(&0).ok().map(|rank| rank as u32));
+        let mut largest = distinct.len() as u32 - 1;
+        let mut zero_code = distinct.binary_search(&0).ok().map(|rank| rank as u32);
         if encoding == Encoding::Values && kind == Kind::Numeric {
-            let spread = spread_by_value(present);
-            (largest, zero) = (spread[largest as usize], zero.map(|rank| spread[rank as usize]));
-            ranks.iter_mut().for_each(|rank| *rank = spread[*rank as usize]);
+            let code_of_rank = codes_in_proportion(present);
+            largest = code_of_rank[largest as usize];
+            zero_code = zero_code.map(|rank| code_of_rank[rank as usize]);
+            ranks.iter_mut().for_each(|rank| *rank = code_of_rank[*rank as usize]);
         }
-        let (width, sparse) = (codes::width(largest), SparseColumn::of(ranks, zero));
-        // With both copies of the codes, the values may take twice the column's size as `f32`.
-        let has_capacity = 8 * distinct.len() + 2 * width * ranks.len() <= 8 * ranks.len();
-        let kept = if encoding == Encoding::Ranks && has_capacity { &distinct[..] } else { &[] };
+        let width = codes::width(largest);
+        let sparse = SparseColumn::of(ranks, zero_code);
+        let n_bytes = size_of::<f64>() * distinct.len() + 2 * width * ranks.len();
+        let keeps_values =
+            encoding == Encoding::Ranks && n_bytes <= MAX_BYTES_PER_ROW * ranks.len();
+        let kept = if keeps_values { &distinct[..] } else { &[] };
         Self {
             values: kept.iter().copied().map(key::value).collect(),
             largest: largest as i32,
@@ -74,7 +87,8 @@ impl Column {
         }
     }
 
-    /// `bytes` has each row's bin, with any missing values in one more.
+    /// Builds a binned column. `bytes` holds each row's bin, and missing values have an extra last
+    /// bin.
     pub(super) fn binned(mut bytes: Vec<u8>, edges: Vec<f64>, has_missing: bool) -> Self {
         let sparse =
             SparseColumn::of(&bytes, Some(edges.partition_point(|edge| *edge < 0.0) as u8));
@@ -93,8 +107,8 @@ impl Column {
         }
     }
 
-    /// A column with every code up to `missing_code`, whether or not its own rows have them. Without
-    /// `edges`, the codes are levels.
+    /// Builds a column on a shared [`Grid`](super::Grid). It has every code up to `missing_code`,
+    /// even those that none of its rows use. If `edges` is empty, the codes are levels.
     pub(super) fn on_grid(mut bytes: Vec<u8>, missing_code: u32, edges: Vec<f64>) -> Self {
         bytes.extend([0; PADDING]);
         Self {
@@ -111,15 +125,15 @@ impl Column {
         }
     }
 
-    /// The sparse column in which `rows` have this one's codes in turn, and all other rows have the
-    /// code that follows those.
+    /// Expands a column that was built from stored entries into a sparse-only column. Its `i`-th
+    /// code belongs to `rows[i]`, and its last code, that of zero, belongs to all other rows.
     pub(super) fn scattered_to(self, rows: &[u32]) -> Self {
         let codes = Codes::new(&self.bytes, self.width, self.width);
         let common = codes.get(rows.len());
         let others = rows.iter().enumerate().map(|(position, &row)| (row, codes.get(position)));
         let sparse = Some(SparseColumn {
             common,
-            others: others.filter(|other| other.1 != common).collect(),
+            others: others.filter(|&(_, code)| code != common).collect(),
         });
         Self { sparse, is_plain: false, bytes: Vec::new(), width: 0, ..self }
     }
@@ -136,7 +150,7 @@ impl Column {
         self.levels.is_some() && self.largest > 255
     }
 
-    /// Present if the column has no code for each row.
+    /// The sparse form, if the column has no dense array of codes.
     #[inline(always)]
     pub fn only_sparse(&self) -> Option<&SparseColumn> {
         self.sparse.as_ref().filter(|_| self.width == 0)
@@ -147,7 +161,7 @@ impl Column {
         (!self.values.is_empty()).then_some(&self.values)
     }
 
-    /// The codes, if they are a byte each.
+    /// The code of each row. The codes must fit in one byte.
     pub fn bytes(&self, n_rows: usize) -> Cow<'_, [u8]> {
         match self.only_sparse() {
             Some(sparse) => (0..n_rows).map(|row| sparse.code(row) as u8).collect(),
@@ -155,24 +169,28 @@ impl Column {
         }
     }
 
-    /// The code of a missing value, or one that no row has.
+    /// The code of a missing value. Without missing values, it is a code that no row has.
     #[inline(always)]
     pub fn missing_code(&self) -> i32 {
         if self.has_missing { self.largest } else { i32::MAX }
     }
 }
 
-/// Increasing codes for the distinct keys, and one more for a missing value.
-fn spread_by_value(keys: &[i64]) -> Vec<u32> {
-    // With the ranks added, these ranges keep a code within two bytes or within an `i32`.
+/// Gives the distinct keys increasing codes that are spaced like their values, and appends a code
+/// for missing values.
+fn codes_in_proportion(keys: &[i64]) -> Vec<u32> {
+    // With the ranks added, the narrow range keeps a code within two bytes and the wide range
+    // within an `i32`. The narrow one saves memory, but is precise enough only for few keys.
     const NARROW_RANGE: f64 = 60_000.0;
     const WIDE_RANGE: f64 = (1 << 29) as f64;
-    let grid = if keys.len() <= 256 { NARROW_RANGE } else { WIDE_RANGE };
+    const MAX_KEYS_IN_NARROW_RANGE: usize = 256;
+    let range = if keys.len() <= MAX_KEYS_IN_NARROW_RANGE { NARROW_RANGE } else { WIDE_RANGE };
+    // The values are halved so that their differences cannot overflow.
     let half = |key: &i64| key::value(*key) / 2.0;
     let (low, high) = (keys.first().map_or(0.0, half), keys.last().map_or(0.0, half));
-    // Adding the rank keeps apart the values that are closer than the grid.
-    let position = |(key, rank)| ((half(key) - low) / (high - low) * grid) as u32 + rank;
-    let mut codes: Vec<u32> = keys.iter().zip(0..).map(position).collect();
+    // Adding the rank separates values that are so close that they would get the same code.
+    let code = |(key, rank)| ((half(key) - low) / (high - low) * range) as u32 + rank;
+    let mut codes: Vec<u32> = keys.iter().zip(0..).map(code).collect();
     codes.push(codes.last().map_or(0, |last| last + 1));
     codes
 }

@@ -26,7 +26,7 @@ pub(crate) struct ByRow<T> {
 }
 
 impl<T: Copy + Default> ByRow<T> {
-    /// `items` gives each item with its row.
+    /// `items` yields pairs of a row and an item. It is called several times.
     pub fn new<I: Iterator<Item = (usize, T)>>(n_rows: usize, items: impl Fn() -> I) -> Self {
         let mut sorted = vec![T::default(); items().count()];
         let starts = counting_sort(n_rows, items, |position, item| sorted[position] = item);

@@ -8,9 +8,9 @@ use crate::schema::{FieldType, Schema};
 
 /// The most rows in a fit.
 pub const MAX_ROWS: usize = 1 << 30;
-/// The most features.
+/// The most features in a fit.
 pub const MAX_COLUMNS: usize = 1 << 24;
-/// The most classes.
+/// The most classes in a fit.
 pub const MAX_CLASSES: usize = 1 << 16;
 
 /// What is to be predicted, for each row.
@@ -20,25 +20,26 @@ pub enum Target<'a> {
     Numbers(&'a [f64]),
     /// Classes.
     Classes {
-        /// Each in `0..n_classes`.
+        /// Each row's class, in `0..n_classes`.
         labels: &'a [u32],
         /// How many classes there are, including any without rows.
         n_classes: usize,
     },
-    /// Several targets, for trees and forests. Classes are given as an indicator for each, and
-    /// need [`Criterion::Gini`](crate::Criterion::Gini) or entropy.
+    /// Several targets, for trees and forests. A categorical target is given as one indicator per
+    /// class, and needs [`Criterion::Gini`](crate::Criterion::Gini) or entropy.
     Vectors {
         /// `width` finite numbers for each row.
         values: &'a [f64],
-        /// The numbers, or the classes of all the targets.
+        /// The number of numeric targets, or the total number of classes over all targets.
         width: usize,
-        /// At least two.
+        /// The number of targets, which is at least two.
         n_targets: usize,
     },
 }
 
 impl Target<'_> {
-    /// A row's true value of one output: its number, or 1 if it has that class and else 0.
+    /// A row's true value for one output. For classes, it is 1 if the row has class `output`, and
+    /// otherwise 0.
     pub(crate) fn component(&self, row: usize, output: usize) -> f64 {
         match self {
             Self::Numbers(values) => values[row],
@@ -58,11 +59,12 @@ impl Target<'_> {
             }
             Self::Classes { labels, .. } => {
                 let (before, rest) = predicted.split_at(labels[row] as usize);
-                // The first of equal shares wins, and sums may round equal ones apart.
+                // A tie goes to the first class. The tolerance keeps rounding errors in the sums
+                // from breaking a tie.
                 const ROUNDING: f64 = 1e-12;
-                let beaten = before.iter().any(|p| *p >= rest[0] - ROUNDING)
+                let is_misclassified = before.iter().any(|p| *p >= rest[0] - ROUNDING)
                     || rest.iter().any(|p| *p > rest[0] + ROUNDING);
-                beaten.into()
+                is_misclassified.into()
             }
         }
     }
@@ -82,21 +84,22 @@ pub struct Dataset<'a> {
     pub(crate) kinds: Vec<Kind>,
     pub(crate) target: Target<'a>,
     pub(crate) weights: Option<&'a [f64]>,
-    /// A number for each row and output, by rows.
+    /// A number to add to each raw score, in row-major order.
     pub(crate) offset: Option<&'a [f64]>,
     pub(crate) groups: Option<GroupLabels<'a>>,
     /// The features that hold dates.
     pub(crate) date_features: Vec<usize>,
-    /// For messages. It may be empty.
+    /// The names used in error messages. The slice may be empty.
     feature_names: &'a [String],
     /// A larger table that is sorted already, and the indices of these rows in it.
     pub(super) sorted: Option<(&'a Sorted, &'a [u32])>,
+    /// The codes of these rows, if they are already encoded.
     pub(crate) binned: Option<&'a Binned>,
     pub(crate) communicator: Communicator<'a>,
 }
 
 impl<'a> Dataset<'a> {
-    /// Numeric features and equal weights.
+    /// A dataset in which all features are numeric and all rows have equal weight.
     pub fn new(features: &'a Features<'a>, target: Target<'a>) -> Result<Self> {
         let (n_rows, n_columns) = (features.n_rows(), features.n_columns());
         ensure!((1..=MAX_ROWS).contains(&n_rows), "X has {n_rows} rows; give 1 to {MAX_ROWS}");
@@ -146,7 +149,8 @@ impl<'a> Dataset<'a> {
         Ok(Self { kinds, ..self })
     }
 
-    /// Says which features hold dates. By those, a fit can hold out the latest of shuffled rows.
+    /// Says which features hold dates, so that a fit can hold out the latest rows even if the rows
+    /// are shuffled.
     pub fn with_date_features(self, date_features: Vec<usize>) -> Self {
         Self { date_features, ..self }
     }
@@ -181,17 +185,17 @@ impl<'a> Dataset<'a> {
         Ok(Self { groups: Some(GroupLabels { labels, n_groups }), ..self })
     }
 
-    /// Gives a booster numbers to add to its raw scores: for each row in turn, one for each output.
+    /// Gives a booster an offset to add to each raw score, as a row-major matrix of rows by scores.
     pub fn with_offset(self, offset: &'a [f64]) -> Result<Self> {
         ensure!(offset.iter().all(|offset| offset.is_finite()), "offset must be finite");
         Ok(Self { offset: Some(offset), ..self })
     }
 
-    /// Weights the rows. A row of weight zero is as if it were not there.
+    /// Weights the rows. A row of weight zero is ignored entirely.
     pub fn with_weights(self, weights: &'a [f64]) -> Result<Self> {
-        let usable = |weight: f64| weight.is_finite() && weight >= 0.0;
+        let is_valid = |weight: f64| weight.is_finite() && weight >= 0.0;
         let n_rows = self.features.n_rows();
-        check_rows("sample_weight", weights, n_rows, "finite and not negative", usable)?;
+        check_rows("sample_weight", weights, n_rows, "finite and not negative", is_valid)?;
         let total: f64 = weights.iter().sum();
         ensure!(total > 0.0, "sample_weight is zero in every row; some weight must be positive");
         ensure!(total.is_finite(), "the sum of sample_weight overflows; scale it down");
@@ -202,17 +206,19 @@ impl<'a> Dataset<'a> {
     /// and gives the same models.
     pub fn with_sorted(self, sorted: &'a Sorted, rows: &'a [u32]) -> Result<Self> {
         ensure!(sorted.kinds == self.kinds, "the sorted table has other columns");
-        let is_sorted = |row| (row as usize) < sorted.n_rows;
-        check_rows("rows", rows, self.features.n_rows(), "a row of the sorted table", is_sorted)?;
+        let is_in_table = |row| (row as usize) < sorted.n_rows;
+        check_rows("rows", rows, self.features.n_rows(), "a row of the sorted table", is_in_table)?;
         Ok(Self { sorted: Some((sorted, rows)), ..self })
     }
 
-    /// Says that these rows, all of positive weight, are one worker's part of a table. A booster
-    /// then reads `binned` and not the features, and every worker gets the same model.
+    /// Says that these rows, which must all have positive weight, are one worker's partition of a
+    /// distributed table. A booster then reads `binned` instead of the features, and every worker
+    /// gets the same model.
     pub fn shared_with(self, workers: &'a dyn AllReduce, binned: &'a Binned) -> Result<Self> {
-        let is_alike = binned.kinds == self.kinds && binned.table.n_rows == self.features.n_rows();
+        let matches_codes =
+            binned.kinds == self.kinds && binned.table.n_rows == self.features.n_rows();
         ensure!(
-            is_alike && self.rows_of_positive_weight().is_none(),
+            matches_codes && self.rows_of_positive_weight().is_none(),
             "the codes are of other rows"
         );
         Ok(Self { binned: Some(binned), communicator: Communicator(Some(workers)), ..self })
@@ -258,11 +264,7 @@ impl<'a> Dataset<'a> {
             }
         };
         let weights = self.weights.map(|weights| select(weights, 1, rows));
-        let labels = select(
-            self.groups.map_or(&[], |groups| groups.labels),
-            self.groups.is_some().into(),
-            rows,
-        );
+        let labels = self.groups.map_or(Vec::new(), |groups| select(groups.labels, 1, rows));
         let groups = self.groups.map(|groups| GroupLabels { labels: &labels, ..groups });
         let sorted_rows = self.sorted.map(|(_, indices)| select(indices, 1, rows));
         let sorted = self.sorted.map(|(sorted, _)| sorted).zip(sorted_rows.as_deref());
@@ -297,7 +299,7 @@ impl<'a> Dataset<'a> {
         self.weights.map_or(1.0, |weights| weights[row])
     }
 
-    /// `None` if that is every row.
+    /// The rows of positive weight, or `None` if all rows have positive weight.
     pub(crate) fn rows_of_positive_weight(&self) -> Option<Vec<u32>> {
         let weights = self.weights.filter(|weights| weights.contains(&0.0))?;
         Some((0..).zip(weights).filter(|(_, weight)| **weight > 0.0).map(|(row, _)| row).collect())
@@ -309,11 +311,11 @@ fn check_rows<T: Copy + std::fmt::Display>(
     items: &[T],
     n_rows: usize,
     wanted: &str,
-    usable: impl Fn(T) -> bool,
+    is_valid: impl Fn(T) -> bool,
 ) -> Result<()> {
     ensure!(items.len() == n_rows, "{name} has {} rows, and X has {n_rows}", items.len());
     for (row, &item) in items.iter().enumerate() {
-        ensure!(usable(item), "{name} is {item} in row {row}; it must be {wanted}");
+        ensure!(is_valid(item), "{name} is {item} in row {row}; it must be {wanted}");
     }
     Ok(())
 }

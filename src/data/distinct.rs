@@ -1,4 +1,4 @@
-//! The values of a column that has few, which a sample of its rows could miss.
+//! Collects all distinct values of a column that has few, since a sample of rows could miss some.
 
 use std::collections::BTreeSet;
 
@@ -7,17 +7,17 @@ use super::key;
 /// The cache has many more slots than a column has bins, so keys seldom evict each other.
 const CACHE_BITS: u32 = 12;
 
-/// Collects the keys that are not missing, and gives up once they are more than `most`.
+/// Collects the distinct keys that are not missing, and gives up once there are more than `limit`.
 pub(super) struct Distinct {
-    most: usize,
+    limit: usize,
     keys: BTreeSet<i64>,
-    /// The last key seen with each hash, which spares nearly every row a search.
+    /// The last key seen with each hash, which lets nearly every row skip the search of `keys`.
     cache: Vec<i64>,
 }
 
 impl Distinct {
-    pub fn new(most: usize) -> Self {
-        Self { most, keys: BTreeSet::new(), cache: vec![key::MISSING; 1 << CACHE_BITS] }
+    pub fn new(limit: usize) -> Self {
+        Self { limit, keys: BTreeSet::new(), cache: vec![key::MISSING; 1 << CACHE_BITS] }
     }
 
     pub fn add(&mut self, keys: &[i64]) {
@@ -36,10 +36,10 @@ impl Distinct {
     }
 
     pub fn are_too_many(&self) -> bool {
-        self.keys.len() > self.most
+        self.keys.len() > self.limit
     }
 
-    /// In order, unless they were too many.
+    /// The keys in increasing order, or `None` if there were too many.
     pub fn keys(&self) -> Option<Vec<i64>> {
         (!self.are_too_many()).then(|| self.keys.iter().copied().collect())
     }

@@ -1,4 +1,4 @@
-//! Reading the caller's columns into codes, a tile of them on each thread.
+//! Encodes the caller's columns in parallel. Each task takes a *tile*: a few adjacent columns.
 
 use std::ops::Range;
 
@@ -12,16 +12,23 @@ use super::{Column, Dataset, Encoding, Kind, SparseMatrix, key};
 use crate::memory::{count_workers, ensure_memory, min_task_len};
 use crate::{Progress, Result};
 
-/// Columns are read together, up to this many keys, to use whole cache lines of a row-major input.
+/// The most keys in a tile. Reading several columns together uses whole cache lines of a row-major
+/// input.
 const TILE_KEYS: usize = 1 << 19;
-/// A tile takes at most this share of the columns, to share out the work and keep it small.
+/// Tiles are narrow enough to make at least this many, which balances the threads' work and keeps
+/// their buffers small.
 const MIN_TILES: usize = 16;
-/// The memory that ranking a column takes for each row.
+/// An estimate of the bytes per row that ranking one column needs.
 const BYTES_TO_RANK: usize = 48;
-/// A sparse matrix's column gets a code for each row if it stores over one row in this many.
+/// Each cell of a tile needs a key and a code of up to four bytes.
+const BYTES_PER_TILE_CELL: usize = 12;
+/// Estimates of the memory that encoding a sparse matrix needs.
+const BYTES_PER_STORED_VALUE: usize = 32;
+const BYTES_PER_SPARSE_COLUMN: usize = 400;
+/// A column of a sparse matrix is encoded densely if it stores more than one row in this many.
 const DENSE_ENOUGH: usize = 32;
 
-/// A table's columns in order, so that fits on any of its rows need not sort them again.
+/// The sort order of a table's columns, so that fits on any subset of its rows need not sort again.
 pub struct Sorted {
     pub(super) n_rows: usize,
     pub(super) kinds: Vec<Kind>,
@@ -32,84 +39,91 @@ impl Sorted {
     /// Sorts all rows, whatever their weight. It reads no target.
     pub fn new(data: &Dataset, progress: &Progress) -> Result<Self> {
         let source = Source::new(data, None, progress);
-        // A sparse column has few values to sort.
+        // Sparse columns have so few values that each fit sorts them itself.
         let n_sorted = if data.features.sparse.is_some() { 0 } else { data.kinds.len() };
         let columns = source.rank(0..n_sorted, |ranker, _| ranker.ranking())?;
         Ok(Self { n_rows: data.features.n_rows(), kinds: data.kinds.clone(), columns })
     }
 }
 
-/// The columns of the given rows, which increase, or of all.
+/// Encodes every column. `rows` selects rows in increasing order, and `None` selects all.
 pub(super) fn columns(
     data: &Dataset,
     rows: Option<&[u32]>,
     encoding: Encoding,
     progress: &Progress,
 ) -> Result<Vec<Column>> {
-    let (kinds, finish) = (&data.kinds, |ranker: &mut _, kind| Column::new(ranker, kind, encoding));
+    let kinds = &data.kinds;
+    let finish = |ranker: &mut _, kind| Column::new(ranker, kind, encoding);
     let source = Source::new(data, rows, progress);
     if let Some(matrix) = data.features.sparse {
-        return source.of_sparse(matrix, encoding);
+        return source.encode_sparse(matrix, encoding);
     }
-    if let Some(max_bins) = source.sampled_bins(encoding) {
-        let mut ends = 0..0;
+    if let Some(max_bins) = source.max_bins_if_sampled(encoding) {
+        // No tile mixes numeric and categorical columns.
+        let mut span = 0..0;
         let runs = kinds.chunk_by(|a, b| (*a == Kind::Numeric) == (*b == Kind::Numeric));
         let width = (kinds.len() / rayon::current_num_threads()).clamp(1, STREAMED_COLUMNS);
         let tiles = runs.flat_map(|run| run.chunks(width)).map(|tile| {
-            ends = ends.end..ends.end + tile.len();
-            ends.clone()
+            span = span.end..span.end + tile.len();
+            span.clone()
         });
         let encode = |tile: Range<usize>| match kinds[tile.start] {
             Kind::Numeric => source.bin(tile, max_bins),
             Kind::Categorical { .. } => source.rank(tile, finish),
         };
-        return joined(tiles.collect::<Vec<_>>().into_par_iter().map(encode));
+        return concatenate(tiles.collect::<Vec<_>>().into_par_iter().map(encode));
     }
     let Some((sorted, positions)) = data.sorted else { return source.rank(0..kinds.len(), finish) };
     let kept: Option<Vec<_>> =
         rows.map(|rows| rows.iter().map(|&row| positions[row as usize]).collect());
-    let derive = |ranker: &mut Ranker, (ranking, &kind)| {
+    let from_ranking = |ranker: &mut Ranker, (ranking, &kind)| {
         ensure_memory([BYTES_TO_RANK, positions.len()])?;
         ranker.rank_among(ranking, kept.as_deref().unwrap_or(positions));
         progress.check().map(|()| finish(ranker, kind))
     };
-    let least =
+    let min_len =
         min_task_len(kinds.len(), count_workers(kinds.len(), BYTES_TO_RANK * positions.len())?);
     sorted
         .columns
         .par_iter()
         .zip(kinds)
-        .with_min_len(least)
-        .map_init(Ranker::default, derive)
+        .with_min_len(min_len)
+        .map_init(Ranker::default, from_ranking)
         .collect()
 }
 
-fn joined<T: Send>(tiles: impl ParallelIterator<Item = Result<Vec<T>>>) -> Result<Vec<T>> {
+fn concatenate<T: Send>(tiles: impl ParallelIterator<Item = Result<Vec<T>>>) -> Result<Vec<T>> {
     Ok(tiles.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
 impl Source<'_> {
-    /// The most bins, if there are bins and the rows are so many that a sample sets their edges.
-    fn sampled_bins(&self, encoding: Encoding) -> Option<usize> {
+    /// The maximum number of bins, if the encoding uses bins and there are so many rows that the
+    /// edges are computed from a sample.
+    fn max_bins_if_sampled(&self, encoding: Encoding) -> Option<usize> {
         let Encoding::Bins(max_bins) = encoding else { return None };
         (self.n_rows() > MAX_SAMPLED).then_some(max_bins)
     }
 
-    /// The columns that the same matrix would give if it were dense.
-    fn of_sparse(&self, matrix: &SparseMatrix, encoding: Encoding) -> Result<Vec<Column>> {
-        ensure_memory([32 * matrix.n_stored() + 400 * self.kinds.len()])?;
-        let (n_rows, sampled_bins) = (self.n_rows(), self.sampled_bins(encoding));
+    /// Encodes a sparse matrix, with the same codes that its dense form would get.
+    fn encode_sparse(&self, matrix: &SparseMatrix, encoding: Encoding) -> Result<Vec<Column>> {
+        ensure_memory([
+            BYTES_PER_STORED_VALUE * matrix.n_stored() + BYTES_PER_SPARSE_COLUMN * self.kinds.len()
+        ])?;
+        let n_rows = self.n_rows();
+        let max_bins_if_sampled = self.max_bins_if_sampled(encoding);
+        // The edges must come from the same sample of rows as for a dense matrix.
         let mut times_sampled = vec![0u8; n_rows];
-        sampled_bins
-            .iter()
-            .flat_map(|_| bins::sample(n_rows))
-            .for_each(|row| times_sampled[row] += 1);
+        if max_bins_if_sampled.is_some() {
+            bins::sample(n_rows).for_each(|row| times_sampled[row] += 1);
+        }
         let encode = |ranker: &mut Ranker, (feature, &kind): (usize, &Kind)| {
             self.progress.check()?;
             let (stored, values) = matrix.column(feature, 0..self.features.n_rows());
             let position = |row| {
-                self.rows
-                    .map_or(Some(row), |kept| kept.binary_search(&row).ok().map(|at| at as u32))
+                self.rows.map_or(Some(row), |kept| {
+                    kept.binary_search(&row).ok().map(|index| index as u32)
+                })
             };
             let kept = stored
                 .iter()
@@ -117,7 +131,7 @@ impl Source<'_> {
                 .filter_map(|(&row, &x)| Some((position(row)?, kind.key(x))));
             let (rows, mut keys): (Vec<_>, Vec<_>) = kept.unzip();
             if rows.len() * DENSE_ENOUGH > n_rows {
-                let mut columns = match sampled_bins.filter(|_| kind == Kind::Numeric) {
+                let mut columns = match max_bins_if_sampled.filter(|_| kind == Kind::Numeric) {
                     Some(max_bins) => self.bin(feature..feature + 1, max_bins),
                     None => self.rank(feature..feature + 1, |ranker, _| {
                         Column::new(ranker, kind, encoding)
@@ -125,23 +139,25 @@ impl Source<'_> {
                 }?;
                 return Ok(columns.remove(0));
             }
-            // One more key stands for all the zeros.
+            // One extra key stands for all the zeros that are not stored.
             keys.push(kind.key(0.0));
             let (Encoding::Bins(max_bins), Kind::Numeric) = (encoding, kind) else {
                 ranker.rank(&keys);
                 return Ok(Column::new(ranker, kind, encoding).scattered_to(&rows));
             };
-            let times = |row: u32| {
-                if sampled_bins.is_some() { times_sampled[row as usize].into() } else { 1 }
+            let n_samples_of = |row: u32| {
+                if max_bins_if_sampled.is_some() { times_sampled[row as usize].into() } else { 1 }
             };
             let sample = rows
                 .iter()
                 .zip(&keys)
-                .flat_map(|(&row, &key)| std::iter::repeat_n(key, times(row)));
+                .flat_map(|(&row, &key)| std::iter::repeat_n(key, n_samples_of(row)));
             ranker.rank(&sample.chain([0]).collect::<Vec<_>>());
             let mut edges =
                 bins::edges(ranker, n_rows.min(MAX_SAMPLED).max(ranker.ranks.len()), max_bins);
             ranker.rank(&keys);
+            // A column with few distinct values gets a bin for each, even if the sample missed
+            // some.
             let present = ranker.present();
             if present.len() <= max_bins {
                 edges = bins::edge_for_each(present);
@@ -161,9 +177,9 @@ impl Source<'_> {
     ) -> Result<Vec<T>> {
         let n_rows = self.features.n_rows();
         let width = (TILE_KEYS / n_rows).min(features.len() / MIN_TILES).max(1);
-        let (n_tiles, tile_bytes) =
-            (features.len().div_ceil(width), (BYTES_TO_RANK + 12 * width) * n_rows);
-        let least = min_task_len(n_tiles, count_workers(n_tiles, tile_bytes)?);
+        let n_tiles = features.len().div_ceil(width);
+        let tile_bytes = (BYTES_TO_RANK + BYTES_PER_TILE_CELL * width) * n_rows;
+        let min_len = min_task_len(n_tiles, count_workers(n_tiles, tile_bytes)?);
         let rank_tile = |(ranker, keys): &mut (Ranker, Vec<i64>), start: usize| {
             self.progress.check()?;
             ensure_memory([tile_bytes])?;
@@ -174,15 +190,15 @@ impl Source<'_> {
             };
             Ok(self.read(0..n_rows, tile.clone(), keys).zip(&self.kinds[tile]).map(rank).collect())
         };
-        let starts = features.clone().into_par_iter().step_by(width).with_min_len(least);
-        joined(starts.map_init(Default::default, rank_tile))
+        let starts = features.clone().into_par_iter().step_by(width).with_min_len(min_len);
+        concatenate(starts.map_init(Default::default, rank_tile))
     }
 
-    /// Sets the edges by a sample, and then bins the rows in one pass, without sorting them. A
-    /// column of few values is binned again if the sample missed one.
+    /// Computes the edges from a sample, and then bins all rows in one pass, without sorting them.
+    /// A column with few distinct values is binned again if the sample missed one of them.
     fn bin(&self, features: Range<usize>, max_bins: usize) -> Result<Vec<Column>> {
         ensure_memory([
-            2 * self.n_rows() + 8 * MAX_SAMPLED,
+            2 * self.n_rows() + size_of::<i64>() * MAX_SAMPLED,
             features.len(),
             rayon::current_num_threads().min(self.kinds.len()),
         ])?;
@@ -201,18 +217,20 @@ impl Source<'_> {
         };
         let edges = samples.into_iter().map(sampled_edges).collect();
         let mut columns =
-            self.bin_at(features.start, edges, |index, keys| distinct[index].add(keys))?;
+            self.bin_with_edges(features.start, edges, |index, keys| distinct[index].add(keys))?;
         for ((column, distinct), feature) in columns.iter_mut().zip(distinct).zip(features) {
             if let Some(keys) = distinct.keys().filter(|keys| keys.len() > column.edges.len()) {
-                *column =
-                    self.bin_at(feature, vec![bins::edge_for_each(&keys)], |_, _| ())?.remove(0);
+                *column = self
+                    .bin_with_edges(feature, vec![bins::edge_for_each(&keys)], |_, _| ())?
+                    .remove(0);
             }
         }
         Ok(columns)
     }
 
-    /// Bins the features from `first` on at these edges. `inspect` is as in [`Source::encode`].
-    fn bin_at(
+    /// Bins consecutive features, starting at `first`, with one list of edges for each. `inspect`
+    /// is as in [`Source::encode`].
+    fn bin_with_edges(
         &self,
         first: usize,
         edges: Vec<Vec<f64>>,

@@ -15,6 +15,10 @@ use crate::error::ensure;
 use crate::memory::ensure_memory;
 use crate::simd::with_simd;
 
+/// Rows with fewer columns than this are too short for a vectorised loop, so a narrower block is
+/// converted column by column.
+const MIN_COLUMNS_TO_READ_BY_ROW: usize = 8;
+
 /// How a column's numbers are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
@@ -56,7 +60,7 @@ impl<T: Number, Storage: Data<Elem = T> + Send + Sync> Block for ArrayBase<Stora
 
     fn read_keys(&self, rows: Range<usize>, columns: Range<usize>, keys: ArrayViewMut2<i64>) {
         let values = self.slice(s![rows, columns]);
-        with_simd!(simd => convert(simd, values, keys));
+        with_simd!(simd => convert_to_keys(simd, values, keys));
     }
 
     fn select_rows(&self, rows: &[u32]) -> Box<dyn Block> {
@@ -88,11 +92,12 @@ impl Block for &SparseMatrix {
 }
 
 #[inline(always)]
-fn convert<S: Simd, T: Number>(_: S, values: ArrayView2<T>, mut keys: ArrayViewMut2<i64>) {
-    // Run along the values' memory, unless that direction is only a few cells.
-    let by_column = values.ncols() < 8 || values.strides()[0].abs() < values.strides()[1].abs();
-    let across = Axis(usize::from(by_column && values.nrows() > 1));
-    for (values, mut keys) in values.axis_iter(across).zip(keys.axis_iter_mut(across)) {
+fn convert_to_keys<S: Simd, T: Number>(_: S, values: ArrayView2<T>, mut keys: ArrayViewMut2<i64>) {
+    // The inner loop follows the memory order of the values, unless the rows are very short.
+    let by_column = values.ncols() < MIN_COLUMNS_TO_READ_BY_ROW
+        || values.strides()[0].abs() < values.strides()[1].abs();
+    let outer_axis = Axis(usize::from(by_column && values.nrows() > 1));
+    for (values, mut keys) in values.axis_iter(outer_axis).zip(keys.axis_iter_mut(outer_axis)) {
         if let (Some(values), Some(keys)) = (values.as_slice(), keys.as_slice_mut()) {
             for (key, value) in keys.iter_mut().zip(values) {
                 *key = key::of(value.as_());
@@ -108,9 +113,9 @@ fn convert<S: Simd, T: Number>(_: S, values: ArrayView2<T>, mut keys: ArrayViewM
 pub struct Features<'a> {
     n_rows: usize,
     blocks: Vec<Box<dyn Block + 'a>>,
-    /// Each block's features.
+    /// The range of features that each block holds.
     spans: Vec<Range<usize>>,
-    /// Present if it is the only block.
+    /// The sparse matrix, if the table consists of one.
     pub(crate) sparse: Option<&'a SparseMatrix>,
 }
 
@@ -123,8 +128,13 @@ impl<'a, T: Number> From<ArrayView2<'a, T>> for Features<'a> {
 
 impl<'a> From<&'a SparseMatrix> for Features<'a> {
     fn from(matrix: &'a SparseMatrix) -> Self {
-        let (spans, sparse) = (std::iter::once(0..matrix.n_columns).collect(), Some(matrix));
-        Self { n_rows: matrix.n_rows(), blocks: vec![Box::new(matrix)], spans, sparse }
+        let spans = std::iter::once(0..matrix.n_columns).collect();
+        Self {
+            n_rows: matrix.n_rows(),
+            blocks: vec![Box::new(matrix)],
+            spans,
+            sparse: Some(matrix),
+        }
     }
 }
 
@@ -137,7 +147,8 @@ impl<'a> Features<'a> {
             "column {first} has {n_rows} rows, and those before it have {}",
             self.n_rows
         );
-        (self.n_rows, self.sparse) = (n_rows, None);
+        self.n_rows = n_rows;
+        self.sparse = None;
         self.spans.push(first..first + matrix.ncols());
         self.blocks.push(Box::new(matrix));
         Ok(())
@@ -169,7 +180,7 @@ impl<'a> Features<'a> {
 
     fn block_of(&self, feature: usize) -> usize {
         match self.spans.get(feature) {
-            // A frame has a block for each column.
+            // A data frame usually has one block per column, which needs no search.
             Some(span) if span.contains(&feature) => feature,
             _ => self.spans.partition_point(|span| span.end <= feature),
         }
@@ -181,7 +192,7 @@ impl<'a> Features<'a> {
         self.blocks[block].values(rows, feature - self.spans[block].start)
     }
 
-    /// Sets `keys` to those of these rows, for one feature after another.
+    /// Fills `keys` with the keys of these rows and features, in column-major order.
     pub(crate) fn read_columns(
         &self,
         rows: Range<usize>,
@@ -194,7 +205,8 @@ impl<'a> Features<'a> {
         self.read_keys(rows.start, features.start, kinds, view.expect("the buffer has this size"));
     }
 
-    /// Fills `keys`, which is rows by features from the given row and feature on. `kinds` covers all features.
+    /// Fills `keys`, a matrix of rows by features that starts at `first_row` and `first_feature`.
+    /// `kinds` covers all features of the table.
     pub(crate) fn read_keys(
         &self,
         first_row: usize,

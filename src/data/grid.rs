@@ -1,4 +1,5 @@
-//! Bins that several processes agree on, so that each can encode its own rows, a part at a time.
+//! Bins that the workers of a distributed fit share, so that each can encode its own rows, one
+//! partition at a time.
 
 use super::bins::{self, MAX_BINS};
 use super::codes::{self, PADDING};
@@ -22,7 +23,8 @@ pub struct Binned {
 }
 
 impl Binned {
-    /// Encodes a dataset by itself. Without `max_bins`, each distinct value has a code.
+    /// Encodes a local dataset with bins of its own. Without `max_bins`, each distinct value gets a
+    /// code.
     pub(crate) fn encode(
         data: &Dataset,
         max_bins: Option<usize>,
@@ -35,7 +37,8 @@ impl Binned {
 }
 
 impl Grid {
-    /// Each numeric feature's values, if they are at most `max_bins`.
+    /// The distinct values of each numeric feature that has at most `max_bins` of them, and `None`
+    /// for every other feature.
     pub fn few_values(
         data: &Dataset,
         max_bins: usize,
@@ -55,8 +58,9 @@ impl Grid {
         Ok(found)
     }
 
-    /// The upper edges of each numeric feature's bins, placed by a sample of the rows. `parts` has
-    /// [`Grid::few_values`] of each part of the table, so that a rare value still gets its bin.
+    /// The upper edges of each numeric feature's bins, computed from a sample of the rows. `parts`
+    /// holds the result of [`Grid::few_values`] for each partition of the table, so that a rare
+    /// value that the sample missed still gets its own bin.
     pub fn edges(
         sample: &Dataset,
         parts: &[Vec<Option<Vec<f64>>>],
@@ -65,7 +69,7 @@ impl Grid {
     ) -> Result<Vec<Vec<f64>>> {
         bins::check_max_bins(max_bins)?;
         let table = Table::encode(sample, Encoding::Bins(max_bins), progress)?;
-        let for_each_value = |feature: usize| {
+        let edges_of_all_values = |feature: usize| {
             let mut distinct = Distinct::new(max_bins);
             for part in parts {
                 let values = part.get(feature)?.as_ref()?;
@@ -75,21 +79,21 @@ impl Grid {
         };
         let columns = table.columns.into_iter().enumerate();
         Ok(columns
-            .map(|(feature, column)| for_each_value(feature).unwrap_or(column.edges))
+            .map(|(feature, column)| edges_of_all_values(feature).unwrap_or(column.edges))
             .collect())
     }
 
-    /// From what [`Grid::edges`] gave.
+    /// Makes a grid from the result of [`Grid::edges`].
     pub fn new(kinds: Vec<Kind>, edges: Vec<Vec<f64>>) -> Result<Self> {
-        let fits = |(kind, edges): (&Kind, &Vec<f64>)| match kind {
+        let is_valid = |(kind, edges): (&Kind, &Vec<f64>)| match kind {
             Kind::Numeric => {
                 edges.len() <= MAX_BINS && edges.is_sorted() && edges.last() == Some(&f64::MAX)
             }
             Kind::Categorical { .. } => edges.is_empty(),
         };
         ensure!(
-            kinds.len() == edges.len() && kinds.iter().zip(&edges).all(fits),
-            "these are no edges of bins"
+            kinds.len() == edges.len() && kinds.iter().zip(&edges).all(is_valid),
+            "these are not valid bin edges"
         );
         Ok(Self { kinds, edges })
     }
@@ -101,11 +105,12 @@ impl Grid {
         }
     }
 
-    /// Each feature's codes. Those of several parts, end to end, make a table.
+    /// Encodes one partition, and returns the packed codes of each feature. Concatenating the codes
+    /// of several partitions gives the input of [`Grid::table`].
     pub fn encode(&self, features: &Features, progress: &Progress) -> Result<Vec<Vec<u8>>> {
         let (n_rows, n_features) = (features.n_rows(), self.kinds.len());
         ensure!(features.n_columns() == n_features, "X must have {n_features} features");
-        ensure_memory([4, n_rows, n_features])?;
+        ensure_memory([size_of::<u32>(), n_rows, n_features])?;
         let encoder = |feature: usize| match self.kinds[feature] {
             Kind::Numeric => Encoder::of_edges(&self.edges[feature]),
             Kind::Categorical { n_levels } => Encoder::Levels { missing_code: n_levels },
@@ -114,7 +119,7 @@ impl Grid {
         source.encode(0, &Vec::from_iter((0..n_features).map(encoder)), |_, _| ())
     }
 
-    /// Empty columns with the capacity for the codes of `n_rows`.
+    /// Empty columns with enough capacity for the codes of `n_rows` rows.
     pub fn columns(&self, n_rows: usize) -> Result<Vec<Vec<u8>>> {
         let sizes = (0..self.kinds.len())
             .map(|feature| n_rows * codes::width(self.missing_code(feature)) + PADDING);
@@ -122,7 +127,8 @@ impl Grid {
         Ok(sizes.map(Vec::with_capacity).collect())
     }
 
-    /// The table of these codes. Its layout depends on the grid alone.
+    /// Builds a table from each feature's codes. Its layout depends only on the grid, so it is the
+    /// same on every worker.
     pub fn table(&self, columns: Vec<Vec<u8>>, n_rows: usize) -> Result<Binned> {
         ensure!(columns.len() == self.kinds.len(), "the codes have other columns");
         let column = |(feature, bytes): (usize, Vec<u8>)| {

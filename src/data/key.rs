@@ -3,7 +3,8 @@
 /// The key of NaN, and of a level that the model does not know. It is above all others.
 pub const MISSING: i64 = i64::MAX;
 
-/// Infinities count as the largest finite numbers, so that any threshold can be finite.
+/// The key of a value. Infinities count as the largest finite numbers, so that every threshold can
+/// be finite.
 #[inline(always)]
 pub fn of(value: f64) -> i64 {
     let magnitude = (value.abs().to_bits() as i64).min(f64::MAX.to_bits() as i64);
@@ -17,15 +18,16 @@ pub fn value(key: i64) -> f64 {
     f64::from_bits(key.unsigned_abs() | (key & i64::MIN) as u64)
 }
 
-/// Turns the key of a categorical column's number into the level itself.
+/// Converts the key of a number in a categorical column to its level, or to [`MISSING`] if the
+/// number is out of range.
 #[inline(always)]
 pub fn level(key: i64, n_levels: u32) -> i64 {
     let value = value(key);
     if value >= 0.0 && value < f64::from(n_levels) { value as i64 } else { MISSING }
 }
 
-/// A hash of `n_bits`, by Fibonacci hashing. Round floats differ only in their top bits, which a
-/// product would drop, so those are first folded into the low ones.
+/// A Fibonacci hash with `n_bits` bits. Round floats differ only in their top bits, which the
+/// multiplication would mostly discard, so the top half is first folded into the bottom half.
 #[inline(always)]
 pub fn hash(key: i64, n_bits: u32) -> usize {
     (((key ^ (key >> 32)) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - n_bits)) as usize

@@ -1,7 +1,8 @@
 //! The caller's data, and its encoding for the split search.
 //!
-//! A *value* is a number as the caller gave it. Its *key* is an integer in the same order.
-//! Its *code* is a small integer in that order, which has a meaning in one [`Table`] only.
+//! A *value* is a number as the caller gave it. Its *key* is an `i64` that sorts in the same order.
+//! Its *code* is a small integer, such as a rank or a bin, that also keeps the order but is valid
+//! only within one [`Table`]. A *level* is one category of a categorical feature.
 
 mod bins;
 mod codes;

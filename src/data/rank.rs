@@ -4,13 +4,16 @@ use super::codes::{self, Codes};
 use super::key;
 use super::sort::{Sorter, bit_length};
 
-/// With more distinct keys than this, the hash table leaves the first cache.
+/// With more distinct keys than this, the hash table no longer fits in the L1 cache.
 const MAX_HASHED: usize = 4096;
+/// Hashing must still sort the distinct keys, so it pays only with this many rows for each of them.
+const MIN_ROWS_PER_HASHED_KEY: usize = 4;
 /// Keys are sorted by this many of their leading bits, and the rare ties then by the rest.
 const LEADING_BITS: u32 = 33;
-/// This many adjacent keys are first tested for being equal, which saves hashing them all.
-const RUN: usize = 16;
-const EMPTY: u16 = u16::MAX;
+/// Blocks of this many adjacent keys are first tested for being all equal, in which case only one
+/// of them is hashed.
+const RUN_LEN: usize = 16;
+const EMPTY_SLOT: u16 = u16::MAX;
 
 /// Ranks one column after another, in the same buffers.
 #[derive(Default)]
@@ -19,12 +22,14 @@ pub(super) struct Ranker {
     pub distinct: Vec<i64>,
     /// Each row's position in `distinct`.
     pub ranks: Vec<u32>,
+    /// A hash table with linear probing, whose slots hold indices into `distinct`.
     slots: Vec<u16>,
+    /// The items to sort: the leading bits of a key, followed by its row.
     items: Vec<u64>,
     sorter: Sorter,
 }
 
-/// The ranks of a column's rows, packed to be kept.
+/// The ranks of a column's rows, packed for storage.
 pub(super) struct Ranking {
     distinct: Vec<i64>,
     ranks: Vec<u8>,
@@ -42,20 +47,22 @@ impl Ranker {
         Ranking { distinct: self.distinct.clone(), ranks: codes::pack(&self.ranks, width), width }
     }
 
-    /// Gives what [`Self::rank`] would for these rows of a column, without sorting.
+    /// Gives the same result as [`Self::rank`] on these rows of an already ranked column, without
+    /// sorting.
     pub fn rank_among(&mut self, all: &Ranking, rows: &[u32]) {
-        let (old, Self { distinct, ranks, .. }) =
-            (Codes::new(&all.ranks, all.width, all.width), self);
+        let Self { distinct, ranks, .. } = self;
+        let old_ranks = Codes::new(&all.ranks, all.width, all.width);
         ranks.clear();
-        ranks.extend(rows.iter().map(|&row| old.get(row as usize) as u32));
-        let mut new = vec![0; all.distinct.len()];
-        ranks.iter().for_each(|&rank| new[rank as usize] = 1);
+        ranks.extend(rows.iter().map(|&row| old_ranks.get(row as usize) as u32));
+        // Mark the old ranks that occur, and then renumber them consecutively.
+        let mut new_ranks = vec![0; all.distinct.len()];
+        ranks.iter().for_each(|&rank| new_ranks[rank as usize] = 1);
         distinct.clear();
-        for (new, &key) in new.iter_mut().zip(&all.distinct).filter(|(new, _)| **new > 0) {
+        for (new, &key) in new_ranks.iter_mut().zip(&all.distinct).filter(|(new, _)| **new > 0) {
             *new = distinct.len() as u32;
             distinct.push(key);
         }
-        ranks.iter_mut().for_each(|rank| *rank = new[*rank as usize]);
+        ranks.iter_mut().for_each(|rank| *rank = new_ranks[*rank as usize]);
     }
 
     pub fn rank(&mut self, keys: &[i64]) {
@@ -65,21 +72,22 @@ impl Ranker {
         }
     }
 
-    /// Gives up, with `false`, once sorting would be faster.
+    /// Returns `false` as soon as there are so many distinct keys that sorting would be faster.
     fn rank_by_hashing(&mut self, keys: &[i64]) -> bool {
-        let limit = (keys.len() / 4).min(MAX_HASHED);
+        let limit = (keys.len() / MIN_ROWS_PER_HASHED_KEY).min(MAX_HASHED);
+        // The two extra bits keep the table under a quarter full.
         let bits = bit_length(limit as u64) + 2;
         let Self { distinct, ranks, slots, .. } = self;
         distinct.clear();
         slots.clear();
-        slots.resize(1 << bits, EMPTY);
-        for (ranks, keys) in ranks.chunks_mut(RUN).zip(keys.chunks(RUN)) {
+        slots.resize(1 << bits, EMPTY_SLOT);
+        for (ranks, keys) in ranks.chunks_mut(RUN_LEN).zip(keys.chunks(RUN_LEN)) {
             // Sparse columns are mostly runs of one key.
             let is_run = keys.iter().fold(0, |bits, key| bits | (key ^ keys[0])) == 0;
             for (rank, &key) in ranks.iter_mut().zip(if is_run { &keys[..1] } else { keys }) {
                 let mut slot = key::hash(key, bits);
                 while distinct.get(slots[slot] as usize) != Some(&key) {
-                    if slots[slot] != EMPTY {
+                    if slots[slot] != EMPTY_SLOT {
                         slot = (slot + 1) & ((1 << bits) - 1);
                     } else if distinct.len() < limit {
                         slots[slot] = distinct.len() as u16;
@@ -108,13 +116,14 @@ impl Ranker {
     fn rank_by_sorting(&mut self, keys: &[i64]) {
         const ROW_BITS: u32 = u64::BITS - LEADING_BITS;
         let row_of = |item: u64| item as usize & ((1 << ROW_BITS) - 1);
-        let least = keys.iter().copied().min().unwrap_or(0);
-        let spread = keys.iter().fold(0, |bits, key| bits | key.abs_diff(least));
-        let dropped = bit_length(spread).saturating_sub(LEADING_BITS);
-        let pack = |(key, row): (&i64, u64)| (key.abs_diff(least) >> dropped << ROW_BITS) | row;
+        let min_key = keys.iter().copied().min().unwrap_or(0);
+        let used_bits = keys.iter().fold(0, |bits, key| bits | key.abs_diff(min_key));
+        let n_dropped_bits = bit_length(used_bits).saturating_sub(LEADING_BITS);
+        let pack =
+            |(key, row): (&i64, u64)| (key.abs_diff(min_key) >> n_dropped_bits << ROW_BITS) | row;
         self.items.clear();
         self.items.extend(keys.iter().zip(0..).map(pack));
-        let bits = ROW_BITS..ROW_BITS + bit_length(spread >> dropped);
+        let bits = ROW_BITS..ROW_BITS + bit_length(used_bits >> n_dropped_bits);
         self.sorter.sort(&mut self.items, bits);
 
         self.distinct.clear();

@@ -8,22 +8,24 @@ use fearless_simd::Simd;
 use super::RowIds;
 use crate::buffer::{Buffer, steps};
 
-/// Rows of a table, with what the search reads of each. Growth reorders the three arrays together,
-/// so that a node is a range of positions in them.
+/// Rows of a table, with what the split search reads about each. Growing a tree reorders the three
+/// arrays together, so that a node is a range of positions in them.
 #[derive(Default)]
 pub(crate) struct Sample<'a> {
     pub len: usize,
     pub ids: Buffer<i32>,
-    /// How often each row counts, unless there are `weights`.
+    /// How many times each row counts. It serves as the row's weight unless there are `weights`.
     pub copies: Buffer<i32>,
-    /// Each row's class, in order; or for a numeric target, its quantized weighted deviation.
+    /// For classification, each row's class; a node's rows are sorted by class. For regression,
+    /// each row's weighted deviation from the centre of the targets, quantized to an integer.
     pub encoded_targets: Buffer<i32>,
-    /// Weights that are not small whole numbers, for every row of the table.
+    /// The weight of every row of the table, if the weights are not all small whole numbers.
     pub weights: Option<Cow<'a, [f64]>>,
 }
 
 impl<'a> Sample<'a> {
-    /// Takes the rows of `order` that have copies. With `labels`, `order` must be by class.
+    /// Takes the rows of `order` that have at least one copy. If there are `labels`, `order` must
+    /// be sorted by class.
     pub fn fill(
         &mut self,
         order: &[u32],
@@ -35,16 +37,19 @@ impl<'a> Sample<'a> {
         let mut len = 0;
         for &row in order {
             let copies = copies(row) as i32;
-            (*self.ids.at_mut(len), *self.copies.at_mut(len)) = (row as i32, copies);
+            *self.ids.at_mut(len) = row as i32;
+            *self.copies.at_mut(len) = copies;
             *self.encoded_targets.at_mut(len) =
                 labels.map_or(0, |labels| labels[row as usize] as i32);
             len += usize::from(copies > 0);
         }
-        (self.len, self.weights) = (len, weights.map(Cow::Borrowed));
+        self.len = len;
+        self.weights = weights.map(Cow::Borrowed);
     }
 
     pub fn copy_from(&mut self, other: &Self, positions: Range<usize>) {
-        (self.len, self.weights) = (positions.len(), other.weights.clone());
+        self.len = positions.len();
+        self.weights = other.weights.clone();
         for (array, source) in
             self.arrays().into_iter().zip([&other.ids, &other.copies, &other.encoded_targets])
         {
@@ -68,7 +73,7 @@ impl<'a> Sample<'a> {
     }
 }
 
-/// The rows in a node, which it numbers from zero.
+/// The rows in one node. Positions count from the node's first row.
 #[derive(Clone, Copy)]
 pub(crate) struct Rows<'a> {
     pub sample: &'a Sample<'a>,

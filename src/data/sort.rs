@@ -1,12 +1,12 @@
-//! Sorting 64-bit items by a range of their bits.
+//! A radix sort of 64-bit items by a range of their bits.
 
 use std::ops::Range;
 
 use crate::buffer::Buffer;
 
-/// Below this, counting digits costs more than comparing.
+/// With fewer items than this, a comparison sort is faster.
 const MIN_FOR_RADIX: usize = 48;
-/// The counts of a larger digit would not stay in the first cache.
+/// The counts for a wider digit would not fit in the L1 cache.
 const MAX_DIGIT_BITS: u32 = 11;
 
 /// Sorts one list after another, in the same buffers.
@@ -17,7 +17,8 @@ pub struct Sorter {
 }
 
 impl Sorter {
-    /// A stable sort by `bits`. The higher bits must be zero, and the lower ones must increase.
+    /// Sorts stably by the given `bits`. All higher bits must be zero, and the lower bits must
+    /// already increase from item to item, as a row index does.
     pub fn sort(&mut self, items: &mut Vec<u64>, bits: Range<u32>) {
         if items.len() < MIN_FOR_RADIX || bits.is_empty() {
             return items.sort_unstable();

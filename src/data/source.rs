@@ -7,14 +7,15 @@ use super::codes::{self, PADDING};
 use super::{Dataset, Features, Kind};
 use crate::{Progress, Result};
 
-/// The keys of a streamed block of this many rows and columns stay in the second cache.
+/// Streaming reads blocks of this many rows and columns, whose keys fit in the L2 cache.
 const STREAMED_ROWS: usize = 1024;
 pub(super) const STREAMED_COLUMNS: usize = 16;
 
+/// The features to encode, restricted to the selected rows.
 pub(super) struct Source<'a> {
     pub features: &'a Features<'a>,
     pub kinds: &'a [Kind],
-    /// The rows to read, which increase. `None` is all rows.
+    /// The selected rows, in increasing order. `None` selects all rows.
     pub rows: Option<&'a [u32]>,
     pub progress: &'a Progress,
 }
@@ -35,7 +36,7 @@ impl Encoder {
 
     fn append(&self, keys: &[i64], bytes: &mut Vec<u8>) {
         match *self {
-            Self::Bins(ref search) => search.add_bins(keys, bytes),
+            Self::Bins(ref search) => search.append_bins(keys, bytes),
             Self::Levels { missing_code } => {
                 let levels = keys.iter().map(|&key| key.min(missing_code.into()) as u32);
                 let width = codes::width(missing_code);
@@ -54,7 +55,8 @@ impl<'a> Source<'a> {
         self.rows.map_or(self.features.n_rows(), <[_]>::len)
     }
 
-    /// Each feature's keys in those of `rows` that are read. `buffer` holds them.
+    /// Reads `rows` of `features` into `buffer`, and yields each feature's keys for the selected
+    /// rows.
     pub fn read<'k>(
         &self,
         rows: Range<usize>,
@@ -75,7 +77,8 @@ impl<'a> Source<'a> {
         })
     }
 
-    /// Calls `visit` with each feature's index in `features` and its keys, a block of rows at a time.
+    /// Calls `visit` with each feature's index within `features` and its keys, one block of rows at
+    /// a time.
     pub fn stream(
         &self,
         features: Range<usize>,
@@ -97,8 +100,8 @@ impl<'a> Source<'a> {
         Ok(())
     }
 
-    /// The codes of the features from `first` on, one for each encoder, in one pass and without
-    /// sorting. `inspect` sees the keys as the visitor of [`Self::stream`] does.
+    /// Encodes consecutive features, starting at `first`, with one encoder for each. It takes one
+    /// pass and sorts nothing. `inspect` is called like the visitor of [`Self::stream`].
     pub fn encode(
         &self,
         first: usize,

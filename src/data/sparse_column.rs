@@ -1,23 +1,28 @@
 //! Columns in which most rows share one code, such as counts and one-hot flags.
 
-/// A column is sparse if all but one row in this many share a code.
-const SPARSE: usize = 8;
+/// A column is sparse if at most one row in this many lacks the most common code.
+const MIN_ROWS_PER_UNCOMMON: usize = 8;
+/// The most common code is guessed as the median of this many evenly spaced rows.
+const N_PROBES: usize = 15;
 
-/// The rows of a column that lack its commonest code.
+/// A column stored as its most common code and the exceptions to it.
 pub(crate) struct SparseColumn {
     pub common: i32,
+    /// The row and code of each exception, by increasing row.
     pub others: Vec<(u32, i32)>,
 }
 
 impl SparseColumn {
-    /// `zero` is the code that the value zero has, if any.
+    /// The sparse form of `codes`, or `None` if no code is common enough. `zero` is the code of the
+    /// value zero, if there is one.
     pub(super) fn of<T: Copy + Ord + Into<u32>>(codes: &[T], zero: Option<T>) -> Option<Self> {
-        // The median of a few rows is the commonest code of nearly any sparse column. Zero is tried
-        // as well, so that an array is always read as a sparse matrix of it would be.
-        let mut probes: [T; 15] = std::array::from_fn(|i| codes[i * codes.len() / 15]);
-        let median = *probes.select_nth_unstable(7).1;
+        // The median of a few rows is the most common code of nearly any sparse column. Zero is
+        // also tried, so that a dense array and its sparse matrix are always encoded alike.
+        let mut probes: [T; N_PROBES] = std::array::from_fn(|i| codes[i * codes.len() / N_PROBES]);
+        let median = *probes.select_nth_unstable(N_PROBES / 2).1;
         let is_common = |common: &T| {
-            codes.iter().filter(|code| *code != common).count() * SPARSE <= codes.len()
+            codes.iter().filter(|code| *code != common).count() * MIN_ROWS_PER_UNCOMMON
+                <= codes.len()
         };
         let common =
             std::iter::once(median).chain(zero.filter(|zero| *zero != median)).find(is_common)?;
@@ -31,7 +36,8 @@ impl SparseColumn {
         position.map_or(self.common, |position| self.others[position].1)
     }
 
-    /// A node's rows come in a few increasing runs, so each search starts where the last ended.
+    /// Writes the code of each of `rows`. A node's rows come in a few increasing runs, so each
+    /// search starts where the previous one ended.
     #[inline(never)]
     pub(super) fn gather(&self, rows: &[i32], codes: &mut [i32]) {
         let (mut rest, mut last) = (&self.others[..], 0);

@@ -8,7 +8,7 @@ use crate::Result;
 use crate::error::ensure;
 use crate::memory::ensure_memory;
 
-/// A matrix in compressed sparse rows, or in compressed sparse columns. A line is a row or a column.
+/// A matrix in CSR or CSC format. A *line* is a row in the former and a column in the latter.
 struct Compressed {
     starts: Vec<usize>,
     indices: Vec<u32>,
@@ -22,8 +22,9 @@ impl Compressed {
         (&self.indices[span.clone()], &self.values[span])
     }
 
-    fn transposed(&self, n_across: usize) -> Self {
-        // Backwards, so that each new line's indices increase.
+    fn transposed(&self, n_new_lines: usize) -> Self {
+        // The counting sort reverses equal keys, so reading the lines backwards makes each new
+        // line's indices increase.
         let entries = || {
             (0..self.starts.len() - 1).rev().flat_map(|line| {
                 let (indices, values) = self.line(line);
@@ -35,23 +36,25 @@ impl Compressed {
         };
         let (mut indices, mut values) =
             (vec![0; self.indices.len()], vec![0.0; self.indices.len()]);
-        let starts = counting_sort(n_across, entries, |position, entry| {
+        let starts = counting_sort(n_new_lines, entries, |position, entry| {
             (indices[position], values[position]) = entry
         });
         Self { starts, indices, values }
     }
 }
 
-/// A matrix in compressed sparse rows. Time and memory follow the values that it stores.
+/// A matrix in compressed sparse row (CSR) format. Time and memory are proportional to the number
+/// of stored values.
 pub struct SparseMatrix {
     pub(super) n_columns: usize,
     rows: Compressed,
-    /// Made when first needed, since a forest predicts without them.
+    /// The CSC form. It is built on first use, since a forest does not need it to predict.
     columns: OnceLock<Compressed>,
 }
 
 impl SparseMatrix {
-    /// Row `i` has `values[starts[i]..starts[i + 1]]`, in the same part of `columns`, increasing.
+    /// Row `i` has the values `values[starts[i]..starts[i + 1]]`. The same range of `columns` holds
+    /// their column indices, which must increase.
     pub fn new(
         n_columns: usize,
         starts: Vec<usize>,
@@ -59,20 +62,21 @@ impl SparseMatrix {
         values: Vec<f64>,
     ) -> Result<Self> {
         let rows = Compressed { starts, indices: columns, values };
-        let is_whole = rows.starts.first() == Some(&0)
+        let has_valid_starts = rows.starts.first() == Some(&0)
             && rows.starts.is_sorted()
             && rows.starts.last() == Some(&rows.values.len())
             && rows.indices.len() == rows.values.len()
             && rows.starts.len() <= u32::MAX as usize;
-        let is_row = |(columns, _): (&[u32], _)| {
+        let is_valid_row = |(columns, _): (&[u32], _)| {
             columns.is_sorted_by(|a, b| a < b)
                 && columns.last().is_none_or(|&last| (last as usize) < n_columns)
         };
         ensure!(
-            is_whole && (1..rows.starts.len()).all(|end| is_row(rows.line(end - 1))),
+            has_valid_starts && (1..rows.starts.len()).all(|end| is_valid_row(rows.line(end - 1))),
             "the sparse matrix's indices are out of order or out of bounds"
         );
-        ensure_memory([12, rows.values.len()])?;
+        // The CSC form may be built later, where a failure could not be reported.
+        ensure_memory([size_of::<u32>() + size_of::<f64>(), rows.values.len()])?;
         Ok(Self { n_columns, rows, columns: OnceLock::new() })
     }
 
@@ -96,7 +100,7 @@ impl SparseMatrix {
         self.rows.values.len()
     }
 
-    /// Its columns and values.
+    /// The column indices and values that a row stores.
     #[inline(always)]
     pub(crate) fn row(&self, row: usize) -> (&[u32], &[f64]) {
         self.rows.line(row)

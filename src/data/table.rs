@@ -11,21 +11,22 @@ use crate::{Progress, Result};
 
 /// A block of this many rows stays in cache while each column is written to it.
 const ROWS_TRANSPOSED_TOGETHER: usize = 128;
-/// A table under this size stays in cache, and gains nothing from a copy by rows.
+/// A table up to this size stays in cache, and gains nothing from a row-major copy.
 const CACHED_BYTES: usize = 1 << 18;
-/// A node with under one row in this many reads the copy by rows.
-const SCATTERED: usize = 32;
+/// A node reads the row-major copy if it has fewer than one in this many of the table's rows.
+const SMALL_NODE_DIVISOR: usize = 32;
 
-/// The codes of a dataset's rows of positive weight, which it numbers from zero.
+/// The codes of a dataset's rows of positive weight. Those rows are renumbered from zero.
 pub(crate) struct Table {
     pub n_rows: usize,
     pub columns: Vec<Column>,
-    /// For each column, packed together so that a pass over many is quick.
+    /// Whether each column is dense. It is kept outside `columns` so that scanning it is fast.
     pub(super) is_dense: Vec<bool>,
-    /// The same codes by rows, for small nodes: their rows then stay in cache for a whole subtree.
+    /// A row-major copy of the codes. Small nodes read it, since their rows then stay in cache for
+    /// a whole subtree.
     by_row: Option<MmapMut>,
     row_bytes: usize,
-    /// Each row's position in the dataset, if some were left out.
+    /// Each row's index in the dataset, if some rows were left out.
     source_rows: Option<Vec<u32>>,
 }
 
@@ -41,12 +42,12 @@ impl Table {
         let columns = encode::columns(data, source_rows.as_deref(), encoding, progress)?;
         let mut table = Self::new(n_rows, columns, source_rows);
         if !matches!(encoding, Encoding::Bins(_)) {
-            table.copy_by_rows(progress)?;
+            table.make_row_major_copy(progress)?;
         }
         Ok(table)
     }
 
-    fn copy_by_rows(&mut self, progress: &Progress) -> Result<()> {
+    fn make_row_major_copy(&mut self, progress: &Progress) -> Result<()> {
         for column in &mut self.columns {
             column.offset_in_row = self.row_bytes;
             self.row_bytes += column.width;
@@ -71,11 +72,11 @@ impl Table {
         })
     }
 
-    /// A column's codes, in the layout that suits a node of `n_node_rows`.
+    /// A column's codes, in the layout that is faster for a node with `n_node_rows` rows.
     #[inline(always)]
     pub fn codes<'a>(&'a self, column: &'a Column, n_node_rows: usize) -> Codes<'a> {
         match &self.by_row {
-            Some(by_row) if n_node_rows * SCATTERED < self.n_rows => {
+            Some(by_row) if n_node_rows * SMALL_NODE_DIVISOR < self.n_rows => {
                 Codes::new(&by_row[column.offset_in_row..], self.row_bytes, column.width)
             }
             _ => Codes::new(&column.bytes, column.width, column.width),
@@ -107,7 +108,7 @@ impl Table {
         self.source_rows.as_ref().map_or(row, |rows| rows[row as usize]) as usize
     }
 
-    /// This table's part of an array that has an item for each of the dataset's rows.
+    /// Given an item for each row of the dataset, returns the items of this table's rows.
     pub fn select<T: Copy>(&self, items: &[T]) -> Vec<T> {
         (0..self.n_rows as u32).map(|row| items[self.source_row(row)]).collect()
     }
