@@ -1,5 +1,7 @@
-//! Weakest-link pruning: the subtrees that minimise loss + α · leaves.
+//! Cost-complexity (weakest-link) pruning, which finds the subtrees that minimise loss + α ·
+//! leaves.
 
+use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
@@ -10,10 +12,10 @@ use crate::model::{
     Builder, Criterion, Entry, Leaf, Model, NodeStats, NodeView, Output, Tree, Value,
 };
 
-/// Quantities that differ by less than this share are equal but for rounding.
+/// Quantities whose relative difference is below this tolerance count as equal.
 pub(crate) const ROUNDING: f64 = 1e-10;
 
-/// A gain below this share of its node's loss is only rounding.
+/// A gain below this share of its node's loss is a rounding error, and counts as zero.
 const MIN_RELATIVE_GAIN: f64 = 1e-12;
 
 /// The loss that pruning weighs against the number of leaves.
@@ -26,32 +28,47 @@ pub enum PruneOn {
     Error,
 }
 
-/// One of a tree's nested best subtrees. Alpha and the loss are divided by the total weight.
+/// One subtree on the pruning path. Alpha and the loss are divided by the total weight.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Subtree {
-    /// The least alpha for which it is the smallest best subtree.
+    /// The lowest alpha for which this is the smallest optimal subtree.
     pub alpha: f64,
-    /// Its size.
+    /// Its number of leaves.
     pub n_leaves: usize,
     /// Its training loss.
     pub loss: f64,
 }
 
-/// A tree's nested best subtrees, with the least alpha at which each split is pruned.
+/// A tree's nested optimal subtrees, with the lowest alpha at which each split is pruned.
 pub(crate) struct PruningPath<'a> {
     pub tree: &'a Tree,
     pub stats: NodeStats,
     output: Output,
-    /// By node. They never rise along a path, and are −∞ at leaves.
+    /// For each node, the lowest alpha that prunes its split. It never increases from parent to
+    /// child, and is −∞ at a leaf.
     pub alphas: Vec<f64>,
-    /// From the root alone to the best subtree for alpha zero.
+    /// The optimal subtrees, from the root alone up to the one for an alpha of zero.
     pub subtrees: Vec<Subtree>,
 }
 
+/// Connected splits that are pruned together.
+#[derive(Clone, Copy)]
+struct Group {
+    total_gain: f64,
+    n_splits: usize,
+}
+
+impl Group {
+    /// The alpha at which the group is pruned, which is its mean gain.
+    fn alpha(self) -> f64 {
+        self.total_gain / self.n_splits as f64
+    }
+}
+
 impl<'a> PruningPath<'a> {
-    /// Splits that are pruned together form a *group*, whose alpha is its mean gain. The group with
-    /// the highest mean is worth keeping as soon as its parent is kept. So it joins its parent's
-    /// group, or if that is kept already, it makes the next subtree. This takes O(n log n).
+    /// Computes the path in O(n log n). Each split starts as a [`Group`] of its own. The group with
+    /// the highest mean gain is worth keeping as soon as its parent is kept. So it is merged into
+    /// its parent's group, or, if that group is already kept, it is added to form the next subtree.
     pub fn new(tree: &'a Tree, output: Output, criterion: Criterion, on: PruneOn) -> Result<Self> {
         let by_error = on == PruneOn::Error && matches!(output, Output::Classes(_));
         let stats = NodeStats::of(
@@ -61,40 +78,46 @@ impl<'a> PruningPath<'a> {
         )?;
         let (n_nodes, parents) = (tree.n_nodes(), tree.parents());
         let own_gain = |node: usize| {
-            let is_real = stats.gains[node]
+            let is_significant = stats.gains[node]
                 > MIN_RELATIVE_GAIN * stats.weights[node] * stats.impurities[node];
-            if is_real { stats.gains[node] / stats.weights[0] } else { 0.0 }
+            if is_significant { stats.gains[node] / stats.weights[0] } else { 0.0 }
         };
-        // A group goes by its top node, and `tops` leads there.
-        let mut groups: Vec<_> = (0..n_nodes).map(|node| (own_gain(node), 1usize)).collect();
+        // A group is stored at the index of its top node. `tops` is a union-find forest that leads
+        // from any split to that node.
+        let mut groups: Vec<_> =
+            (0..n_nodes).map(|node| Group { total_gain: own_gain(node), n_splits: 1 }).collect();
         let mut tops: Vec<_> = (0..n_nodes).collect();
         let splits = || (0..n_nodes).filter(|&node| tree.children(node).is_some());
+        // Of two groups with equal alphas, the one that comes first in preorder is popped first.
         let mut queue: BinaryHeap<_> =
-            splits().map(|node| (key::of(groups[node].0), !node)).collect();
+            splits().map(|node| (key::of(groups[node].alpha()), Reverse(node))).collect();
         let mut alphas = vec![f64::NEG_INFINITY; n_nodes];
         let mut is_settled = vec![false; n_nodes];
         let mut subtrees = vec![Subtree { alpha: 0.0, n_leaves: 1, loss: 0.0 }];
         let mut last_alpha = f64::INFINITY;
-        while let Some((_, inverted)) = queue.pop() {
-            let node = !inverted;
+        while let Some((_, Reverse(node))) = queue.pop() {
             if std::mem::replace(&mut is_settled[node], true) {
                 continue;
             }
-            let ((gain, size), above) = (groups[node], top_of(&mut tops, parents[node]));
-            if !is_settled[above] {
-                tops[node] = above;
-                groups[above] = (groups[above].0 + gain, groups[above].1 + size);
-                queue.push((key::of(groups[above].0 / groups[above].1 as f64), !above));
+            let group = groups[node];
+            let parent_top = top_of(&mut tops, parents[node]);
+            if !is_settled[parent_top] {
+                tops[node] = parent_top;
+                let merged = &mut groups[parent_top];
+                merged.total_gain += group.total_gain;
+                merged.n_splits += group.n_splits;
+                queue.push((key::of(merged.alpha()), Reverse(parent_top)));
                 continue;
             }
-            let (alpha, last) = (gain / size as f64, subtrees.len() - 1);
+            let alpha = group.alpha();
+            let last = subtrees.len() - 1;
             if alpha > 0.0 && (last == 0 || alpha < last_alpha * (1.0 - ROUNDING)) {
                 (subtrees[last].alpha, last_alpha) = (alpha, alpha);
                 subtrees.push(Subtree { alpha: 0.0, ..subtrees[last] });
             }
             alphas[node] = if alpha > 0.0 { last_alpha } else { 0.0 };
             if let Some(subtree) = subtrees.last_mut().filter(|_| alpha > 0.0) {
-                subtree.n_leaves += size;
+                subtree.n_leaves += group.n_splits;
             }
         }
         for node in splits() {
@@ -105,7 +128,8 @@ impl<'a> PruningPath<'a> {
         Ok(pruning)
     }
 
-    /// From the leaves up, so that a small loss is not the difference of large ones.
+    /// Sets each subtree's loss. The sum runs from the largest subtree to the smallest, so that a
+    /// small loss is never computed as the difference of large ones.
     fn sum_losses(&mut self) {
         let Self { tree, stats, alphas, subtrees, .. } = self;
         let mut added = vec![0.0; subtrees.len()];
@@ -114,8 +138,8 @@ impl<'a> PruningPath<'a> {
                 Some(_) => stats.gains[node],
                 None => stats.weights[node] * stats.impurities[node],
             };
-            let n_without = subtrees.partition_point(|subtree| subtree.alpha >= *alpha);
-            added[n_without.max(1) - 1] += loss / stats.weights[0];
+            let n_subtrees_without = subtrees.partition_point(|subtree| subtree.alpha >= *alpha);
+            added[n_subtrees_without.max(1) - 1] += loss / stats.weights[0];
         }
         let mut loss = 0.0;
         for (subtree, added) in subtrees.iter_mut().zip(added).rev() {
@@ -124,12 +148,12 @@ impl<'a> PruningPath<'a> {
         }
     }
 
-    /// Whether the smallest best subtree for `alpha` has this split.
+    /// Whether the smallest optimal subtree for `alpha` has this split.
     pub fn keeps(&self, node: usize, alpha: f64) -> bool {
         self.alphas[node] > alpha * (1.0 + ROUNDING / 2.0)
     }
 
-    /// The smallest best subtree for `alpha`.
+    /// The smallest optimal subtree for `alpha`.
     pub fn prune(&self, alpha: f64) -> Tree {
         let (mut builder, mut shares) = (Builder::default(), Vec::new());
         let (stats, parents, width) = (&self.stats, self.tree.parents(), self.output.width());
@@ -167,6 +191,7 @@ impl<'a> PruningPath<'a> {
     }
 }
 
+/// The top node of the group that holds `node`. It shortens the path as it goes.
 fn top_of(tops: &mut [usize], mut node: usize) -> usize {
     while tops[node] != node {
         tops[node] = tops[tops[node]];
@@ -176,13 +201,13 @@ fn top_of(tops: &mut [usize], mut node: usize) -> usize {
 }
 
 impl Model {
-    /// The first tree's best subtrees, from the root alone to the largest. Tied links are merged,
-    /// and splits that lower no loss are in none of them.
+    /// The first tree's optimal subtrees, from the root alone to the largest. Splits with tied
+    /// alphas are pruned together, and splits that do not reduce the loss are in no subtree.
     pub fn pruning_path(&self, on: PruneOn) -> Result<Vec<Subtree>> {
         Ok(PruningPath::new(&self.trees[0], self.leaf_output(), self.criterion, on)?.subtrees)
     }
 
-    /// For each of `alphas`, the model with each tree pruned to its smallest best subtree.
+    /// For each of `alphas`, the model with each tree pruned to its smallest optimal subtree.
     pub fn prune(&self, alphas: &[f64], on: PruneOn) -> Result<Vec<Self>> {
         ensure!(alphas.iter().all(|alpha| *alpha >= 0.0), "ccp_alpha must not be negative");
         let mut pruned = vec![Vec::new(); alphas.len()];

@@ -11,13 +11,20 @@ use crate::predict::{Aggregator, Keys, walk};
 use crate::rng::{Purpose, Rng};
 use crate::{Progress, Result};
 
-/// About the keys of the rows that go through a tree together.
+/// Rows go through a tree in blocks of about this many keys, which stay in cache while each feature
+/// is shuffled in turn.
 const BLOCK_KEYS: usize = 1 << 14;
+/// Even with very wide rows, a block has this many rows so that their walks can overlap.
+const MIN_BLOCK_ROWS: usize = 16;
+/// A generous estimate of a thread's memory for each repeat and row, or for each repeat and feature
+/// if there are more features than rows.
+const BYTES_PER_ROW_AND_REPEAT: usize = 32;
 
 impl Model {
-    /// For each tree and feature: how much the tree's mean squared error or misclassification on
-    /// its `unseen` rows rises, on average over `n_repeats` shuffles of the feature among them.
-    /// It is NaN for a tree without such rows.
+    /// For each tree and feature, the increase in the tree's mean squared error or
+    /// misclassification rate on its out-of-bag rows when the feature is shuffled among them,
+    /// averaged over `n_repeats` shuffles. `unseen` gives a tree's out-of-bag rows. The result is
+    /// NaN for a tree that has none.
     pub fn shuffle_out_of_bag(
         &self,
         data: &Dataset,
@@ -32,33 +39,39 @@ impl Model {
             self.additive.is_none() && self.output == Output::of(data.target),
             "y does not fit this forest"
         );
-        ensure_memory([8, self.trees.len(), n_features])?;
+        ensure_memory([size_of::<f64>(), self.trees.len(), n_features])?;
         let n_workers = count_workers(
             self.trees.len(),
-            (32 * n_repeats).saturating_mul(n_features.max(n_rows)),
+            (BYTES_PER_ROW_AND_REPEAT * n_repeats).saturating_mul(n_features.max(n_rows)),
         )?;
-        let mut rises = vec![0.0; self.trees.len() * n_features];
-        let trees = rises.par_chunks_mut(n_features).enumerate();
+        let mut increases = vec![0.0; self.trees.len() * n_features];
+        let trees = increases.par_chunks_mut(n_features).enumerate();
         let trees = trees.with_min_len(min_task_len(self.trees.len(), n_workers));
-        trees.try_for_each_init(Keys::default, |keys, (index, rises)| {
+        trees.try_for_each_init(Keys::default, |keys, (index, increases)| {
             let rows = unseen(index);
             ensure!(rows.iter().all(|&row| (row as usize) < n_rows), "X lacks a row of the fit");
             let mut rng = Rng::stream(seed, Purpose::Shuffles, index);
-            // Each feature is shuffled alone, so all may share the same orders.
-            let orders: Vec<_> = (0..n_repeats).map(|_| rng.shuffled(&rows)).collect();
-            let shuffler =
-                Shuffler { model: self, index, data, masks: path_masks(&self.trees[index]) };
-            let len = (BLOCK_KEYS / (n_features + 1)).max(16);
+            // Only one feature is shuffled at a time, so all features can use the same
+            // permutations.
+            let permutations: Vec<_> = (0..n_repeats).map(|_| rng.shuffled(&rows)).collect();
+            let tree = PermutedTree {
+                model: self,
+                index,
+                data,
+                path_masks: path_masks(&self.trees[index]),
+            };
+            let len = (BLOCK_KEYS / (n_features + 1)).max(MIN_BLOCK_ROWS);
             for (start, rows) in (0..).step_by(len).zip(rows.chunks(len)) {
-                let donors = orders.iter().map(|order| &order[start..start + rows.len()]);
-                shuffler.add_rises(keys, rows, donors, rises);
+                let donors = permutations.iter().map(|order| &order[start..start + rows.len()]);
+                tree.add_error_increases(keys, rows, donors, increases);
                 progress.check()?;
             }
-            rises.iter_mut().for_each(|rise| *rise /= (rows.len() * n_repeats) as f64);
+            increases.iter_mut().for_each(|increase| *increase /= (rows.len() * n_repeats) as f64);
             progress.advance(1);
             Ok(())
         })?;
-        Ok(Array2::from_shape_vec((self.trees.len(), n_features), rises).expect("it has this size"))
+        Ok(Array2::from_shape_vec((self.trees.len(), n_features), increases)
+            .expect("it has this size"))
     }
 }
 
@@ -76,56 +89,70 @@ fn bit(feature: usize) -> u64 {
     1 << (feature % 64)
 }
 
-struct Shuffler<'a, 'd> {
+/// A row's result without any shuffling.
+#[derive(Clone, Copy, Default)]
+struct Baseline {
+    error: f64,
+    /// The mask of the features on the row's path.
+    path_mask: u64,
+}
+
+/// Measures the errors of the model's tree at `index`, with and without a shuffled feature.
+struct PermutedTree<'a, 'd> {
     model: &'a Model,
     index: usize,
     data: &'a Dataset<'d>,
-    masks: Vec<u64>,
+    path_masks: Vec<u64>,
 }
 
-impl Shuffler<'_, '_> {
-    /// Each run of `donors` gives the rows other values. Only rows that meet a feature walk again.
-    fn add_rises<'r>(
+impl PermutedTree<'_, '_> {
+    /// Adds each feature's increase in error on `rows` to `increases`. For each repeat, `donors`
+    /// names the row from which each of `rows` takes its shuffled value. Only the rows whose path
+    /// tests the feature are predicted again.
+    fn add_error_increases<'r>(
         &self,
         keys: &mut Keys,
         rows: &[u32],
         donors: impl Iterator<Item = &'r [u32]>,
-        rises: &mut [f64],
+        increases: &mut [f64],
     ) {
         let Self { model, data, .. } = self;
-        let (trees, aggregator) =
-            (&model.trees[self.index..=self.index], Aggregator::new(model, Voting::Soft));
+        let trees = &model.trees[self.index..=self.index];
+        let aggregator = Aggregator::new(model, Voting::Soft);
         let mut outputs = vec![0.0; model.output.width()];
         let mut error = |position: u32, leaf: &Node| {
             aggregator.of_one(trees[0].value(leaf), &mut outputs);
             data.target.error(rows[position as usize] as usize, &outputs)
         };
         keys.gather(data.features, &model.kinds, rows);
-        let mut before = vec![(0.0, 0); rows.len()];
+        let mut baselines = vec![Baseline::default(); rows.len()];
         walk(
             trees,
             keys,
             |_| true,
             |pair, leaf| {
-                before[pair.row as usize] =
-                    (error(pair.row, leaf), self.masks[trees[0].number_of(leaf)]);
+                baselines[pair.row as usize] = Baseline {
+                    error: error(pair.row, leaf),
+                    path_mask: self.path_masks[trees[0].index_of(leaf)],
+                };
             },
         );
-        let mut others = Keys::default();
+        let mut donor_keys = Keys::default();
         for donors in donors {
-            others.gather(data.features, &model.kinds, donors);
-            for (feature, rise) in rises.iter_mut().enumerate() {
-                keys.swap_column(&mut others, feature);
-                let meets = |row: u32| before[row as usize].1 & bit(feature) != 0;
+            donor_keys.gather(data.features, &model.kinds, donors);
+            for (feature, increase) in increases.iter_mut().enumerate() {
+                keys.swap_column(&mut donor_keys, feature);
+                let path_tests_feature =
+                    |row: u32| baselines[row as usize].path_mask & bit(feature) != 0;
                 walk(
                     trees,
                     keys,
-                    |pair| meets(pair.row),
+                    |pair| path_tests_feature(pair.row),
                     |pair, leaf| {
-                        *rise += error(pair.row, leaf) - before[pair.row as usize].0;
+                        *increase += error(pair.row, leaf) - baselines[pair.row as usize].error;
                     },
                 );
-                keys.swap_column(&mut others, feature);
+                keys.swap_column(&mut donor_keys, feature);
             }
         }
     }

@@ -2,31 +2,38 @@
 
 use std::f64::consts::PI;
 
+/// Newton's method converges quadratically from the initial guess, so this many steps reach full
+/// precision.
+const NEWTON_STEPS: usize = 8;
+/// This many terms of the Taylor series give a cosine full precision for angles up to π.
+const COSINE_TERMS: u32 = 16;
+
 /// `n` points with their weights, which integrate any polynomial of degree under `2 n` exactly.
 pub(super) fn points(n: usize) -> Vec<[f64; 2]> {
     let point = |index: usize| {
+        // The points are the roots of the Legendre polynomial, moved from [−1, 1] to [0, 1].
         let mut x = cosine(PI * (index as f64 + 0.75) / (n as f64 + 0.5));
-        for _ in 0..8 {
-            let [value, slope] = legendre(n, x);
-            x -= value / slope;
+        for _ in 0..NEWTON_STEPS {
+            let [value, derivative] = legendre(n, x);
+            x -= value / derivative;
         }
         [(1.0 - x) / 2.0, 1.0 / ((1.0 - x * x) * legendre(n, x)[1].powi(2))]
     };
     (0..n).map(point).collect()
 }
 
-/// The polynomial of degree `n`, and its slope.
+/// The value and the derivative of the Legendre polynomial of degree `n` at `x`.
 fn legendre(n: usize, x: f64) -> [f64; 2] {
-    let (before, value) = (1..n).map(|k| k as f64).fold((1.0, x), |(before, value), k| {
-        (value, ((2.0 * k + 1.0) * x * value - k * before) / (k + 1.0))
+    let (previous, value) = (1..n).map(|k| k as f64).fold((1.0, x), |(previous, value), k| {
+        (value, ((2.0 * k + 1.0) * x * value - k * previous) / (k + 1.0))
     });
-    [value, n as f64 * (x * value - before) / (x * x - 1.0)]
+    [value, n as f64 * (x * value - previous) / (x * x - 1.0)]
 }
 
-/// By its series, since the system's may differ between platforms.
+/// The cosine by its Taylor series, since the system's result may differ between platforms.
 fn cosine(angle: f64) -> f64 {
     let term = |k: u32| angle * angle / f64::from(2 * k * (2 * k - 1));
-    (1..=16).rfold(1.0, |rest, k| 1.0 - term(k) * rest)
+    (1..=COSINE_TERMS).rfold(1.0, |rest, k| 1.0 - term(k) * rest)
 }
 
 #[cfg(test)]

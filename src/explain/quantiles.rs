@@ -11,13 +11,15 @@ use crate::predict::walk;
 use crate::{Progress, Result};
 
 /// Up to this many targets in an average leaf, sorting them all is faster than a search.
-const MAX_SORTED: usize = 24;
-/// Rounding must not pass over a value that has exactly the wanted share up to it.
-const SLACK: f64 = 1e-12;
+const MAX_SORTED_PER_LEAF: usize = 24;
+/// This tolerance keeps rounding errors from skipping a target whose cumulative share is exactly
+/// the requested one.
+const TOLERANCE: f64 = 1e-12;
 
 impl Model {
-    /// A row of quantiles for each row, as in Meinshausen (2006): of the targets in its leaves,
-    /// with each tree weighing the same. A leaf that kept no targets counts as its value.
+    /// Predicts the quantiles at `shares` for each row, as in Meinshausen (2006). They are the
+    /// quantiles of the training targets in the row's leaves, with equal weight for each tree. A
+    /// leaf that kept no targets counts as one target that equals its value.
     pub fn predict_quantiles(
         &self,
         features: &Features,
@@ -30,7 +32,7 @@ impl Model {
             "quantiles must be one or more numbers from 0 to 1"
         );
         let n_trees = self.trees.len();
-        self.by_keys(features, shares.len(), progress, |keys, quantiles: &mut [f64]| {
+        self.map_key_blocks(features, shares.len(), progress, |keys, quantiles: &mut [f64]| {
             let mut nodes = vec![&self.trees[0].nodes()[0]; keys.n_rows() * n_trees];
             walk(
                 &self.trees,
@@ -48,12 +50,13 @@ impl Model {
                 values.extend(
                     trees
                         .clone()
-                        .map(|(tree, leaf)| [LeafTarget::whole(tree.value(leaf).number())]),
+                        .map(|(tree, leaf)| [LeafTarget::single(tree.value(leaf).number())]),
                 );
-                let kept = trees.map(|(tree, leaf)| tree.kept(tree.number_of(leaf))).zip(&values);
+                let kept = trees.map(|(tree, leaf)| tree.kept(tree.index_of(leaf))).zip(&values);
                 let leaves: Vec<_> =
                     kept.map(|(kept, value)| if kept.is_empty() { value } else { kept }).collect();
-                if leaves.iter().map(|leaf| leaf.len()).sum::<usize>() <= MAX_SORTED * n_trees {
+                let n_targets: usize = leaves.iter().map(|leaf| leaf.len()).sum();
+                if n_targets <= MAX_SORTED_PER_LEAF * n_trees {
                     by_sorting(&leaves, shares, quantiles, &mut merged);
                 } else {
                     by_searching(&leaves, shares, quantiles);
@@ -64,6 +67,7 @@ impl Model {
     }
 }
 
+/// Finds the quantiles by merging the targets of all leaves into one sorted list.
 fn by_sorting(
     leaves: &[&[LeafTarget]],
     shares: &[f64],
@@ -80,18 +84,21 @@ fn by_sorting(
         item.1
     });
     for (quantile, share) in quantiles.iter_mut().zip(shares) {
-        let index = merged.partition_point(|item| item.1 < (share - SLACK) * total);
+        let index = merged.partition_point(|item| item.1 < (share - TOLERANCE) * total);
         *quantile = key::value(merged[index.min(merged.len() - 1)].0);
     }
 }
 
-/// Narrows down, in each leaf, the range of targets that may be the quantile. Each step tries the
-/// middle of the widest range, which about halves them all.
+/// Finds each quantile by a binary search in all leaves at once. Each leaf has a range of targets
+/// that may still be the quantile. Each step tests the middle of the widest range, which roughly
+/// halves all of the ranges.
 fn by_searching(leaves: &[&[LeafTarget]], shares: &[f64], quantiles: &mut [f64]) {
-    let share_before =
-        |leaf: &[LeafTarget], end: usize| leaf[..end].last().map_or(0.0, |kept| kept.share_up_to);
+    let share_before = |leaf: &[LeafTarget], end: usize| {
+        leaf[..end].last().map_or(0.0, |kept| kept.cumulative_share)
+    };
     let total: f64 = leaves.iter().map(|leaf| share_before(leaf, leaf.len())).sum();
-    let largest = leaves.iter().fold(f64::MIN, |most, leaf| most.max(leaf[leaf.len() - 1].target));
+    let largest =
+        leaves.iter().fold(f64::MIN, |largest, leaf| largest.max(leaf[leaf.len() - 1].target));
     let (mut ranges, mut ends) = (Vec::<Range<usize>>::new(), vec![0; leaves.len()]);
     for (quantile, share) in quantiles.iter_mut().zip(shares) {
         ranges.clear();
@@ -101,13 +108,14 @@ fn by_searching(leaves: &[&[LeafTarget]], shares: &[f64], quantiles: &mut [f64])
             leaves.iter().zip(&ranges).max_by_key(|(_, range)| range.len())
             && !widest.is_empty()
         {
-            let (pivot, mut reached) = (leaf[widest.start.midpoint(widest.end - 1)].target, 0.0);
+            let pivot = leaf[widest.start.midpoint(widest.end - 1)].target;
+            let mut share_up_to_pivot = 0.0;
             for ((leaf, range), end) in leaves.iter().zip(&ranges).zip(&mut ends) {
                 *end =
                     range.start + leaf[range.clone()].partition_point(|kept| kept.target <= pivot);
-                reached += share_before(leaf, *end);
+                share_up_to_pivot += share_before(leaf, *end);
             }
-            let is_enough = reached >= (share - SLACK) * total;
+            let is_enough = share_up_to_pivot >= (share - TOLERANCE) * total;
             *quantile = if is_enough { pivot } else { *quantile };
             for ((leaf, range), &end) in leaves.iter().zip(&mut ranges).zip(&ends) {
                 if !is_enough {
@@ -137,12 +145,14 @@ mod tests {
         ) {
             let sorted = |leaf: &Vec<(i32, i32)>| {
                 let weight: i32 = leaf.iter().map(|&(_, weight)| weight).sum();
-                let pairs = leaf.iter().map(|&(y, own)| [y.into(), f64::from(own) / f64::from(weight)]);
-                LeafTarget::in_order(&mut pairs.collect::<Vec<_>>()).collect::<Vec<_>>()
+                let share = |own: i32| f64::from(own) / f64::from(weight);
+                let pairs = leaf.iter().map(|&(y, own)| [y.into(), share(own)]);
+                LeafTarget::sorted(&mut pairs.collect::<Vec<_>>()).collect::<Vec<_>>()
             };
             let leaves: Vec<_> = leaves.iter().map(sorted).collect();
             let leaves: Vec<_> = leaves.iter().map(Vec::as_slice).collect();
-            let (shares, mut expected, mut found) = ([0.0, 0.1, 0.25, 0.5, 0.9, 1.0], [0.0; 6], [0.0; 6]);
+            let shares = [0.0, 0.1, 0.25, 0.5, 0.9, 1.0];
+            let (mut expected, mut found) = ([0.0; 6], [0.0; 6]);
             by_sorting(&leaves, &shares, &mut expected, &mut Vec::new());
             by_searching(&leaves, &shares, &mut found);
             prop_assert_eq!(found, expected);

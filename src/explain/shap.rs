@@ -14,20 +14,38 @@ use crate::predict::{Keys, vote};
 use crate::simd::with_simd;
 use crate::{Progress, Result};
 
-/// Rows that share the work on each node's factors.
+/// The most rows in a block. The factors of each node are computed once for the whole block.
 const BLOCK: usize = 64;
-/// The most sums that a block may keep, one for each row and feature.
+/// A block keeps a sum for each row and feature. With many features it gets fewer rows, to stay
+/// within this many sums.
 const MAX_SUMS: usize = 1 << 17;
+/// Preparing a tree needs a weight ratio and a parent index for each node.
+const BYTES_PER_NODE: usize = 16;
 
-/// A model, with what its SHAP values need to know of its trees.
+/// Computes SHAP values. It holds a model and what is precomputed about its trees.
 pub struct Explainer {
     model: Model,
     is_hard: bool,
-    /// For each tree: each node's share of its parent's weight, and the vectors of points needed.
-    trees: Vec<(Vec<f64>, usize)>,
-    /// By their number of vectors: the points, and their weights.
+    trees: Vec<TreeShape>,
+    /// The quadrature rules that the trees need, keyed by their number of SIMD vectors. Each item
+    /// holds a vector of points and a vector of their weights.
     points: BTreeMap<usize, Vec<[Lanes; 2]>>,
     expected: Vec<f64>,
+}
+
+/// What is precomputed about one tree.
+struct TreeShape {
+    /// Each node's share of its parent's weight.
+    ratios: Vec<f64>,
+    /// How many SIMD vectors of quadrature points make the integrals of this tree exact.
+    n_vectors: usize,
+}
+
+impl TreeShape {
+    fn of(tree: &Tree) -> Self {
+        // Each point of a Gauss-Legendre rule covers two degrees of the polynomial.
+        Self { ratios: weight_ratios(tree), n_vectors: max_features(tree).div_ceil(2 * LANES) }
+    }
 }
 
 #[derive(Default)]
@@ -39,18 +57,17 @@ struct Buffers {
 }
 
 impl Explainer {
-    /// It explains a booster's raw scores, and any other model's predictions.
+    /// Prepares to explain a booster's raw scores, or any other model's predictions.
     pub fn new(model: &Model) -> Result<Self> {
-        ensure_memory([16, model.trees.iter().map(|tree| tree.n_nodes()).sum()])?;
+        ensure_memory([BYTES_PER_NODE, model.trees.iter().map(|tree| tree.n_nodes()).sum()])?;
         let is_hard = model.voting == Voting::Hard;
-        let shape = |tree: &Tree| (ratios(tree), max_features(tree).div_ceil(2 * LANES));
-        let trees: Vec<_> = model.trees.par_iter().map(|tree| shape(tree)).collect();
+        let trees: Vec<_> = model.trees.par_iter().map(|tree| TreeShape::of(tree)).collect();
         let mut points = BTreeMap::new();
-        for &(_, n_vectors) in &trees {
+        for &TreeShape { n_vectors, .. } in &trees {
             points.entry(n_vectors).or_insert_with(|| {
                 let all = quadrature::points(n_vectors * LANES);
-                let apart = |run: &[[f64; 2]; LANES]| [0, 1].map(|part| run.map(|pair| pair[part]));
-                all.as_chunks().0.iter().map(apart).collect()
+                let unzip = |run: &[[f64; 2]; LANES]| [0, 1].map(|part| run.map(|pair| pair[part]));
+                all.as_chunks().0.iter().map(unzip).collect()
             });
         }
         let mut explainer = Self { model: model.clone(), is_hard, trees, points, expected: vec![] };
@@ -58,40 +75,44 @@ impl Explainer {
         Ok(explainer)
     }
 
-    /// For each output, what a row's values add to.
+    /// The expected value of each output. Adding a row's SHAP values to it gives the row's output.
     pub fn expected(&self) -> &[f64] {
         &self.expected
     }
 
-    /// Rows by features by outputs. A single block of rows touches no thread pool.
+    /// The SHAP values, as an array of rows by features by outputs. A single row is explained on
+    /// the calling thread.
     pub fn shap_values(&self, features: &Features, progress: &Progress) -> Result<Array3<f64>> {
         self.model.check_columns(features)?;
-        let shape = (features.n_rows(), features.n_columns(), self.model.n_scores());
-        ensure_memory([8, shape.0, shape.1, shape.2])?;
-        let (mut values, width) = (vec![0.0; shape.0 * shape.1 * shape.2], shape.1 * shape.2);
+        let (n_rows, n_features) = (features.n_rows(), features.n_columns());
+        let n_outputs = self.model.n_scores();
+        ensure_memory([size_of::<f64>(), n_rows, n_features, n_outputs])?;
+        let width = n_features * n_outputs;
+        let mut values = vec![0.0; n_rows * width];
         let fill = |buffers: &mut Buffers, first: usize, values: &mut [f64]| {
             buffers.keys.read(features, &self.model.kinds, first..first + values.len() / width);
             self.explain_block(buffers, values, progress)
         };
-        if shape.0 == 1 {
+        if n_rows == 1 {
             fill(&mut Buffers::default(), 0, &mut values)?;
-        } else if shape.0 > 1 {
-            let n_blocks = shape.0.div_ceil((MAX_SUMS / shape.1).clamp(1, BLOCK));
-            let len = shape.0.div_ceil(n_blocks.next_multiple_of(rayon::current_num_threads()));
+        } else if n_rows > 1 {
+            let n_blocks = n_rows.div_ceil((MAX_SUMS / n_features).clamp(1, BLOCK));
+            let len = n_rows.div_ceil(n_blocks.next_multiple_of(rayon::current_num_threads()));
             let blocks = values.par_chunks_mut(len * width).enumerate();
             blocks.try_for_each_init(Buffers::default, |buffers, (index, values)| {
                 fill(buffers, index * len, values)
             })?;
         }
+        let shape = (n_rows, n_features, n_outputs);
         Ok(Array3::from_shape_vec(shape, values).expect("the vector has this size"))
     }
 
-    /// Of two classes, only the second is summed, in the first place.
+    /// The number of outputs that are computed. With two classes only the second is, at index zero.
     fn n_summed(&self) -> usize {
         if self.model.output.is_scalar() { 1 } else { self.model.output.width() }
     }
 
-    fn has_two_shares(&self) -> bool {
+    fn leaves_hold_two_classes(&self) -> bool {
         self.model.leaf_output() == Output::Classes(2)
     }
 
@@ -99,8 +120,9 @@ impl Explainer {
         if self.model.additive.is_some() { 1.0 } else { 1.0 / self.trees.len() as f64 }
     }
 
-    /// Calls `add` with each output that a leaf of the tree with this index adds to, and how much.
-    fn for_each_part(&self, index: usize, value: Value, mut add: impl FnMut(usize, f64)) {
+    /// For a leaf of tree `index`, calls `add` with each output that the leaf adds to and the
+    /// amount.
+    fn for_each_contribution(&self, index: usize, value: Value, mut add: impl FnMut(usize, f64)) {
         let weight = self.tree_weight();
         let mut add_entry = |entry: &Entry| add(entry.index as usize, entry.value * weight);
         match value {
@@ -117,10 +139,12 @@ impl Explainer {
             let total: f64 = tree.leaves().map(|(_, leaf)| leaf.weight).sum();
             for (_, leaf) in tree.leaves() {
                 let share = leaf.weight / total;
-                self.for_each_part(index, leaf.value, |output, part| means[output] += share * part);
+                self.for_each_contribution(index, leaf.value, |output, part| {
+                    means[output] += share * part
+                });
             }
         }
-        if self.has_two_shares() { vec![1.0 - means[0], means[0]] } else { means }
+        if self.leaves_hold_two_classes() { vec![1.0 - means[0], means[0]] } else { means }
     }
 
     fn explain_block(
@@ -137,7 +161,8 @@ impl Explainer {
             let (first, step) = if is_boosted { (output, n_outputs) } else { (0, 1) };
             for index in (first..self.trees.len()).step_by(step) {
                 self.find_end_values(index, output, end_values);
-                let (tree, (ratios, n_vectors)) = (&self.model.trees[index], &self.trees[index]);
+                let tree = &self.model.trees[index];
+                let TreeShape { ratios, n_vectors } = &self.trees[index];
                 let pass = Pass { tree, ratios, end_values, weight: self.tree_weight(), keys };
                 let (pairs, rest) = self.points[n_vectors].as_chunks::<2>();
                 for points in pairs {
@@ -156,14 +181,15 @@ impl Explainer {
                 }
             }
         }
-        if self.has_two_shares() {
+        if self.leaves_hold_two_classes() {
             values.as_chunks_mut().0.iter_mut().for_each(|[a, b]| (*a, *b) = (0.0 - *a, *a));
         }
         progress.advance(n_rows);
         Ok(())
     }
 
-    /// A path ends at a leaf, or at a subtree that adds nothing to this output.
+    /// Fills [`Pass::end_values`] for one tree and output. A path ends at a leaf, or at a subtree
+    /// that adds nothing to this output. Scalar leaves with soft voting need no table.
     fn find_end_values(&self, index: usize, output: usize, end_values: &mut Vec<Option<f64>>) {
         let tree = &self.model.trees[index];
         if self.model.leaf_output().is_scalar() && !self.is_hard {
@@ -172,21 +198,22 @@ impl Explainer {
         end_values.resize(tree.n_nodes(), None);
         for (position, node) in tree.nodes().iter().enumerate().rev() {
             end_values[position] = match tree.children(position) {
-                Some(both) => {
-                    both.iter().all(|&child| end_values[child] == Some(0.0)).then_some(0.0)
+                Some(children) => {
+                    children.iter().all(|&child| end_values[child] == Some(0.0)).then_some(0.0)
                 }
                 None => {
-                    let mut own = 0.0;
-                    let add = |at, part| own += if at == output { part } else { 0.0 };
-                    self.for_each_part(index, tree.value(node), add);
-                    Some(own)
+                    let mut value = 0.0;
+                    let add = |target, part| value += if target == output { part } else { 0.0 };
+                    self.for_each_contribution(index, tree.value(node), add);
+                    Some(value)
                 }
             };
         }
     }
 }
 
-fn ratios(tree: &Tree) -> Vec<f64> {
+/// Each node's share of its parent's weight.
+fn weight_ratios(tree: &Tree) -> Vec<f64> {
     let mut ratios = vec![0.0; tree.n_nodes()];
     tree.leaves().for_each(|(node, leaf)| ratios[node] = leaf.weight);
     for (node, [left, right]) in tree.splits().rev() {
@@ -196,22 +223,23 @@ fn ratios(tree: &Tree) -> Vec<f64> {
     ratios
 }
 
-/// The most distinct features on a path.
+/// The largest number of distinct features on any path from the root to a leaf.
 fn max_features(tree: &Tree) -> usize {
     let (mut uses, mut path) = (foldhash::HashMap::<usize, usize>::default(), Vec::new());
-    let (parents, mut n_distinct, mut most) = (tree.parents(), 0, 0);
+    let parents = tree.parents();
+    let (mut n_distinct, mut max_distinct) = (0, 0);
     for (node, feature) in (0..tree.n_nodes()).filter_map(|node| Some((node, tree.feature(node)?)))
     {
-        while let Some((_, left)) = path.pop_if(|(above, _)| *above != parents[node]) {
-            let count = uses.entry(left).or_default();
+        while let Some((_, popped_feature)) = path.pop_if(|(above, _)| *above != parents[node]) {
+            let count = uses.entry(popped_feature).or_default();
             *count -= 1;
             n_distinct -= usize::from(*count == 0);
         }
         let count = uses.entry(feature).or_default();
         n_distinct += usize::from(*count == 0);
         *count += 1;
-        most = most.max(n_distinct);
+        max_distinct = max_distinct.max(n_distinct);
         path.push((node, feature));
     }
-    most
+    max_distinct
 }

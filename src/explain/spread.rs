@@ -1,4 +1,4 @@
-//! How widely a regression forest's training targets are spread where a row falls.
+//! The conditional variance of a regression forest's target, for prediction intervals.
 
 use std::sync::Arc;
 
@@ -11,8 +11,9 @@ use crate::memory::ensure_memory;
 use crate::model::{Criterion, Leaf, Model, Output};
 
 impl Model {
-    /// A centre, and the forest that predicts the mean squared distance of targets from it.
-    /// Less the squared distance of this model's prediction, that is the variance at a row.
+    /// Returns a centre c, and a forest that predicts the mean of (y − c)². Subtracting (ŷ − c)²
+    /// from that forest's prediction gives the variance of the target at a row, where ŷ is this
+    /// model's prediction.
     pub fn squares(&self) -> Result<(f64, Self)> {
         self.check_forest_of_numbers()?;
         let heaviest = self.trees[0].leaves().max_by_key(|(_, leaf)| key::of(leaf.weight));
@@ -31,8 +32,8 @@ impl Model {
     }
 
     pub(super) fn check_forest_of_numbers(&self) -> Result<()> {
-        let is_fit = self.output == Output::Number && self.additive.is_none();
-        ensure!(is_fit, "intervals and quantiles need a forest with one numeric target");
+        let is_suitable = self.output == Output::Number && self.additive.is_none();
+        ensure!(is_suitable, "intervals and quantiles need a forest with one numeric target");
         Ok(())
     }
 }

@@ -1,4 +1,5 @@
-//! A tree as columns of whole numbers, each with an item for the nodes that need one, in preorder.
+//! A tree as columns of integers. Each column holds one attribute, in preorder, for the nodes that
+//! have that attribute.
 
 use std::sync::Arc;
 
@@ -7,7 +8,9 @@ use rayon::prelude::*;
 
 use super::packed::Packed;
 use crate::data::Kind;
-use crate::model::{Builder, Entry, Leaf, LeafTarget, Model, NodeView, Rule, Split, Tree, Value};
+use crate::model::{
+    Builder, Entry, Leaf, LeafTarget, Model, Node, NodeView, Rule, Split, Tree, Value,
+};
 
 // The first columns hold the bits of floats, or positions in a dictionary of those.
 const THRESHOLDS: usize = 0;
@@ -30,30 +33,37 @@ const ROWS: usize = 14;
 const KEPT_COUNTS: usize = 15;
 const N_COLUMNS: usize = 16;
 
-/// Finding more distinct floats than this takes long, and their positions would save little.
-const LARGEST_DICTIONARY: usize = 1 << 21;
+/// A column with more distinct floats than this gets no dictionary, since building it would be slow
+/// and would save little.
+const MAX_DICTIONARY_LEN: usize = 1 << 21;
+/// A dictionary saves space only if its floats are used at least this often on average.
+const MIN_USES_PER_FLOAT: usize = 2;
+/// Dictionaries are built from batches of this many trees per thread. Larger batches balance the
+/// threads better, but hold more memory.
+const TREES_PER_THREAD: usize = 2;
 
 pub(super) type PackedTree<'a> = [Packed<'a>; N_COLUMNS];
-/// Trees share their floats: a deep forest's leaves are mostly the same targets.
+/// The distinct values of each float column, shared by all trees. The leaves of a deep forest
+/// mostly repeat the same training targets.
 pub(super) type Dictionaries = [Vec<f64>; N_FLOAT_COLUMNS];
 type Columns = [Vec<u64>; N_COLUMNS];
 
 pub(super) fn pack(trees: &[Arc<Tree>]) -> (Dictionaries, Vec<PackedTree<'static>>) {
-    let mut dictionaries_in_progress: [DictionaryBuilder; N_FLOAT_COLUMNS] = Default::default();
-    // In batches, so that the order is fixed and little is held at once.
-    for batch in trees.chunks(2 * rayon::current_num_threads()) {
+    let mut builders: [DictionaryBuilder; N_FLOAT_COLUMNS] = Default::default();
+    // Batches keep the order of the floats fixed without holding the columns of all trees at once.
+    for batch in trees.chunks(TREES_PER_THREAD * rayon::current_num_threads()) {
         let batch: Vec<_> = batch.par_iter().map(|tree| columns_of(tree)).collect();
-        dictionaries_in_progress.par_iter_mut().enumerate().for_each(|(column, dictionary)| {
+        builders.par_iter_mut().enumerate().for_each(|(column, dictionary)| {
             batch.iter().for_each(|columns| dictionary.add(&columns[column]));
         });
     }
-    dictionaries_in_progress
+    builders
         .iter_mut()
         .filter(|dictionary| !dictionary.saves_space())
-        .for_each(|f| *f = DictionaryBuilder::default());
+        .for_each(|dictionary| *dictionary = DictionaryBuilder::default());
     let pack_tree = |tree: &Arc<Tree>| {
         let mut columns = columns_of(tree);
-        for (column, dictionary) in columns.iter_mut().zip(&dictionaries_in_progress) {
+        for (column, dictionary) in columns.iter_mut().zip(&builders) {
             if !dictionary.floats.is_empty() {
                 column.iter_mut().for_each(|bits| *bits = dictionary.positions[bits].into());
             }
@@ -61,7 +71,7 @@ pub(super) fn pack(trees: &[Arc<Tree>]) -> (Dictionaries, Vec<PackedTree<'static
         columns.map(|column| Packed::new(&column))
     };
     let trees = trees.par_iter().map(pack_tree).collect();
-    (dictionaries_in_progress.map(|dictionary| dictionary.floats), trees)
+    (builders.map(|dictionary| dictionary.floats), trees)
 }
 
 /// The distinct floats of one column, in the order of their first use.
@@ -76,7 +86,7 @@ impl DictionaryBuilder {
     fn add(&mut self, column: &[u64]) {
         self.n_uses += column.len();
         for &bits in column {
-            if self.floats.len() > LARGEST_DICTIONARY {
+            if self.floats.len() > MAX_DICTIONARY_LEN {
                 return;
             }
             self.positions.entry(bits).or_insert_with(|| {
@@ -87,7 +97,7 @@ impl DictionaryBuilder {
     }
 
     fn saves_space(&self) -> bool {
-        self.floats.len() <= LARGEST_DICTIONARY.min(self.n_uses / 2)
+        self.floats.len() <= MAX_DICTIONARY_LEN.min(self.n_uses / MIN_USES_PER_FLOAT)
     }
 }
 
@@ -138,12 +148,15 @@ fn columns_of(tree: &Tree) -> Columns {
     columns
 }
 
+/// An estimate of a tree's size in memory once it is unpacked.
 pub(super) fn n_unpacked_bytes(tree: &PackedTree) -> usize {
-    16 * (tree[IS_SPLIT].len() + tree[ENTRY_INDICES].len() + tree[KEPT_TARGETS].len())
-        + 4 * tree[LEVELS].len()
+    size_of::<Node>() * tree[IS_SPLIT].len()
+        + size_of::<Entry>() * tree[ENTRY_INDICES].len()
+        + size_of::<[f64; 2]>() * tree[KEPT_TARGETS].len()
+        + size_of::<u32>() * tree[LEVELS].len()
 }
 
-/// One thread's buffers.
+/// Unpacks one tree after another, reusing its buffers.
 #[derive(Default)]
 pub(super) struct Unpacker {
     columns: Columns,
@@ -166,11 +179,12 @@ impl Unpacker {
                 }
             }
         }
-        // It is put back only if the tree is whole, and so leaves it empty.
+        // The builder is put back only after it has finished a tree, so a damaged tree cannot leave
+        // nodes behind for the next one.
         let mut builder = std::mem::take(&mut self.builder);
-        let (mut reader, mut entries) =
-            (Reader(self.columns.each_ref().map(|c| &c[..])), Vec::new());
-        while !builder.is_whole() {
+        let mut reader = Reader(self.columns.each_ref().map(|column| &column[..]));
+        let mut entries = Vec::new();
+        while !builder.is_complete() {
             match reader.next(IS_SPLIT)? {
                 0 => builder.leaf(reader.leaf(model, &mut entries)?),
                 _ => builder.split(&reader.split(&model.kinds)?),
@@ -183,15 +197,16 @@ impl Unpacker {
             let bits = std::mem::take(&mut reader.0[column]);
             bits.iter().copied().map(f64::from_bits).collect::<Vec<_>>()
         });
-        let fits = [0, tree.n_nodes()].contains(&gains.len())
+        let is_valid = [0, tree.n_nodes()].contains(&gains.len())
             && [0, gains.len() * model.leaf_output().width()].contains(&centres.len())
             && centres.iter().all(|centre| centre.is_finite())
             && reader.0.iter().all(|rest| rest.is_empty());
-        fits.then(|| tree.with_gains(gains).with_centres(centres))
+        is_valid.then(|| tree.with_gains(gains).with_centres(centres))
     }
 }
 
-/// What is left of each column.
+/// The unread part of each column. Its methods return `None` if a column ends early or holds an
+/// invalid number.
 struct Reader<'a>([&'a [u64]; N_COLUMNS]);
 
 impl Reader<'_> {
@@ -232,8 +247,8 @@ impl Reader<'_> {
                 let levels =
                     (0..self.next(LEVEL_COUNTS)?).map(|_| self.below(LEVELS, n_levels as usize));
                 let levels: Vec<_> = levels.collect::<Option<_>>()?;
-                let is_set = !levels.is_empty() && levels.is_sorted_by(|a, b| a < b);
-                is_set.then_some(Rule::Levels(levels))?
+                let is_valid = !levels.is_empty() && levels.is_sorted_by(|a, b| a < b);
+                is_valid.then_some(Rule::Levels(levels))?
             }
         };
         Some(Split { feature: code / 2, rule, missing_left: code % 2 == 1 })
@@ -248,7 +263,9 @@ impl Reader<'_> {
             entries.clear();
             for _ in 0..self.next(ENTRY_COUNTS).filter(|&count| count > 0)? {
                 let index = self.below(ENTRY_INDICES, output.width())?;
-                entries.last().is_none_or(|last| last.index < index).then_some(())?;
+                if entries.last().is_some_and(|last| last.index >= index) {
+                    return None;
+                }
                 entries.push(Entry { index, value: self.finite(VALUES)? });
             }
             Value::Vector(entries)

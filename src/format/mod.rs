@@ -1,7 +1,8 @@
-//! A model as bytes, and in the form that ONNX takes. `docs/format.md` specifies the bytes.
+//! Saving and loading models, and exporting them to ONNX. `docs/format.md` specifies the file
+//! format.
 //!
-//! Nodes name no children, so no bytes can describe a loop, and each costs at least a bit, so
-//! memory follows the input's length.
+//! A file lists nodes in preorder without child indices, so it cannot describe a cycle. Each node
+//! takes at least one bit, so the memory needed to load a file is proportional to its length.
 
 mod columns;
 mod envelope;
@@ -40,7 +41,8 @@ fn damaged(what: impl std::fmt::Display) -> Error {
 }
 
 impl Model {
-    /// The model in a form that is the same on every platform. [`SavedModel`] adds names and labels.
+    /// Serialises the model to bytes that are the same on every platform. [`SavedModel`] also saves
+    /// column names and class labels.
     pub fn to_bytes(&self) -> Vec<u8> {
         self.to_described_bytes(&Header::write(self.voting))
     }
@@ -50,7 +52,8 @@ impl Model {
         Ok(Self::from_described_bytes(bytes)?.0)
     }
 
-    /// `description` is kept beside the trees. Of all that it says, they depend only on the voting.
+    /// Serialises the model together with a JSON `description`. Loading the model itself reads only
+    /// the voting from that description.
     pub(crate) fn to_described_bytes(&self, description: &str) -> Vec<u8> {
         let (dictionaries, trees) = columns::pack(&self.trees);
         let Self { output, criterion, .. } = *self;
@@ -64,21 +67,24 @@ impl Model {
     pub(crate) fn from_described_bytes(bytes: &[u8]) -> Result<(Self, &str)> {
         let (body, rest) = postcard::take_from_bytes(envelope::open(bytes)?).map_err(damaged)?;
         let Body { description, kinds, output, criterion, additive, dictionaries, trees } = body;
-        let has_whole_rounds = |additive: &Additive| {
+        let is_valid_booster = |additive: &Additive| {
             additive.has_shape_of(output)
                 && additive.base.iter().all(|score| score.is_finite())
                 && trees.len().is_multiple_of(additive.base.len())
         };
-        let has_too_many_levels = |kind: &Kind| matches!(kind, Kind::Categorical { n_levels } if *n_levels as usize > MAX_ROWS);
-        let is_possible = (1..=MAX_COLUMNS).contains(&kinds.len())
+        let has_too_many_levels = |kind: &Kind| match *kind {
+            Kind::Numeric => false,
+            Kind::Categorical { n_levels } => n_levels as usize > MAX_ROWS,
+        };
+        let is_valid = (1..=MAX_COLUMNS).contains(&kinds.len())
             && !kinds.iter().any(has_too_many_levels)
             && output.suits(criterion, additive.is_some())
-            && additive.as_ref().is_none_or(has_whole_rounds);
-        if !is_possible || trees.is_empty() || !rest.is_empty() {
+            && additive.as_ref().is_none_or(is_valid_booster);
+        if !is_valid || trees.is_empty() || !rest.is_empty() {
             return Err(damaged("impossible sizes"));
         }
         ensure_memory([trees.iter().map(columns::n_unpacked_bytes).sum()])?;
-        let empty = Self {
+        let without_trees = Self {
             trees: Vec::new(),
             kinds: kinds.into(),
             output,
@@ -86,12 +92,12 @@ impl Model {
             voting: Voting::Soft,
             additive,
         };
-        let empty = empty.with_voting(Header::read(description)?.params.voting);
+        let without_trees = without_trees.with_voting(Header::read(description)?.params.voting);
         let unpack = |unpacker: &mut Unpacker, tree| {
-            let tree = unpacker.unpack(tree, &dictionaries, &empty);
+            let tree = unpacker.unpack(tree, &dictionaries, &without_trees);
             tree.map(Arc::new).ok_or_else(|| damaged("a tree does not fit the model"))
         };
         let trees = trees.par_iter().map_init(Unpacker::default, unpack).collect::<Result<_>>()?;
-        Ok((empty.with_trees(trees), description))
+        Ok((without_trees.with_trees(trees), description))
     }
 }

@@ -5,10 +5,11 @@ use crate::predict::vote;
 
 const BRANCH_LEQ: u8 = 0;
 const BRANCH_MEMBER: u8 = 6;
-const NOTHING: Entry = Entry { index: 0, value: 0.0 };
+const ZERO_LEAF: Entry = Entry { index: 0, value: 0.0 };
 
-/// Trees whose sum is a booster's raw scores less their start, or a forest's outputs times its
-/// number of trees. Of two classes, only the second has a target. Fields have ONNX's names.
+/// A model's trees as ONNX attributes, under ONNX's names. The trees sum to a booster's raw scores
+/// minus its initial scores, or to a forest's outputs times its number of trees. With two classes,
+/// only the second has a target.
 #[derive(Clone, Debug, Default)]
 #[allow(missing_docs)]
 #[cfg_attr(feature = "python", derive(pyo3::IntoPyObject))]
@@ -28,7 +29,7 @@ pub struct OnnxTrees {
     pub leaf_weights: Vec<f64>,
 }
 
-/// The position of a leaf or of a split.
+/// A reference to a leaf or a split, by its position in ONNX's arrays for that type of node.
 #[derive(Clone, Copy)]
 struct Branch {
     is_leaf: bool,
@@ -61,7 +62,8 @@ impl Model {
 }
 
 impl OnnxTrees {
-    /// Adds the part of a tree that leads to leaves with an entry. `false` if there are none.
+    /// Adds the part of a tree that leads to leaves for which `entry` gives something. Returns
+    /// `false` if there is no such leaf.
     fn add<'t>(&mut self, tree: &'t Tree, entry: impl Fn(Value<'t>) -> Option<Entry>) -> bool {
         let mut branches = vec![None; tree.n_nodes()];
         for (node, leaf) in tree.leaves() {
@@ -80,14 +82,16 @@ impl OnnxTrees {
         if root.is_leaf {
             self.split(0, BRANCH_LEQ, 0.0, false, [root; 2]);
         }
-        let (end, mut guarded) = (self.nodes_modes.len() + needed().count(), Vec::new());
+        let first_guard = self.nodes_modes.len() + needed().count();
+        let mut guarded = Vec::new();
         for (node, children) in needed() {
             let [left, right] =
-                children.map(|child| branches[child].unwrap_or_else(|| self.leaf(NOTHING)));
+                children.map(|child| branches[child].unwrap_or_else(|| self.leaf(ZERO_LEAF)));
             let split = tree.split(node).expect("it has children");
             match split.rule {
                 Rule::Threshold(threshold) => {
-                    // To us, infinity is the largest finite number.
+                    // This library treats infinity as the largest finite number, so in ONNX it must
+                    // also pass this threshold.
                     let threshold = if threshold == f64::MAX { f64::INFINITY } else { threshold };
                     self.split(
                         split.feature,
@@ -101,11 +105,13 @@ impl OnnxTrees {
                     self.membership_values
                         .extend(levels.into_iter().map(f64::from).chain([f64::NAN]));
                     let mut sides = if split.missing_left { [right, left] } else { [left, right] };
-                    // onnxruntime merges a chain of such tests if their leaves have equal weights,
-                    // even for different targets. A test that always passes breaks the chain.
+                    // onnxruntime merges a chain of membership tests on one feature if their leaves
+                    // have equal weights, even for different targets. A guard, which is a test that
+                    // always passes, breaks the chain.
                     let other = children[usize::from(!split.missing_left)];
                     if !sides[1].is_leaf && tree.feature(other) == Some(split.feature) {
-                        let guard = Branch { is_leaf: false, position: end + guarded.len() };
+                        let guard =
+                            Branch { is_leaf: false, position: first_guard + guarded.len() };
                         guarded.push(std::mem::replace(&mut sides[1], guard));
                     }
                     self.split(split.feature, BRANCH_MEMBER, 0.0, false, sides);
@@ -113,7 +119,7 @@ impl OnnxTrees {
             }
         }
         for branch in guarded {
-            let never = self.leaf(NOTHING);
+            let never = self.leaf(ZERO_LEAF);
             self.split(0, BRANCH_LEQ, f64::INFINITY, true, [branch, never]);
         }
         true
@@ -129,13 +135,13 @@ impl OnnxTrees {
         &mut self,
         feature: usize,
         mode: u8,
-        split: f64,
+        threshold: f64,
         missing_passes: bool,
         [yes, no]: [Branch; 2],
     ) {
         self.nodes_featureids.push(feature);
         self.nodes_modes.push(mode);
-        self.nodes_splits.push(split);
+        self.nodes_splits.push(threshold);
         self.nodes_missing_value_tracks_true.push(missing_passes.into());
         self.nodes_truenodeids.push(yes.position);
         self.nodes_trueleafs.push(yes.is_leaf.into());

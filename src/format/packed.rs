@@ -1,4 +1,5 @@
-//! Whole numbers of one width in bits, from the lowest bit of the first byte on.
+//! Bit-packed arrays: unsigned integers of a fixed width, starting at the lowest bit of the first
+//! byte.
 
 use std::borrow::Cow;
 
@@ -14,7 +15,7 @@ pub(super) struct Packed<'a> {
     bytes: Cow<'a, [u8]>,
 }
 
-/// Wider numbers take 64 bits, so that any number lies within eight bytes.
+/// Wider numbers are stored in 64 bits, so that one eight-byte load can read any number.
 const WIDEST_UNALIGNED: u32 = 56;
 
 impl Packed<'_> {
@@ -23,30 +24,33 @@ impl Packed<'_> {
         let width = if width > WIDEST_UNALIGNED { 64 } else { width as usize };
         let len = (numbers.len() * width).div_ceil(8);
         let mut bytes = Vec::with_capacity(len + 8);
-        let (mut waiting, mut n_waiting) = (0u128, 0);
+        let (mut pending, mut n_pending_bits) = (0u128, 0);
         for &number in numbers {
-            waiting |= u128::from(number) << n_waiting;
-            n_waiting += width;
-            if n_waiting >= 64 {
-                bytes.extend((waiting as u64).to_le_bytes());
-                (waiting, n_waiting) = (waiting >> 64, n_waiting - 64);
+            pending |= u128::from(number) << n_pending_bits;
+            n_pending_bits += width;
+            if n_pending_bits >= 64 {
+                bytes.extend((pending as u64).to_le_bytes());
+                (pending, n_pending_bits) = (pending >> 64, n_pending_bits - 64);
             }
         }
-        bytes.extend((waiting as u64).to_le_bytes());
+        bytes.extend((pending as u64).to_le_bytes());
         bytes.truncate(len);
         Self { len: numbers.len() as u64, width: width as u8, bytes: bytes.into() }
     }
 
-    /// How many numbers it has, if it is sound.
+    /// How many numbers the bytes can hold. Unlike the stored length, this is safe to use for
+    /// estimating memory before the array has been validated.
     pub fn len(&self) -> usize {
         8 * self.bytes.len() / usize::from(self.width.max(1))
     }
 
-    /// `None` if the length, width and bytes do not agree.
+    /// Replaces the contents of `numbers`. Returns `None` if the length, width and bytes do not
+    /// agree.
     pub fn unpack(&self, numbers: &mut Vec<u64>) -> Option<()> {
         let (width, bytes) = (u32::from(self.width), &self.bytes[..]);
-        let is_width = (1..=WIDEST_UNALIGNED).contains(&width) || width == 64;
-        if !is_width || self.len.checked_mul(width.into())?.div_ceil(8) != bytes.len() as u64 {
+        let is_valid_width = (1..=WIDEST_UNALIGNED).contains(&width) || width == 64;
+        if !is_valid_width || self.len.checked_mul(width.into())?.div_ceil(8) != bytes.len() as u64
+        {
             return None;
         }
         let number = |index: usize| {
@@ -75,7 +79,8 @@ mod tests {
             numbers in prop::collection::vec(any::<u64>(), 0..40),
             shift in 0u32..64,
         ) {
-            let (numbers, mut back): (Vec<_>, _) = (numbers.iter().map(|n| n >> shift).collect(), vec![7]);
+            let numbers: Vec<_> = numbers.iter().map(|n| n >> shift).collect();
+            let mut back = vec![7];
             Packed::new(&numbers).unpack(&mut back);
             prop_assert_eq!(back, numbers);
         }

@@ -1,4 +1,4 @@
-//! A model with its columns and labels, which is what a file holds in either language.
+//! A model with its columns and class labels, which is what a file from Rust or Python holds.
 
 use std::collections::BTreeMap;
 
@@ -14,11 +14,11 @@ use crate::error::ensure;
 use crate::model::{Model, Output, Voting};
 use crate::schema::{Field, FieldType, Schema, Values};
 
-/// A model without a schema is given numbered levels, up to this many in all. A small file could
-/// otherwise ask for gigabytes.
+/// A model without a schema gets numbered levels, up to this many in total. Without a limit, a
+/// small file could make them take gigabytes.
 const MAX_NUMBERED_LEVELS: usize = 1 << 22;
 
-/// Values that only Python reads are kept as the text that it wrote.
+/// JSON values that only Python interprets. They are kept as the exact text that it wrote.
 type Verbatim = BTreeMap<String, Box<RawValue>>;
 
 /// The JSON that a file holds beside its trees. `docs/format.md` specifies it.
@@ -36,11 +36,12 @@ struct Description {
 #[derive(Serialize, Deserialize)]
 struct Labels {
     items: Vec<Json>,
-    /// NumPy's name for their type.
+    /// NumPy's name for the type of the labels.
     dtype: String,
 }
 
-/// The part of a description that the trees alone need. That of [`Model::to_bytes`] has no more.
+/// The part of a description that is needed to load the trees. [`Model::to_bytes`] writes only this
+/// part.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Header {
     #[serde(skip_serializing)]
@@ -68,8 +69,8 @@ impl Header {
     }
 }
 
-/// A model with its columns and labels. It predicts from named values, and both Rust and Python open
-/// its bytes.
+/// A model with its columns and class labels. It predicts from named values, and both Rust and
+/// Python can load its bytes.
 #[derive(Clone, Debug)]
 pub struct SavedModel {
     /// The trees.
@@ -78,9 +79,9 @@ pub struct SavedModel {
     pub columns: Schema,
     /// A classifier's labels for each target, in the order of their probabilities.
     pub classes: Vec<Vec<Json>>,
-    /// How the trees were combined when it was made or loaded.
+    /// The model's voting at the time when this value was made or loaded.
     pub voting: Voting,
-    /// The name of the Python class that opens it.
+    /// The name of the Python class that the file loads as.
     estimator: String,
     label_dtypes: Vec<String>,
     params: Verbatim,
@@ -104,15 +105,22 @@ impl SavedModel {
             params.insert("keep_targets".into(), to_json(&true));
         }
         let label_dtypes = classes.iter().map(|labels| dtype_of(labels).into()).collect();
-        let (estimator, voting, results) =
-            (format!("{family}{task}"), model.voting, Verbatim::new());
-        let saved =
-            Self { model, columns, classes, voting, estimator, label_dtypes, params, results };
+        let saved = Self {
+            voting: model.voting,
+            model,
+            columns,
+            classes,
+            estimator: format!("{family}{task}"),
+            label_dtypes,
+            params,
+            results: Verbatim::new(),
+        };
         ensure!(saved.is_consistent(), "the schema or the classes are not those of the model");
         Ok(saved)
     }
 
-    /// A model whose columns have no names, and whose levels and classes are their own numbers.
+    /// Wraps a model without a schema. Its columns have no names, and its levels and classes are
+    /// labelled 0, 1, 2, and so on.
     pub fn unnamed(model: Model) -> Result<Self> {
         let count = |kind: &Kind| {
             if let Kind::Categorical { n_levels } = *kind { Some(n_levels as usize) } else { None }
@@ -135,7 +143,7 @@ impl SavedModel {
         Self::new(model, columns, classes)
     }
 
-    /// Reads a file that either language wrote.
+    /// Reads a file that was written from Rust or Python.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let (model, description) = Model::from_described_bytes(bytes)?;
         if Header::read(description)?.estimator.is_none() {
@@ -170,22 +178,23 @@ impl SavedModel {
         self.model.to_described_bytes(&self.description())
     }
 
-    /// The numbers or class probabilities for each row of named columns, which may be in any order.
+    /// Predicts the targets or class probabilities from named columns, which may be in any order.
     pub fn predict(&self, columns: &[(&str, Values)]) -> Result<Array2<f64>> {
         self.model.predict(&Features::from(self.columns.encode(columns)?.view()))
     }
 
-    /// The same for records, as [`Schema::encode_records`] takes them.
+    /// Like [`Self::predict`], but for records as [`Schema::encode_records`] takes them.
     pub fn predict_records(&self, records: &[Json]) -> Result<Array2<f64>> {
         self.model.predict(&Features::from(self.columns.encode_records(records)?.view()))
     }
 
-    /// The same for one record.
+    /// Like [`Self::predict_records`], but for one record.
     pub fn predict_one(&self, record: &Json) -> Result<Vec<f64>> {
         Ok(self.predict_records(std::slice::from_ref(record))?.into_iter().collect())
     }
 
-    /// The description of a file's model. One that has only a header is given a full one.
+    /// Returns a file's description. If the file has only a [`Header`], this makes up a full
+    /// description with unnamed columns.
     #[cfg(feature = "python")]
     pub(crate) fn completed(model: &Model, description: &str) -> Result<String> {
         let is_full = Header::read(description)?.estimator.is_some();
@@ -193,8 +202,8 @@ impl SavedModel {
     }
 
     fn is_consistent(&self) -> bool {
-        let (n_labels, output) =
-            (self.classes.iter().map(Vec::len).sum::<usize>(), self.model.output);
+        let output = self.model.output;
+        let n_labels: usize = self.classes.iter().map(Vec::len).sum();
         let has_its_labels = match output {
             Output::Number => self.classes.is_empty(),
             Output::Vector { .. } if self.classes.is_empty() => true,

@@ -15,11 +15,13 @@ pub enum Link {
     Identity,
     /// The raw score is the log of the prediction.
     Log,
-    /// The log-odds of the second of two classes, or the log of each class's share plus a constant.
+    /// With two classes, the raw score is the log-odds of the second. With more, the probabilities
+    /// are the softmax of the raw scores.
     Logit,
 }
 
-/// Each round has one tree for each raw score, in the order of the scores.
+/// The part of a model that only a booster has. Each round has one tree for each raw score, in the
+/// order of the scores.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Additive {
     /// The initial value of each raw score.
@@ -46,14 +48,15 @@ impl Additive {
         self.base.len() == n_scores && (self.link == Link::Logit) == (output != Output::Number)
     }
 
-    /// Turns one row's scores, which start `outputs`, into its outputs.
+    /// Applies the inverse link to one row, in place. The raw scores are at the start of `outputs`.
     #[inline(always)]
     pub fn finish(&self, outputs: &mut [f64]) {
         match (self.link, outputs) {
             (Link::Identity, _) => {}
             (Link::Log, outputs) => outputs[0] = exp(outputs[0]),
             (Link::Logit, [first, second]) => {
-                let (score, odds) = (*first, exp(-first.abs()));
+                let score = *first;
+                let odds = exp(-score.abs());
                 let (likelier, other) = (1.0 / (1.0 + odds), odds / (1.0 + odds));
                 (*first, *second) = if score > 0.0 { (other, likelier) } else { (likelier, other) };
             }
@@ -68,28 +71,32 @@ impl Additive {
 }
 
 impl Model {
-    /// How many raw scores a row has: for a booster one, or one a class if there are over two.
+    /// The number of raw scores per row. A booster has one, or one per class if there are more than
+    /// two classes. Other models have one per output.
     pub fn n_scores(&self) -> usize {
         self.additive.as_ref().map_or(self.output.width(), |additive| additive.base.len())
     }
 
-    /// A booster's rounds, or a forest's trees.
+    /// The number of rounds in a booster, or of trees in a forest.
     pub fn n_rounds(&self) -> usize {
-        self.trees.len() / self.trees_in_a_round()
+        self.trees.len() / self.trees_per_round()
     }
 
-    fn trees_in_a_round(&self) -> usize {
+    fn trees_per_round(&self) -> usize {
         self.additive.as_ref().map_or(1, |additive| additive.base.len())
     }
 
-    /// Some of its rounds. A booster's starting scores go with the first, so that the raw scores
-    /// of consecutive ranges add up to those of the whole.
+    /// The model with only these rounds, or `None` if the range is empty or out of bounds. A
+    /// booster's initial scores belong to round zero, so that the raw scores of consecutive ranges
+    /// add up to those of the whole model.
     pub fn rounds(&self, rounds: Range<usize>) -> Option<Self> {
-        let n_scores = self.trees_in_a_round();
+        let n_scores = self.trees_per_round();
         let trees = self
             .trees
             .get(rounds.start.checked_mul(n_scores)?..rounds.end.checked_mul(n_scores)?)?;
-        trees.first()?;
+        if trees.is_empty() {
+            return None;
+        }
         Some(if rounds.start == 0 {
             self.with_trees(trees.to_vec())
         } else {
@@ -97,7 +104,7 @@ impl Model {
         })
     }
 
-    /// A booster of these trees, which are whole rounds, whose raw scores start from zero.
+    /// A booster that has these trees and initial scores of zero. The trees must be whole rounds.
     pub(crate) fn without_initial_scores(&self, trees: Vec<Arc<Tree>>) -> Self {
         let mut model = self.with_trees(trees);
         model.additive.iter_mut().for_each(|additive| additive.base.fill(0.0));

@@ -1,10 +1,10 @@
-//! A booster's small trees as operations on bitsets of rows, so that one instruction serves hundreds
-//! of rows.
+//! A booster's small trees, compiled to operations on bitsets of rows, so that one instruction
+//! serves hundreds of rows.
 //!
 //! Number a tree's leaves from the left, and let *from(k)* be the rows that end in leaf k or later.
-//! A split over leaves `first..end`, whose right child starts at `middle`, gives
-//! from(middle) = from(end) ∪ (from(first) ∩ right), where *right* is all rows that its condition
-//! sends right. Many splits have the same condition, which is evaluated once for all of them.
+//! A split over leaves `first..end`, whose right child starts at `middle`, gives from(middle) =
+//! from(end) ∪ (from(first) ∩ right), where *right* is all rows that its condition sends right.
+//! Many splits have the same condition, which is evaluated once for all of them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,23 +14,35 @@ use crate::data::{ThresholdSearch, key};
 
 /// A leaf's number must fit a byte.
 pub(crate) const MAX_LEAVES: usize = 256;
-/// With more listed levels than this for each tree, walking is faster.
-const MAX_LEVELS_A_TREE: usize = 1 << 13;
+/// If the splits list more levels per tree than this, traversing the trees is faster.
+const MAX_LEVELS_PER_TREE: usize = 1 << 13;
+/// The capacity of a [`ThresholdSearch`]. A feature with more thresholds takes several passes.
+const MAX_THRESHOLDS_PER_PASS: usize = 255;
 
-/// The tables from levels to their positions may have this many entries, and so many more for each
-/// listed level. A small file could otherwise ask for gigabytes.
+/// The tables that map levels to positions may have this many entries in total, plus
+/// [`TABLE_ENTRIES_PER_LEVEL`] for each listed level. Without a limit, a small file could make them
+/// take gigabytes.
 const FREE_TABLE_ENTRIES: usize = 1 << 22;
-const TABLE_ENTRIES_A_LEVEL: usize = 64;
+const TABLE_ENTRIES_PER_LEVEL: usize = 64;
 
 /// The conditions that one pass over a feature evaluates.
 #[derive(Debug)]
 pub(crate) enum Conditions {
-    /// Thresholds from the highest down: each one's index in the search, and whether missing values go right.
-    Above(Box<ThresholdSearch>, Vec<(u8, bool)>),
-    /// Sets of levels, as positions among those used, and whether the others go right.
-    Among { positions: Vec<u32>, n_used: usize, sets: Vec<(Vec<u32>, bool)> },
+    /// Conditions on a numeric feature, from the highest threshold down. Each is the index of its
+    /// threshold in the search, and whether missing values go right.
+    Thresholds(Box<ThresholdSearch>, Vec<(u8, bool)>),
+    /// Conditions on a categorical feature.
+    LevelSets {
+        /// Each level's position in `1..=n_used`, or zero if no set lists the level.
+        positions: Vec<u32>,
+        n_used: usize,
+        /// For each condition, the positions of its levels, and whether all other levels go right.
+        sets: Vec<(Vec<u32>, bool)>,
+    },
 }
 
+/// A split whose left child has the leaves `first..middle`, and whose right child has
+/// `middle..end`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct BitsetSplit {
     pub condition: u32,
@@ -41,7 +53,7 @@ pub(crate) struct BitsetSplit {
 
 #[derive(Debug)]
 pub(crate) struct BitsetTree {
-    /// Each split comes after those above it.
+    /// The splits in breadth-first order, so that each comes after its ancestors.
     pub splits: Vec<BitsetSplit>,
     /// Where its leaves start in [`BitsetTrees::values`].
     pub first_value: usize,
@@ -49,16 +61,16 @@ pub(crate) struct BitsetTree {
 
 #[derive(Debug, Default)]
 pub(crate) struct BitsetTrees {
-    /// Each with its feature. Conditions are numbered in this order.
+    /// The feature and the conditions of each pass. Conditions are numbered in this order.
     pub passes: Vec<(usize, Conditions)>,
     pub n_conditions: usize,
     pub trees: Vec<BitsetTree>,
-    /// Each tree's leaf values, indexed by the Gray code of the leaf's number. Spare values at the end
-    /// let any byte index the values of any tree.
+    /// Each tree's leaf values, indexed by the Gray code of the leaf's number. Padding at the end
+    /// lets any byte index the values of any tree without a bounds check.
     pub values: Vec<f64>,
 }
 
-/// Each split's condition and whether missing values go right, with the indices of its tree and of itself.
+/// For each split, `((rule, whether missing values go right), [tree index, split index])`.
 type Uses<T> = Vec<((T, bool), [u32; 2])>;
 
 impl BitsetTrees {
@@ -71,12 +83,13 @@ impl BitsetTrees {
             for (position, node) in (0..).zip(bitset.add_tree(tree)?) {
                 let split = tree.split(node)?;
                 let (thresholds, sets) = by_feature.entry(split.feature).or_default();
-                let (missing_right, user) = (!split.missing_left, [index, position]);
+                let missing_right = !split.missing_left;
+                let split_id = [index, position];
                 match split.rule {
-                    Rule::Threshold(x) => thresholds.push(((key::of(x), missing_right), user)),
+                    Rule::Threshold(x) => thresholds.push(((key::of(x), missing_right), split_id)),
                     Rule::Levels(levels) => {
                         n_levels += levels.len();
-                        sets.push(((levels, missing_right), user));
+                        sets.push(((levels, missing_right), split_id));
                     }
                 }
             }
@@ -86,8 +99,8 @@ impl BitsetTrees {
                 as usize
         };
         let n_entries: usize = by_feature.values().map(|(_, sets)| table_len(sets)).sum();
-        if n_levels > MAX_LEVELS_A_TREE * trees.len()
-            || n_entries > FREE_TABLE_ENTRIES + TABLE_ENTRIES_A_LEVEL * n_levels
+        if n_levels > MAX_LEVELS_PER_TREE * trees.len()
+            || n_entries > FREE_TABLE_ENTRIES + TABLE_ENTRIES_PER_LEVEL * n_levels
         {
             return None;
         }
@@ -99,15 +112,19 @@ impl BitsetTrees {
         Some(bitset)
     }
 
-    /// Adds its splits, without their conditions, and returns their nodes. They go level by level,
-    /// so that few wait for the one before.
+    /// Adds a tree whose splits have no conditions yet, and returns the node of each split. The
+    /// splits are in breadth-first order, so that few depend on the result of the previous one.
     fn add_tree(&mut self, tree: &Tree) -> Option<Vec<usize>> {
         let (n_leaves, first_value) = (tree.n_leaves(), self.values.len());
-        (n_leaves <= MAX_LEAVES).then_some(())?;
+        if n_leaves > MAX_LEAVES {
+            return None;
+        }
         self.values.resize(first_value + n_leaves.next_power_of_two(), 0.0);
-        let (mut spans, mut splits, mut nodes) = (vec![(0, 0, n_leaves)], Vec::new(), Vec::new());
-        for turn in 0..tree.n_nodes() {
-            let (node, first, end) = spans[turn];
+        // This queue holds each node with the first and the end of its range of leaves.
+        let mut spans = vec![(0, 0, n_leaves)];
+        let (mut splits, mut nodes) = (Vec::new(), Vec::new());
+        for visited in 0..tree.n_nodes() {
+            let (node, first, end) = spans[visited];
             if let Some([left, right]) = tree.children(node) {
                 let middle = first + (right - left).div_ceil(2);
                 spans.extend([(left, first, middle), (right, middle, end)]);
@@ -123,8 +140,9 @@ impl BitsetTrees {
         Some(nodes)
     }
 
-    /// Gives each distinct condition, in the order that they have, the next number.
-    fn number<T: PartialEq>(&mut self, uses: Uses<T>) -> Vec<(T, bool)> {
+    /// Numbers the distinct conditions consecutively, stores each split's number, and returns the
+    /// distinct conditions. Equal conditions must be adjacent in `uses`.
+    fn number_conditions<T: PartialEq>(&mut self, uses: Uses<T>) -> Vec<(T, bool)> {
         let mut distinct = Vec::new();
         for (condition, [tree, split_index]) in uses {
             if distinct.last() != Some(&condition) {
@@ -139,21 +157,23 @@ impl BitsetTrees {
 
     fn add_thresholds(&mut self, feature: usize, mut uses: Uses<i64>) {
         uses.sort_unstable_by_key(|(condition, _)| std::cmp::Reverse(*condition));
-        let conditions = self.number(uses);
+        let conditions = self.number_conditions(uses);
         let by_threshold: Vec<_> = conditions.chunk_by(|a, b| a.0 == b.0).collect();
-        for run in by_threshold.chunks(255) {
-            let search = ThresholdSearch::new(run.iter().rev().map(|same| key::value(same[0].0)));
+        for run in by_threshold.chunks(MAX_THRESHOLDS_PER_PASS) {
+            let search = ThresholdSearch::new(run.iter().rev().map(|equal| key::value(equal[0].0)));
             let positions = (0..run.len() as u8).rev().zip(run);
-            let each =
-                positions.flat_map(|(position, same)| same.iter().map(move |q| (position, q.1)));
-            self.passes.push((feature, Conditions::Above(search.into(), each.collect())));
+            let thresholds = positions.flat_map(|(position, equal)| {
+                equal.iter().map(move |&(_, missing_right)| (position, missing_right))
+            });
+            self.passes
+                .push((feature, Conditions::Thresholds(search.into(), thresholds.collect())));
         }
     }
 
     fn add_sets(&mut self, feature: usize, mut uses: Uses<Vec<u32>>) {
-        // By length, so that the kernel's loops are predictable.
+        // Sorting by length makes the branches of the kernel's loops predictable.
         uses.sort_unstable_by(|(a, _), (b, _)| (a.0.len(), a).cmp(&(b.0.len(), b)));
-        let mut sets = self.number(uses);
+        let mut sets = self.number_conditions(uses);
         let Some(&last) = sets.iter().filter_map(|(levels, _)| levels.last()).max() else { return };
         // Position zero is for all levels that no set lists.
         let (mut positions, mut n_used) = (vec![0; last as usize + 1], 0);
@@ -165,6 +185,7 @@ impl BitsetTrees {
             }
             *level = *position;
         }
-        self.passes.push((feature, Conditions::Among { positions, n_used: n_used as usize, sets }));
+        self.passes
+            .push((feature, Conditions::LevelSets { positions, n_used: n_used as usize, sets }));
     }
 }

@@ -1,46 +1,47 @@
-//! The only way to make a tree, so that every tree is whole: walks rely on it.
+//! The only way to make a tree. It guarantees that every split has both children, which the
+//! unchecked reads in prediction rely on.
 
 use super::node::{self, Node, Split};
 use super::tree::{Leaf, NodeView, Tree, Value};
 
-/// Takes nodes in preorder. Its buffers serve one tree after another.
+/// Builds a tree from its nodes in preorder. Its buffers are reused for the next tree.
 #[derive(Default)]
 pub(crate) struct Builder {
     tree: Tree,
     /// The splits whose right child is yet to come.
-    open: Vec<usize>,
-    is_whole: bool,
-    /// For each class, the payload that its pure leaves share, or zero.
-    pure: Vec<i64>,
+    open_splits: Vec<usize>,
+    is_complete: bool,
+    /// For each class, the payload that all its pure leaves share, or zero if there is none yet.
+    pure_payloads: Vec<i64>,
 }
 
 impl Builder {
     /// Whether the last leaf has been added.
-    pub fn is_whole(&self) -> bool {
-        self.is_whole
+    pub fn is_complete(&self) -> bool {
+        self.is_complete
     }
 
     #[inline(always)]
     pub fn split(&mut self, split: &Split) {
-        assert!(!self.is_whole);
+        assert!(!self.is_complete);
         let tree = &mut self.tree;
-        self.open.push(tree.nodes.len());
+        self.open_splits.push(tree.nodes.len());
         tree.nodes.push(Node::encode(split, &mut tree.levels));
         tree.n_features = tree.n_features.max(split.feature + 1);
     }
 
     #[inline(always)]
     pub fn leaf(&mut self, leaf: Leaf) {
-        assert!(!self.is_whole);
+        assert!(!self.is_complete);
         let payload = self.store(leaf.value);
         let tree = &mut self.tree;
         tree.nodes.push(Node::leaf(payload));
         tree.leaf_rows.push(leaf.n_rows.into());
         tree.leaf_weights.push(leaf.weight);
         tree.leaf_impurities.push(leaf.impurity);
-        match self.open.pop() {
+        match self.open_splits.pop() {
             Some(parent) => tree.nodes[parent].right = (tree.nodes.len() - parent) as u32,
-            None => self.is_whole = true,
+            None => self.is_complete = true,
         }
     }
 
@@ -51,6 +52,7 @@ impl Builder {
         }
     }
 
+    /// Returns a leaf's payload, and appends a vector's entries to the tree's pool.
     #[inline(always)]
     fn store(&mut self, value: Value) -> i64 {
         let pool = &mut self.tree.entries;
@@ -63,11 +65,11 @@ impl Builder {
             && only.value == 1.0
         {
             let class = only.index as usize;
-            self.pure.resize(self.pure.len().max(class + 1), 0);
-            if self.pure[class] != 0 {
-                return self.pure[class];
+            self.pure_payloads.resize(self.pure_payloads.len().max(class + 1), 0);
+            if self.pure_payloads[class] != 0 {
+                return self.pure_payloads[class];
             }
-            self.pure[class] = payload;
+            self.pure_payloads[class] = payload;
         }
         pool.extend(entries);
         payload
@@ -81,23 +83,23 @@ impl Builder {
         root: T,
         mut expand: impl FnMut(T, &mut Self) -> Option<[T; 2]>,
     ) -> Tree {
-        let mut waiting = Vec::new();
+        let mut right_children = Vec::new();
         let mut next = Some(root);
         while let Some(item) = next {
             next = match expand(item, self) {
                 Some([left, right]) => {
-                    waiting.push(right);
+                    right_children.push(right);
                     Some(left)
                 }
-                None => waiting.pop(),
+                None => right_children.pop(),
             };
         }
         self.finish()
     }
 
-    /// The tree, with no spare capacity.
+    /// Returns a copy of the tree without spare capacity, and resets the builder.
     pub fn finish(&mut self) -> Tree {
-        assert!(std::mem::take(&mut self.is_whole));
+        assert!(std::mem::take(&mut self.is_complete));
         let finished = self.tree.clone();
         let Tree {
             nodes,
@@ -112,9 +114,9 @@ impl Builder {
         nodes.clear();
         levels.clear();
         entries.clear();
-        [leaf_rows, leaf_weights, leaf_impurities].into_iter().for_each(|series| series.clear());
+        [leaf_rows, leaf_weights, leaf_impurities].into_iter().for_each(|list| list.clear());
         *n_features = 0;
-        self.pure.clear();
+        self.pure_payloads.clear();
         finished
     }
 }

@@ -2,9 +2,10 @@
 
 use crate::math::round;
 
+/// This byte means that the number is the next one in `others`.
 const ESCAPE: u8 = u8::MAX;
 
-/// A byte for each number, and a float besides for each that a byte cannot hold.
+/// A list that takes one byte per number, plus a float for each number that does not fit in a byte.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct CompactNumbers {
     small: Vec<u8>,

@@ -11,6 +11,10 @@ use crate::data::{Kind, MAX_CLASSES, Target};
 use crate::error::ensure;
 use crate::math::ln;
 
+/// Importances are computed in batches of this many trees per thread. Larger batches balance the
+/// threads better, but hold more memory.
+const TREES_PER_THREAD: usize = 4;
+
 /// The impurity that splits reduce.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Criterion {
@@ -25,7 +29,7 @@ pub enum Criterion {
     Misclassification,
     /// Half the mean Poisson deviance. No leaf predicts zero.
     Poisson,
-    /// The mean distance from the median, which is what leaves predict.
+    /// The mean absolute deviation from the median. Leaves predict the median.
     AbsoluteError,
 }
 
@@ -54,7 +58,7 @@ pub enum Output {
     Classes(usize),
     /// Several targets: a number for each, or a probability for each class of each.
     Vector {
-        /// The numbers for a row.
+        /// How many numbers are predicted for a row.
         width: usize,
         /// How many targets they describe.
         n_targets: usize,
@@ -70,7 +74,7 @@ impl Output {
         }
     }
 
-    /// The numbers predicted for each row.
+    /// How many numbers are predicted for each row.
     pub fn width(self) -> usize {
         match self {
             Self::Number => 1,
@@ -84,15 +88,17 @@ impl Output {
 
     /// Whether a model could have this output and criterion.
     pub(crate) fn suits(self, criterion: Criterion, is_boosted: bool) -> bool {
-        let is_scored = match self {
+        let suits_criterion = match self {
             _ if is_boosted => criterion == Criterion::SquaredError && self.n_targets() == 1,
             Self::Number => !criterion.is_for_classes(),
             Self::Classes(_) => criterion.is_for_classes(),
             Self::Vector { .. } => criterion != Criterion::Misclassification,
         };
         let is_vector = matches!(self, Self::Vector { .. });
-        let n_targets = 1 + usize::from(is_vector)..=self.width();
-        is_scored && self.width() <= MAX_CLASSES && n_targets.contains(&self.n_targets())
+        let min_targets = if is_vector { 2 } else { 1 };
+        suits_criterion
+            && self.width() <= MAX_CLASSES
+            && (min_targets..=self.width()).contains(&self.n_targets())
     }
 
     /// Whether leaves hold [`Value::Scalar`](super::Value::Scalar).
@@ -108,11 +114,13 @@ pub enum Voting {
     /// The mean of the trees' class shares.
     #[default]
     Soft,
-    /// The share of the trees that vote for each class. A tied tree votes for the first.
+    /// The share of the trees that vote for each class. A leaf with a tie votes for the first of
+    /// the tied classes.
     Hard,
 }
 
-/// A fitted model: the mean of its trees, or for a booster their sum. It is immutable and cheap to clone.
+/// A fitted model: the mean of its trees, or for a booster their sum. It is immutable and cheap to
+/// clone.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Model {
     pub(crate) trees: Vec<Arc<Tree>>,
@@ -120,7 +128,7 @@ pub struct Model {
     pub(crate) output: Output,
     pub(crate) criterion: Criterion,
     pub(crate) voting: Voting,
-    /// Present in a booster.
+    /// The initial scores and the link, which only a booster has.
     pub(crate) additive: Option<Additive>,
 }
 
@@ -145,8 +153,8 @@ impl Model {
         self.voting
     }
 
-    /// The same trees, combined in this way. Only a forest with one target of classes can count hard
-    /// votes, so any other model stays as it is.
+    /// The same trees, combined by this voting. Only a forest or tree with one categorical target
+    /// can use hard voting, so any other model is returned unchanged.
     pub fn with_voting(self, voting: Voting) -> Self {
         Self { voting: self.possible_voting(voting), ..self }
     }
@@ -155,7 +163,7 @@ impl Model {
         if matches!(self.leaf_output(), Output::Classes(_)) { wanted } else { Voting::Soft }
     }
 
-    /// Whether any split reads each feature.
+    /// For each feature, whether any split tests it.
     pub fn used_features(&self) -> Vec<bool> {
         let mut is_used = vec![false; self.kinds.len()];
         for tree in &self.trees {
@@ -167,10 +175,9 @@ impl Model {
 
     /// One of its trees, as a model.
     pub fn member(&self, index: usize) -> Option<Self> {
-        let (trees, kinds) = (vec![self.trees.get(index)?.clone()], self.kinds.clone());
         Some(Self {
-            trees,
-            kinds,
+            trees: vec![self.trees.get(index)?.clone()],
+            kinds: self.kinds.clone(),
             output: self.leaf_output(),
             criterion: self.criterion,
             voting: Voting::Soft,
@@ -180,8 +187,8 @@ impl Model {
 
     /// One forest with the trees of this one and then of the others.
     pub fn joined(&self, others: &[&Self]) -> Result<Self> {
-        let empty = self.with_trees(Vec::new());
-        let are_alike = others.iter().all(|other| other.with_trees(Vec::new()) == empty);
+        let without_trees = self.with_trees(Vec::new());
+        let are_alike = others.iter().all(|other| other.with_trees(Vec::new()) == without_trees);
         ensure!(
             are_alike && self.additive.is_none(),
             "only forests of the same kind can be joined"
@@ -190,7 +197,7 @@ impl Model {
         Ok(self.with_trees(all.flat_map(|model| model.trees.iter().cloned()).collect()))
     }
 
-    /// What the leaves hold: a booster's are numbers, whatever it predicts.
+    /// What the leaves hold. A booster's leaves hold one number each, even in a classifier.
     pub(crate) fn leaf_output(&self) -> Output {
         if self.additive.is_some() { Output::Number } else { self.output }
     }
@@ -205,12 +212,13 @@ impl Model {
         NodeStats::of(tree, self.leaf_output(), self.criterion)
     }
 
-    /// Each feature's share of a tree's fall in impurity, averaged over the trees that have one.
-    /// For a booster, its share of the gains of all splits: Friedman's relative influence.
+    /// Each feature's share of a tree's total impurity decrease, averaged over the trees in which
+    /// the impurity decreases. For a booster, it is the feature's share of the gains of all splits,
+    /// which is Friedman's relative influence.
     pub fn importances(&self) -> Vec<f64> {
         let mut total = vec![0.0; self.kinds.len()];
-        // In batches, so that the sum has a fixed order and little is held at once.
-        for batch in self.trees.chunks(4 * rayon::current_num_threads()) {
+        // Batches keep the order of the sum fixed without holding the gains of all trees at once.
+        for batch in self.trees.chunks(TREES_PER_THREAD * rayon::current_num_threads()) {
             let shares_of = |tree: &Arc<Tree>| {
                 let gains = match tree.gains() {
                     [] => NodeStats::relative_gains(tree, self.leaf_output(), self.criterion),

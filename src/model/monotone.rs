@@ -1,11 +1,13 @@
-//! Clipping a tree's values so that its predictions rise or fall with some features.
+//! Monotonic constraints, which are enforced by clipping the values of a grown tree.
 
 use super::Tree;
 use super::node::Node;
 
 impl Tree {
-    /// `directions` has 1 for each feature that predictions must rise with, −1 to fall, else 0.
-    /// Under each such split, one side stays below a value between the sides' means and one above.
+    /// Clips the values so that predictions are monotone. `directions` is 1 for an increasing
+    /// feature, −1 for a decreasing one, and 0 otherwise. At each split on a constrained feature,
+    /// the midpoint of the children's values becomes an upper bound for one subtree and a lower
+    /// bound for the other.
     pub(crate) fn made_monotone(mut self, directions: &[i8]) -> Self {
         if directions.is_empty() {
             return self;
@@ -16,8 +18,9 @@ impl Tree {
         }
         for (node, [left, right]) in self.splits().rev() {
             weights[node] = weights[left] + weights[right];
-            let [to_left, to_right] = [left, right].map(|child| weights[child] / weights[node]);
-            let mean = values[left] * to_left + values[right] * to_right;
+            let [left_share, right_share] =
+                [left, right].map(|child| weights[child] / weights[node]);
+            let mean = values[left] * left_share + values[right] * right_share;
             values[node] = self.centres.get(node).copied().unwrap_or(mean);
         }
         let clip = |value: f64, [low, high]: [f64; 2]| value.max(low).min(high);
@@ -32,9 +35,8 @@ impl Tree {
                 _ => [[low, high]; 2],
             };
         }
-        for (position, node) in self.nodes.iter_mut().enumerate().filter(|(_, node)| node.is_leaf())
-        {
-            *node = Node::leaf(clip(values[position], bounds[position]).to_bits() as i64);
+        for (index, node) in self.nodes.iter_mut().enumerate().filter(|(_, node)| node.is_leaf()) {
+            *node = Node::leaf(clip(values[index], bounds[index]).to_bits() as i64);
         }
         self.centres
             .iter_mut()

@@ -12,48 +12,55 @@ pub enum Rule {
     /// Values up to and including this finite number go left.
     /// At `f64::MAX`, the split only separates present values from missing ones.
     Threshold(f64),
-    /// These levels, in increasing order, go one way. All others go with the missing values.
+    /// These levels, listed in increasing order, go to the side opposite the missing values. All
+    /// other levels go with the missing values.
     Levels(Vec<u32>),
 }
 
 /// An internal node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Split {
-    /// The column that it reads.
+    /// The index of the feature that the split tests.
     pub feature: usize,
     /// Where present values go.
     pub rule: Rule,
-    /// Where missing values go.
+    /// Whether missing values go left.
     pub missing_left: bool,
 }
 
 const MISSING_LEFT: u32 = 1 << 31;
-/// The payload has a bit for each level that goes left, and its top bit for all from 63 on.
+/// The payload is a mask of the levels that go left. Its top bit stands for all levels from
+/// [`MASK_LEVELS`] on, and for missing values.
 const LEVEL_MASK: u32 = 1 << 30;
 /// The payload is a span of the tree's `levels`, which holds the rule's levels in order.
 const LEVEL_LIST: u32 = 1 << 29;
-/// The payload is a span of the tree's `levels`, which holds a bit for each level. This suits the
-/// long lists near the root.
+/// The payload is a span of the tree's `levels`, which holds a bitset of the rule's levels. This is
+/// faster to test than the long lists that occur near the root.
 const LEVEL_BITS: u32 = 1 << 28;
-const COLUMN: u32 = LEVEL_BITS - 1;
+const COLUMN_MASK: u32 = LEVEL_BITS - 1;
+/// The number of levels that have a bit of their own in a payload.
+const MASK_LEVELS: u32 = 63;
 
-/// Nodes lie in preorder, so a left child is the next node.
+/// A split or a leaf. Nodes are stored in preorder, so a left child directly follows its parent.
 ///
-/// They read rows of keys that start with a spare [`key::MISSING`]. A leaf reads that one, and so
-/// goes "right" by no distance: a walk may run on past its leaf without a branch.
+/// Nodes read rows of keys that start with an extra [`key::MISSING`]. A leaf reads that key and
+/// goes "right" by a distance of zero. So a traversal stays at its leaf, and needs no branch to
+/// stop there.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Node {
     /// A threshold's key, a set of levels, or a leaf's value.
     pub(super) payload: i64,
-    /// How far on the right child is.
+    /// The distance to the right child, or zero in a leaf.
     pub(super) right: u32,
     flags_and_column: u32,
 }
 
+/// Packs a range of a pool, such as the tree's `levels` or `entries`, into a payload.
 pub(super) fn pack_span(start: usize, len: usize) -> i64 {
     (start | len << 32) as i64
 }
 
+/// The range of `pool` that [`pack_span`] packed.
 #[inline(always)]
 pub(super) fn span<T>(payload: i64, pool: &[T]) -> &[T] {
     &pool[payload as u32 as usize..][..(payload >> 32) as usize]
@@ -66,25 +73,31 @@ impl Node {
         Self { payload, right: 0, flags_and_column: 0 }
     }
 
-    /// The distance to the right child is left for the builder to set.
+    /// Encodes a split, and appends any large set of levels to `pool`. The builder sets the
+    /// distance to the right child later.
     #[inline(always)]
     pub(super) fn encode(split: &Split, pool: &mut Vec<u32>) -> Self {
-        let (kind, payload) = match &split.rule {
+        let (rule_flag, payload) = match &split.rule {
             Rule::Threshold(threshold) => (0, key::of(*threshold)),
             Rule::Levels(levels) => encode_levels(levels, split.missing_left, pool),
         };
-        let side = if split.missing_left { MISSING_LEFT } else { 0 };
-        Self { payload, right: 0, flags_and_column: side | kind | (split.feature as u32 + 1) }
+        let missing_flag = if split.missing_left { MISSING_LEFT } else { 0 };
+        Self {
+            payload,
+            right: 0,
+            flags_and_column: missing_flag | rule_flag | (split.feature as u32 + 1),
+        }
     }
 
     pub(super) fn decode(&self, pool: &[u32]) -> Option<Split> {
         let missing_left = self.has(MISSING_LEFT);
-        let listed = |level: &u32| self.goes_left::<true, true>((*level).into(), || pool);
-        let listed_below = |end| (0..end).filter(|level| listed(level) != missing_left).collect();
+        let goes_left = |level: &u32| self.goes_left::<true, true>((*level).into(), || pool);
+        let levels_below =
+            |end| (0..end).filter(|level| goes_left(level) != missing_left).collect();
         let rule = if self.has(LEVEL_MASK) {
-            Rule::Levels(listed_below(63))
+            Rule::Levels(levels_below(MASK_LEVELS))
         } else if self.has(LEVEL_BITS) {
-            Rule::Levels(listed_below(span(self.payload, pool).len() as u32 * 32))
+            Rule::Levels(levels_below(span(self.payload, pool).len() as u32 * 32))
         } else if self.has(LEVEL_LIST) {
             Rule::Levels(span(self.payload, pool).to_vec())
         } else {
@@ -108,14 +121,14 @@ impl Node {
         self.has(LEVEL_MASK | LEVEL_LIST | LEVEL_BITS)
     }
 
-    /// Where in a row of keys it reads: one more than its feature.
+    /// The index in a row of keys that the node reads: its feature plus one, or zero for a leaf.
     #[inline(always)]
     pub fn column(&self) -> usize {
-        (self.flags_and_column & COLUMN) as usize
+        (self.flags_and_column & COLUMN_MASK) as usize
     }
 
-    /// The routing rule. Without `MISSING_VALUES` no feature's key may be missing, and without `LEVELS` no
-    /// rule may be categorical; each saves instructions.
+    /// Whether a row with this key goes left. To save instructions, `MISSING_VALUES` may be false
+    /// if no feature's key is missing, and `LEVELS` may be false if no rule is categorical.
     #[inline(always)]
     pub fn goes_left<'a, const MISSING_VALUES: bool, const LEVELS: bool>(
         &self,
@@ -123,17 +136,17 @@ impl Node {
         pool: impl FnOnce() -> &'a [u32],
     ) -> bool {
         if LEVELS && self.has(LEVEL_LIST | LEVEL_BITS) {
-            return self.lists(key, pool()) != self.has(MISSING_LEFT);
+            return self.has_level(key, pool()) != self.has(MISSING_LEFT);
         }
-        // Adding one wraps the missing key from the top of the order round to the bottom.
-        let turn = i64::from(MISSING_VALUES && self.has(MISSING_LEFT));
-        let below = key.wrapping_add(turn) <= self.payload.wrapping_add(turn);
-        let in_mask = (self.payload >> (key as u64).min(63)) & 1 != 0;
+        // Adding one wraps the missing key around from the largest integer to the smallest.
+        let shift = i64::from(MISSING_VALUES && self.has(MISSING_LEFT));
+        let below = key.wrapping_add(shift) <= self.payload.wrapping_add(shift);
+        let in_mask = (self.payload >> (key as u64).min(MASK_LEVELS as u64)) & 1 != 0;
         select_unpredictable(LEVELS && self.has(LEVEL_MASK), in_mask, below)
     }
 
     #[inline(always)]
-    fn lists(&self, level: i64, pool: &[u32]) -> bool {
+    fn has_level(&self, level: i64, pool: &[u32]) -> bool {
         let (words, level) = (span(self.payload, pool), level as u32);
         if self.has(LEVEL_BITS) {
             words.get(level as usize / 32).is_some_and(|word| (word >> (level % 32)) & 1 != 0)
@@ -142,16 +155,17 @@ impl Node {
         }
     }
 
-    /// How many nodes on a row goes next.
+    /// The distance from this node to its left or right child.
     #[inline(always)]
     pub fn step(&self, left: bool) -> usize {
         select_unpredictable(left, 1, self.right as usize)
     }
 }
 
+/// Chooses the form of a set of levels, and returns its flag and the payload.
 fn encode_levels(levels: &[u32], missing_left: bool, pool: &mut Vec<u32>) -> (u32, i64) {
     let last = levels.last().map_or(0, |&level| level as usize);
-    if last < 63 {
+    if last < MASK_LEVELS as usize {
         let mask = levels.iter().fold(0, |mask, level| mask | 1 << level);
         return (LEVEL_MASK, if missing_left { !mask } else { mask });
     }

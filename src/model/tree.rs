@@ -1,4 +1,5 @@
-//! The flat tree. Only leaves keep statistics: those of other nodes follow from them.
+//! A tree as a flat array of nodes. Only the leaves store statistics, from which those of the
+//! internal nodes are computed on demand.
 
 use serde::{Deserialize, Serialize};
 
@@ -34,7 +35,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The form that a leaf with these class shares takes.
+    /// The value of a leaf with these non-zero class shares. With two classes, it is a scalar.
     #[inline(always)]
     pub(crate) fn of_shares(shares: &'a [Entry], n_classes: usize) -> Self {
         match shares {
@@ -43,7 +44,8 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The form that a leaf with a number for each target takes. A vector is never empty.
+    /// The value of a leaf with one number per target. A vector is stored in `entries`, and always
+    /// has at least one entry.
     pub(crate) fn of_numbers(numbers: &[f64], entries: &'a mut Vec<Entry>) -> Self {
         if let [only] = numbers {
             return Self::Scalar(*only);
@@ -51,7 +53,9 @@ impl<'a> Value<'a> {
         entries.clear();
         entries.extend((0..).zip(numbers).map(|(index, &value)| Entry { index, value }));
         entries.retain(|entry| entry.value != 0.0);
-        entries.extend(entries.is_empty().then_some(Entry { index: 0, value: 0.0 }));
+        if entries.is_empty() {
+            entries.push(Entry { index: 0, value: 0.0 });
+        }
         Self::Vector(entries)
     }
 }
@@ -61,20 +65,21 @@ impl<'a> Value<'a> {
 pub struct Leaf<'a> {
     /// The prediction.
     pub value: Value<'a>,
-    /// Distinct rows.
+    /// The number of distinct training rows.
     pub n_rows: u32,
-    /// Their total weight.
+    /// The total weight of the rows.
     pub weight: f64,
-    /// The impurity of numeric targets. It is zero for classes, whose shares tell theirs.
+    /// The impurity of numeric targets. It is zero for classes, whose impurity is computed from the
+    /// shares.
     pub impurity: f64,
 }
 
-/// A node of either kind.
+/// A decoded node: a split or a leaf.
 #[derive(Clone, Debug, PartialEq)]
 pub enum NodeView<'a> {
-    /// It has two children.
+    /// An internal node, which has two children.
     Split(Split),
-    /// It has none.
+    /// A terminal node.
     Leaf(Leaf<'a>),
 }
 
@@ -89,19 +94,23 @@ pub struct Tree {
     pub(super) leaf_rows: CompactNumbers,
     pub(super) leaf_weights: CompactNumbers,
     pub(super) leaf_impurities: CompactNumbers,
-    /// What each node's split gained, where the leaves could not tell: in boosting, and with `centres`.
+    /// The gain of each node's split. It is stored only where it cannot be computed from the
+    /// leaves: in boosting, and in a tree with `centres`.
     pub(super) gains: Vec<f64>,
-    /// Each node's values, where those are not the means of its leaves': medians, or clipped means.
+    /// Each node's values, if they are not the weighted means of its leaves' values, as with
+    /// medians or clipped means. Otherwise it is empty.
     pub(super) centres: Vec<f64>,
-    /// For quantiles: where each node's run of `kept` starts, and the end. Empty if that is.
+    /// Node `i` has the targets `kept[kept_starts[i]..kept_starts[i + 1]]`. It is empty if `kept`
+    /// is.
     pub(super) kept_starts: Vec<u32>,
+    /// The training targets that the leaves keep, for predicting quantiles.
     pub(super) kept: Vec<LeafTarget>,
-    /// No node reads a feature from this one on.
+    /// One more than the highest feature that any split tests.
     pub(super) n_features: usize,
 }
 
 impl Tree {
-    /// Splits and leaves together.
+    /// The number of nodes, counting both splits and leaves.
     pub fn n_nodes(&self) -> usize {
         self.nodes.len()
     }
@@ -113,8 +122,8 @@ impl Tree {
 
     /// The left and right child, or `None` at a leaf.
     pub fn children(&self, node: usize) -> Option<[usize; 2]> {
-        let found = &self.nodes[node];
-        (!found.is_leaf()).then(|| [true, false].map(|left| node + found.step(left)))
+        let parent = &self.nodes[node];
+        (!parent.is_leaf()).then(|| [true, false].map(|left| node + parent.step(left)))
     }
 
     /// The split at a node, or `None` at a leaf.
@@ -127,7 +136,7 @@ impl Tree {
         self.nodes[node].column().checked_sub(1)
     }
 
-    /// The leaves from left to right, each with its node's number.
+    /// The leaves from left to right, each with its node index.
     pub fn leaves(&self) -> impl Iterator<Item = (usize, Leaf<'_>)> {
         let nodes = self.nodes.iter().enumerate().filter(|(_, node)| node.is_leaf());
         let sizes = self.leaf_rows.iter().zip(self.leaf_weights.iter());
@@ -138,14 +147,14 @@ impl Tree {
         )
     }
 
-    /// All nodes in the order of their numbers.
+    /// All nodes in preorder, which is the order of their indices.
     pub fn preorder(&self) -> impl Iterator<Item = NodeView<'_>> {
         let mut leaves = self.leaves().map(|(_, leaf)| NodeView::Leaf(leaf));
         (0..self.n_nodes())
             .map_while(move |node| self.split(node).map(NodeView::Split).or_else(|| leaves.next()))
     }
 
-    /// Each node's parent. The root is its own.
+    /// Each node's parent. The root is its own parent.
     pub fn parents(&self) -> Vec<usize> {
         let mut parents = vec![0; self.n_nodes()];
         for node in 0..self.n_nodes() {
@@ -154,7 +163,7 @@ impl Tree {
         parents
     }
 
-    /// The splits on the longest path.
+    /// The number of splits on the longest path from the root to a leaf.
     pub fn depth(&self) -> usize {
         let mut depths = vec![0; self.n_nodes()];
         for (node, parent) in self.parents().into_iter().enumerate().skip(1) {
@@ -172,18 +181,19 @@ impl Tree {
         }
     }
 
-    /// The number of a node that is borrowed from this tree.
+    /// The index of a node that is borrowed from this tree.
     #[inline(always)]
-    pub(crate) fn number_of(&self, node: &Node) -> usize {
+    pub(crate) fn index_of(&self, node: &Node) -> usize {
         (std::ptr::from_ref(node).addr() - self.nodes.as_ptr().addr()) / size_of::<Node>()
     }
 
-    /// Each split's node with its children, in preorder.
+    /// The index of each split with the indices of its children, in preorder.
     pub fn splits(&self) -> impl DoubleEndedIterator<Item = (usize, [usize; 2])> {
         (0..self.n_nodes()).filter_map(|node| Some((node, self.children(node)?)))
     }
 
-    /// The targets that a leaf kept, in order. There are none if all equal its value.
+    /// The training targets that a leaf kept, in increasing order. There are none if all of them
+    /// equal the leaf's value.
     #[inline(always)]
     pub(crate) fn kept(&self, node: usize) -> &[LeafTarget] {
         match self.kept_starts.get(node..node + 2) {
@@ -196,17 +206,21 @@ impl Tree {
         !self.kept.is_empty()
     }
 
-    /// `counts` has each leaf's number of `pairs` of a target and its share.
+    /// Stores training targets in the leaves. `pairs` holds `[target, share]` for one leaf after
+    /// another, and `counts` says how many pairs each leaf has.
     pub(crate) fn with_kept(self, counts: &[u32], mut pairs: Vec<[f64; 2]>) -> Self {
-        let (mut counts, mut kept_starts) =
-            (counts.iter(), vec![0; usize::from(!pairs.is_empty())]);
-        for (position, node) in self.nodes.iter().enumerate().filter(|_| !pairs.is_empty()) {
-            let count = node.is_leaf().then(|| counts.next()).flatten();
-            kept_starts.push(kept_starts[position] + count.unwrap_or(&0));
+        let mut kept_starts = Vec::new();
+        if !pairs.is_empty() {
+            let mut counts = counts.iter();
+            kept_starts.push(0);
+            for (index, node) in self.nodes.iter().enumerate() {
+                let count = node.is_leaf().then(|| counts.next()).flatten();
+                kept_starts.push(kept_starts[index] + count.unwrap_or(&0));
+            }
         }
         let mut kept = Vec::with_capacity(pairs.len());
         for ends in kept_starts.windows(2) {
-            kept.extend(LeafTarget::in_order(&mut pairs[ends[0] as usize..ends[1] as usize]));
+            kept.extend(LeafTarget::sorted(&mut pairs[ends[0] as usize..ends[1] as usize]));
         }
         Self { kept_starts, kept, ..self }
     }
@@ -244,14 +258,16 @@ impl Tree {
         &self.levels
     }
 
-    /// About the memory that it takes.
+    /// An estimate of the tree's size in memory.
     pub(crate) fn n_bytes(&self) -> usize {
+        // The compact leaf statistics are counted as half a float per leaf.
         let floats = self.gains.len() + self.centres.len() + self.n_leaves() / 2;
         size_of::<Self>()
-            + 16 * (self.nodes.len() + self.entries.len())
+            + size_of_val(&self.nodes[..])
+            + size_of_val(&self.entries[..])
             + size_of_val(&self.kept[..])
-            + 4 * (self.levels.len() + self.kept_starts.len())
-            + 8 * floats
+            + size_of::<u32>() * (self.levels.len() + self.kept_starts.len())
+            + size_of::<f64>() * floats
     }
 
     pub(crate) fn n_features(&self) -> usize {

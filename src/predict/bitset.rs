@@ -1,4 +1,4 @@
-//! The kernel for [`BitsetTrees`] trees, on a block of rows with a bit for each.
+//! The kernel that evaluates [`BitsetTrees`] on a block of rows, with one bit per row.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{u8x32, u32x8};
@@ -9,13 +9,14 @@ use crate::buffer::steps;
 use crate::data::{Features, Kind, key};
 use crate::model::{BitsetTree, BitsetTrees, Conditions, MAX_LEAVES};
 
-/// The rows in a block.
+/// The number of rows in a block, which is the number of bits in an AVX2 vector.
 pub(super) const BLOCK: usize = 256;
 const SET_BYTES: usize = BLOCK / 8;
-/// Trees whose values are added to a row's score while it is in a register.
+/// The values of this many trees are added to a row's score while it is in a register.
 const TREES_TOGETHER: usize = 4;
 
-/// Row `r` is bit `r / 32` of byte `r % 32`, so eight sets transpose into a byte a row, in order.
+/// A set of rows of a block. Row `r` is bit `r / 32` of byte `r % 32`. With this layout,
+/// transposing the bits of eight sets gives one byte per row, in the order of the rows.
 #[derive(Clone, Copy, Default)]
 #[repr(align(32))]
 struct RowSet([u8; SET_BYTES]);
@@ -48,16 +49,17 @@ pub(super) struct Block<'a> {
 #[derive(Default)]
 pub(super) struct Buffers {
     keys: Vec<i64>,
-    /// The rows between each two thresholds, or with each level.
+    /// For the current feature, the rows between each two adjacent thresholds, or with each level.
     groups: Vec<RowSet>,
     /// For each condition, the rows that go right.
     outcomes: Vec<RowSet>,
-    /// For each leaf, the rows that end in it or later.
+    /// For each leaf of the current tree, the rows that end in it or in a later leaf.
     from: Vec<RowSet>,
 }
 
 impl Buffers {
-    /// Adds the trees, in order, to the first `n_scores` of each row of `outputs`.
+    /// Adds the trees' leaf values, in the order of the trees, to the first `n_scores` columns of
+    /// `outputs`.
     #[simd]
     pub fn add_trees<S: Simd>(
         &mut self,
@@ -77,12 +79,12 @@ impl Buffers {
             sums.iter_mut().zip(outputs.column(score)).for_each(|(sum, start)| *sum = *start);
             let mut trees = bitset.trees[score..].iter().step_by(n_scores).peekable();
             while trees.peek().is_some() {
-                // Adding negative zero changes no number.
+                // Unused slots hold negative zero, since adding it leaves every number unchanged.
                 let mut values = [&[-0.0; MAX_LEAVES]; TREES_TOGETHER];
                 for (position, tree) in trees.by_ref().take(TREES_TOGETHER).enumerate() {
                     find_leaves(simd, tree, &self.outcomes, from, &mut leaves[position]);
-                    let own = bitset.values[tree.first_value..].first_chunk();
-                    values[position] = own.expect("there are spare values");
+                    let leaf_values = bitset.values[tree.first_value..].first_chunk();
+                    values[position] = leaf_values.expect("there are spare values");
                 }
                 for (row, sum) in sums.iter_mut().enumerate() {
                     for position in 0..TREES_TOGETHER {
@@ -105,10 +107,11 @@ impl Buffers {
         let Block { features, kinds, first_row } = block;
         let Self { keys, groups, outcomes, .. } = self;
         outcomes.resize(bitset.n_conditions, RowSet::default());
-        let (mut read, mut rest) = (None, &mut outcomes[..]);
-        let all_if = |is_all: bool| u32::from(is_all).wrapping_neg();
+        let mut loaded_feature = None;
+        let mut rest = &mut outcomes[..];
+        let mask_if = |is_all: bool| u32::from(is_all).wrapping_neg();
         for (feature, conditions) in &bitset.passes {
-            if read.replace(feature) != Some(feature) {
+            if loaded_feature.replace(feature) != Some(feature) {
                 features.read_columns(
                     first_row..first_row + n_rows,
                     *feature..feature + 1,
@@ -118,7 +121,7 @@ impl Buffers {
             }
             groups.clear();
             match conditions {
-                Conditions::Above(search, thresholds) => {
+                Conditions::Thresholds(search, thresholds) => {
                     groups.resize(usize::from(thresholds[0].0) + 2, RowSet::default());
                     let mut missing = RowSet::default();
                     search.count_below(keys, |row, rank| groups[usize::from(rank)].insert(row));
@@ -128,22 +131,25 @@ impl Buffers {
                             .for_each(|r| missing.insert(r));
                     }
                     let (mut above, missing) = (u32x8::splat(simd, 0), missing.load(simd));
-                    let own = rest.split_off_mut(..thresholds.len()).unwrap_or_default();
-                    for (outcome, &(position, missing_right)) in own.iter_mut().zip(thresholds) {
-                        // The missing values lie above every threshold.
+                    let pass_outcomes = rest.split_off_mut(..thresholds.len()).unwrap_or_default();
+                    for (outcome, &(position, missing_right)) in
+                        pass_outcomes.iter_mut().zip(thresholds)
+                    {
+                        // Missing values sort above every threshold, so their bits are flipped if
+                        // they go left.
                         above |= groups[usize::from(position) + 1].load(simd);
-                        *outcome = RowSet::of(above ^ (missing & all_if(!missing_right)));
+                        *outcome = RowSet::of(above ^ (missing & mask_if(!missing_right)));
                     }
                 }
-                Conditions::Among { positions, n_used, sets } => {
+                Conditions::LevelSets { positions, n_used, sets } => {
                     groups.resize(n_used + 1, RowSet::default());
                     for (row, &level) in keys.iter().enumerate() {
-                        groups[positions.get(level as usize).map_or(0, |&at| at as usize)]
+                        groups[positions.get(level as usize).map_or(0, |&group| group as usize)]
                             .insert(row);
                     }
-                    let own = rest.split_off_mut(..sets.len()).unwrap_or_default();
-                    for (outcome, (listed, others_right)) in own.iter_mut().zip(sets) {
-                        let mut right = u32x8::splat(simd, all_if(*others_right));
+                    let pass_outcomes = rest.split_off_mut(..sets.len()).unwrap_or_default();
+                    for (outcome, (listed, others_right)) in pass_outcomes.iter_mut().zip(sets) {
+                        let mut right = u32x8::splat(simd, mask_if(*others_right));
                         for position in steps(listed.len(), 1) {
                             right ^= groups[listed[position] as usize].load(simd);
                         }
@@ -155,8 +161,8 @@ impl Buffers {
     }
 }
 
-/// Gives each row the Gray code of its leaf's number. From one number to the next only one bit of
-/// that changes, so each set of `from` counts towards just one bit.
+/// Writes the Gray code of each row's leaf number to `leaves`. Consecutive Gray codes differ in
+/// only one bit, so each set in `from` toggles just one bit of the result.
 #[inline(always)]
 fn find_leaves<S: Simd>(
     simd: S,
@@ -174,6 +180,8 @@ fn find_leaves<S: Simd>(
         let later = from[usize::from(split.end) % from.len()].load(simd);
         from[usize::from(split.middle)] = RowSet::of(right | later);
     }
+    // The code of leaf k differs from that of leaf k − 1 in bit `k.trailing_zeros()`. The first
+    // loop covers bits 0 to 2, and the second covers the rest.
     let mut bits = [u32x8::splat(simd, 0); 8];
     for eight in &from.as_chunks::<8>().0[..n_leaves.div_ceil(8)] {
         for leaf in 1..8 {
@@ -185,6 +193,7 @@ fn find_leaves<S: Simd>(
             bits[bit] ^= from[(offset + (1 << bit)) % from.len()].load(simd);
         }
     }
+    // Transpose each 8 × 8 matrix of bits, which turns the eight sets into one byte per row.
     for (distance, mask) in [(1, 0x5555_5555), (2, 0x3333_3333), (4, 0x0f0f_0f0f)] {
         for low in 0..8 {
             if low & distance == 0 {
@@ -194,7 +203,7 @@ fn find_leaves<S: Simd>(
             }
         }
     }
-    // By index: an array's own iterator would copy each vector through memory.
+    // This loop uses indices, since an array's iterator would copy each vector through memory.
     for index in 0..8 {
         leaves.as_chunks_mut().0[index] = RowSet::of(bits[index]).0;
     }

@@ -12,12 +12,13 @@ use crate::model::Model;
 use crate::simd::with_simd;
 use crate::{Error, Progress, Result};
 
-/// With fewer rows or rounds than these, walking is faster than evaluating every condition.
+/// With fewer rows or trees than these, walking the trees is faster than evaluating every
+/// condition.
 const MIN_BITSET_ROWS: usize = 5;
 const MIN_BITSET_TREES: usize = 2;
 
 impl Model {
-    /// A booster's [`Model::n_scores`] scores for each row, before the link.
+    /// A booster's [`Model::n_scores`] raw scores for each row, before the inverse link is applied.
     pub fn predict_raw(&self, features: &Features, progress: &Progress) -> Result<Array2<f64>> {
         self.sum_trees(features, false, progress)
     }
@@ -26,7 +27,7 @@ impl Model {
     pub fn finish_raw(&self, raw: ArrayView2<f64>) -> Result<Array2<f64>> {
         let additive = self.additive.as_ref().ok_or_else(not_a_booster)?;
         ensure!(raw.ncols() == self.n_scores(), "expected {} scores a row", self.n_scores());
-        ensure_memory([8, raw.nrows(), self.output.width()])?;
+        ensure_memory([size_of::<f64>(), raw.nrows(), self.output.width()])?;
         let mut outputs = Array2::zeros((raw.nrows(), self.output.width()));
         outputs.slice_mut(ndarray::s![.., ..raw.ncols()]).assign(&raw);
         outputs
@@ -40,12 +41,12 @@ impl Model {
     pub(super) fn sum_trees(
         &self,
         features: &Features,
-        linked: bool,
+        applies_link: bool,
         progress: &Progress,
     ) -> Result<Array2<f64>> {
         let additive = self.additive.as_ref().ok_or_else(not_a_booster)?;
         let n_scores = additive.base.len();
-        let width = if linked { self.output.width() } else { n_scores };
+        let width = if applies_link { self.output.width() } else { n_scores };
         let is_batch = features.n_rows() >= MIN_BITSET_ROWS && self.trees.len() >= MIN_BITSET_TREES;
         let bitset = is_batch.then(|| self.bitset()).flatten();
         let max_rows = if bitset.is_some() { BLOCK } else { self.max_block_rows() };
@@ -74,11 +75,11 @@ impl Model {
                     },
                 );
             }
-            if linked {
+            if applies_link {
                 outputs.chunks_mut(width).for_each(|row| additive.finish(row));
             }
         };
-        self.by_blocks(features, max_rows, width, progress, fill)
+        self.map_blocks(features, max_rows, width, progress, fill)
     }
 }
 

@@ -7,7 +7,8 @@ use ndarray::{ArrayViewMut2, s};
 use crate::data::{Features, Kind, key};
 use crate::model::{Node, Tree};
 
-/// Each row is a missing key, which leaves read, and then a key for each feature.
+/// A row-major block of keys. Each row starts with a missing key, which leaves read, followed by a
+/// key for each feature.
 #[derive(Default)]
 pub(crate) struct Keys {
     keys: Vec<i64>,
@@ -15,12 +16,12 @@ pub(crate) struct Keys {
     stride: usize,
     has_missing: bool,
     has_levels: bool,
-    /// For a sparse matrix: the positions whose keys are not zero.
+    /// For a sparse matrix, the positions that were written and must be zeroed for the next block.
     stored: Vec<usize>,
 }
 
 impl Keys {
-    /// Every call must be for the same features.
+    /// Reads a block of rows. Every call on one `Keys` must pass the same features.
     pub fn read(&mut self, features: &Features, kinds: &[Kind], rows: Range<usize>) {
         self.read_some(features, kinds, None, rows);
     }
@@ -65,21 +66,23 @@ impl Keys {
             return;
         }
         features.read_keys(rows.start, 0, kinds, view.slice_mut(s![.., 1..]));
-        // Only the missing key overflows when one is added. This form vectorises on any CPU.
+        // Only the missing key overflows when one is added to it. Unlike a comparison of 64-bit
+        // integers, this test vectorises on any CPU.
         let has_missing =
             |row: &[i64]| row[1..].iter().fold(0, |any, k| any | (!k & k.wrapping_add(1))) < 0;
         self.has_missing = self.keys.chunks(self.stride).any(has_missing);
     }
 
-    /// As [`Self::read`], for rows in any order. One buffer must not serve both.
+    /// Like [`Self::read`], but for any list of rows. Do not call both methods on the same `Keys`.
     pub fn gather(&mut self, features: &Features, kinds: &[Kind], rows: &[u32]) {
-        let (mut keys, mut one) = (std::mem::take(&mut self.keys), Self::default());
+        let mut keys = std::mem::take(&mut self.keys);
+        let mut single_row = Self::default();
         keys.clear();
         for row in rows.iter().map(|&row| row as usize) {
-            one.read(features, kinds, row..row + 1);
-            keys.extend(&one.keys);
+            single_row.read(features, kinds, row..row + 1);
+            keys.extend(&single_row.keys);
         }
-        *self = Self { keys, n_rows: rows.len(), has_missing: true, ..one };
+        *self = Self { keys, n_rows: rows.len(), has_missing: true, ..single_row };
     }
 
     pub fn swap_column(&mut self, other: &mut Self, feature: usize) {
@@ -90,7 +93,8 @@ impl Keys {
             .for_each(|(a, b)| std::mem::swap(a, b));
     }
 
-    /// For each row, 0 if it goes left at this split of `tree`, and else 1.
+    /// Writes 0 for each row that goes left at this split of `tree`, and 1 for each that goes
+    /// right.
     #[inline(always)]
     pub fn sides(&self, split: &Node, tree: &Tree, sides: &mut [u8]) {
         let (keys, split) = (&self.keys[split.column()..], *split);

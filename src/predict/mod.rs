@@ -1,4 +1,6 @@
-//! Predicting: blocks of rows in parallel, each through all trees in order.
+//! Prediction. Blocks of rows run in parallel, and each goes through all trees in order.
+//!
+//! A *walk* is the traversal of one tree by one row, from the root to a leaf.
 
 mod bitset;
 mod boosted;
@@ -24,27 +26,39 @@ use crate::{Progress, Result};
 /// Fewer walks than this take less time than waking another thread.
 const MIN_PARALLEL_WALKS: usize = 4096;
 
-/// One row's walk through a tree takes about as long as reading this many cells, or as testing the
-/// row on this many of a booster's trees with bitsets.
+/// A walk takes about as long as reading this many cells of the input.
 const CELLS_PER_WALK: usize = 8;
+/// A walk takes about as long as the bitset kernel needs for one row on this many trees.
 const BITSET_TREES_PER_WALK: usize = 16;
-/// The bytes of a block's keys lie between about the second cache and a core's share of the third.
+/// The size of a block's keys lies between about the L2 cache and one core's share of the L3 cache.
 const MIN_BLOCK_BYTES: usize = 1 << 17;
 const MAX_BLOCK_BYTES: usize = 1 << 22;
-/// A block of very wide rows still has enough of them for their walks to overlap, up to so many bytes.
+/// Within those limits, a block's keys take this many times the size of a tree. Larger blocks load
+/// each tree less often, but are less likely to stay in cache.
+const BLOCK_TO_TREE_SIZE: usize = 4;
+/// Even with very wide rows, a block has this many rows so that their walks can overlap, unless it
+/// would then exceed [`MAX_WIDE_BLOCK_BYTES`].
 const MIN_BLOCK_ROWS: usize = 24;
 const MAX_WIDE_BLOCK_BYTES: usize = 1 << 24;
 
-/// Reading one column apart costs about as much as this many of its cells.
+/// Reading a column on its own has a fixed cost of about this many cells, so a call with fewer rows
+/// does not skip unused features.
 const MIN_ROWS_TO_SKIP: usize = 24;
+/// Finding the unused features scans every node, which pays only if the input has at least this
+/// many cells per node.
+const MIN_CELLS_PER_NODE_TO_SKIP: usize = 16;
+/// Reading columns one by one is slower per cell, so it pays only if fewer than one feature in this
+/// many is used.
+const MIN_FEATURES_PER_USED_TO_SKIP: usize = 4;
 
 impl Model {
-    /// A row of [`Output::width`] numbers for each row: the mean, or the class probabilities.
+    /// Predicts [`Output::width`] numbers for each row: the targets, or the class probabilities.
     pub fn predict(&self, features: &Features) -> Result<Array2<f64>> {
         self.predict_with(features, self.voting, &Progress::default())
     }
 
-    /// [`Model::predict`] with a voting in place of the model's own, and a way to cancel.
+    /// Like [`Model::predict`], but `voting` overrides the model's own, and `progress` can cancel
+    /// the call.
     pub fn predict_with(
         &self,
         features: &Features,
@@ -54,8 +68,9 @@ impl Model {
         if self.additive.is_some() {
             return self.sum_trees(features, true, progress);
         }
-        let (aggregator, width) = (Aggregator::new(self, voting), self.output.width());
-        self.by_keys(features, width, progress, |keys, sums: &mut [f64]| {
+        let aggregator = Aggregator::new(self, voting);
+        let width = self.output.width();
+        self.map_key_blocks(features, width, progress, |keys, sums: &mut [f64]| {
             walk(
                 &self.trees,
                 keys,
@@ -69,17 +84,17 @@ impl Model {
         })
     }
 
-    /// The number of the leaf that each row reaches in each tree.
+    /// The node index of the leaf that each row reaches in each tree.
     pub fn apply(&self, features: &Features, progress: &Progress) -> Result<Array2<i64>> {
         let n_trees = self.trees.len();
-        self.by_keys(features, n_trees, progress, |keys, leaves: &mut [i64]| {
+        self.map_key_blocks(features, n_trees, progress, |keys, leaves: &mut [i64]| {
             walk(
                 &self.trees,
                 keys,
                 |_| true,
                 |pair, leaf| {
-                    let number = self.trees[pair.tree as usize].number_of(leaf);
-                    leaves[pair.row as usize * n_trees + pair.tree as usize] = number as i64;
+                    let index = self.trees[pair.tree as usize].index_of(leaf);
+                    leaves[pair.row as usize * n_trees + pair.tree as usize] = index as i64;
                 },
             );
         })
@@ -87,10 +102,10 @@ impl Model {
 
     /// Whether a call on this many rows runs on the calling thread alone.
     pub fn is_small_batch(&self, n_rows: usize) -> bool {
-        let discount = if self.additive.is_some() { BITSET_TREES_PER_WALK } else { 1 };
-        n_rows <= 1
-            || n_rows * (self.trees.len() / discount + self.kinds.len() / CELLS_PER_WALK + 1)
-                < MIN_PARALLEL_WALKS
+        let trees_per_walk = if self.additive.is_some() { BITSET_TREES_PER_WALK } else { 1 };
+        let walks_per_row =
+            self.trees.len() / trees_per_walk + self.kinds.len() / CELLS_PER_WALK + 1;
+        n_rows <= 1 || n_rows * walks_per_row < MIN_PARALLEL_WALKS
     }
 
     pub(crate) fn check_columns(&self, features: &Features) -> Result<()> {
@@ -99,8 +114,9 @@ impl Model {
         Ok(())
     }
 
-    /// Calls `fill` with each block of rows, and `width` results for each row.
-    pub(crate) fn by_keys<T: Clone + Default + Send>(
+    /// Computes `width` results per row. `fill` is called with the keys of each block of rows, and
+    /// writes that block's results.
+    pub(crate) fn map_key_blocks<T: Clone + Default + Send>(
         &self,
         features: &Features,
         width: usize,
@@ -113,22 +129,25 @@ impl Model {
             keys.read_some(features, &self.kinds, used.as_deref(), rows);
             fill(keys, results);
         };
-        self.by_blocks(features, self.max_block_rows(), width, progress, read_and_fill)
+        self.map_blocks(features, self.max_block_rows(), width, progress, read_and_fill)
     }
 
-    /// The features that splits read, if the rest are so many that it pays to skip them.
+    /// The features that any split tests, if so many others are unused that it pays to skip those.
     fn few_used_features(&self, n_rows: usize) -> Option<Vec<usize>> {
-        let (n_features, nodes) = (self.kinds.len(), self.trees.iter().map(|tree| tree.n_nodes()));
-        if n_rows < MIN_ROWS_TO_SKIP || 16 * nodes.sum::<usize>() > n_rows * n_features {
+        let n_features = self.kinds.len();
+        let n_nodes = || self.trees.iter().map(|tree| tree.n_nodes()).sum::<usize>();
+        if n_rows < MIN_ROWS_TO_SKIP || MIN_CELLS_PER_NODE_TO_SKIP * n_nodes() > n_rows * n_features
+        {
             return None;
         }
-        let used = self.used_features().into_iter().enumerate().filter(|(_, is_used)| *is_used);
-        Some(used.map(|(feature, _)| feature).collect::<Vec<_>>())
-            .filter(|used| 4 * used.len() < n_features)
+        let is_used = self.used_features();
+        let used: Vec<_> = (0..n_features).filter(|&feature| is_used[feature]).collect();
+        (MIN_FEATURES_PER_USED_TO_SKIP * used.len() < n_features).then_some(used)
     }
 
-    /// Calls `fill` with a thread's buffers, a block's first row, and `width` results for each row.
-    fn by_blocks<B: Default, T: Clone + Default + Send>(
+    /// Computes `width` results per row, in blocks of at most `max_rows`. `fill` is called with a
+    /// thread's buffers and a block's first row, and writes that block's results.
+    fn map_blocks<B: Default, T: Clone + Default + Send>(
         &self,
         features: &Features,
         max_rows: usize,
@@ -141,10 +160,10 @@ impl Model {
         ensure_memory([size_of::<T>(), n_rows, width])?;
         let mut results = vec![T::default(); n_rows * width];
         if self.is_small_batch(n_rows) {
-            let (mut buffers, blocks) = (B::default(), results.chunks_mut(max_rows * width));
-            blocks
-                .enumerate()
-                .for_each(|(index, block)| fill(&mut buffers, index * max_rows, block));
+            let mut buffers = B::default();
+            for (index, block) in results.chunks_mut(max_rows * width).enumerate() {
+                fill(&mut buffers, index * max_rows, block);
+            }
         } else {
             let n_blocks = n_rows.div_ceil(max_rows).next_multiple_of(rayon::current_num_threads());
             let len = n_rows.div_ceil(n_blocks);
@@ -157,18 +176,20 @@ impl Model {
         Ok(Array2::from_shape_vec((n_rows, width), results).expect("the vector has this size"))
     }
 
-    /// Each block reads the whole model and each tree reads the whole block, so a block should
-    /// be about as large as a tree, or else just fit the second cache.
+    /// The most rows in a block. Each block reads the whole model and each tree reads the whole
+    /// block, so blocks grow with the size of the trees. With small trees or only one, a block just
+    /// fits in the L2 cache.
     fn max_block_rows(&self) -> usize {
-        let tree_bytes = self.trees.first().map_or(0, |tree| 16 * tree.n_nodes());
-        let block_bytes = if self.trees.len() > 1 { 4 * tree_bytes } else { 0 };
-        let row_bytes = 8 * (self.kinds.len() + 1);
+        let tree_bytes = self.trees.first().map_or(0, |tree| size_of_val(tree.nodes()));
+        let block_bytes = if self.trees.len() > 1 { BLOCK_TO_TREE_SIZE * tree_bytes } else { 0 };
+        let row_bytes = size_of::<i64>() * (self.kinds.len() + 1);
         let min_rows = (MAX_WIDE_BLOCK_BYTES / row_bytes).clamp(1, MIN_BLOCK_ROWS);
         (block_bytes.clamp(MIN_BLOCK_BYTES, MAX_BLOCK_BYTES) / row_bytes).max(min_rows)
     }
 }
 
-/// What a leaf adds in a hard vote, and where.
+/// A leaf's hard vote, as the output that it adds to and the amount. With two classes only the
+/// second is counted, so the vote is 0 or 1 for output zero.
 #[inline(always)]
 pub(crate) fn vote(shares: Value) -> Entry {
     match shares {
@@ -180,7 +201,7 @@ pub(crate) fn vote(shares: Value) -> Entry {
     }
 }
 
-/// How leaves add up to a prediction.
+/// Averages the leaves that a row reaches into a prediction.
 #[derive(Clone, Copy)]
 pub(crate) struct Aggregator {
     output: Output,
@@ -196,7 +217,7 @@ impl Aggregator {
         Self { output, is_hard: model.possible_voting(voting) == Voting::Hard, scale }
     }
 
-    /// Of two classes only the second is summed, in the first place.
+    /// Adds a leaf to a row's sums. With two classes only the second is summed, at index zero.
     #[inline(always)]
     pub fn add(self, value: Value, sums: &mut [f64]) {
         match value {
@@ -221,6 +242,7 @@ impl Aggregator {
         self.finish(outputs, 1);
     }
 
+    /// Turns the sums over `n_trees` trees into the prediction, in place.
     #[inline(always)]
     pub fn finish(self, sums: &mut [f64], n_trees: usize) {
         sums.iter_mut().for_each(|sum| *sum /= n_trees as f64 * self.scale);

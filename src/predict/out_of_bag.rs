@@ -11,17 +11,30 @@ use crate::memory::ensure_memory;
 use crate::model::Model;
 use crate::{Progress, Result};
 
+/// Even a small dataset is divided into about this many blocks, so that several threads have work.
+const MIN_BLOCKS: usize = 8;
+
 /// A forest's estimate of its own error.
 #[derive(Clone, Debug, PartialEq)]
 pub struct OutOfBag {
-    /// As [`Model::predict`] gives; NaN for a row that every tree saw.
+    /// Each row's prediction from the trees that did not see it, shaped like the result of
+    /// [`Model::predict`]. It is NaN for a row that every tree saw.
     pub predictions: Array2<f64>,
-    /// The weighted mean squared error or misclassification of the first 1, 2, … trees,
-    /// over the rows that one of them did not see.
+    /// The weighted mean squared error or misclassification rate of the first 1, 2, … trees. Each
+    /// is taken over the rows that are out of bag for at least one of those trees.
     pub curve: Vec<f64>,
 }
 
-/// The rows that a tree saw, as a bit each.
+/// What adding one tree changes in the totals of a block of rows.
+#[derive(Clone, Copy, Default)]
+struct Change {
+    /// The change in the weighted sum of errors.
+    error: f64,
+    /// The weight of the rows that get their first prediction from this tree.
+    weight: f64,
+}
+
+/// A bitset of the rows that a tree was trained on.
 pub(crate) struct InBag(Vec<u64>);
 
 impl InBag {
@@ -32,7 +45,7 @@ impl InBag {
     }
 
     #[inline(always)]
-    fn has(&self, row: usize) -> bool {
+    fn contains(&self, row: usize) -> bool {
         (self.0[row / 64] >> (row % 64)) & 1 != 0
     }
 }
@@ -42,42 +55,42 @@ impl Model {
         &self,
         data: &Dataset,
         bags: &[InBag],
-
         progress: &Progress,
     ) -> Result<OutOfBag> {
         let (n_rows, width) = (data.features.n_rows(), self.output.width());
         let aggregator = Aggregator::new(self, self.voting);
         // The blocks must not depend on the threads, because the curve sums over them.
-        let len = self.max_block_rows().min(n_rows.div_ceil(8));
-        ensure_memory([8 * n_rows * width + 16 * n_rows.div_ceil(len) * self.trees.len()])?;
+        let len = self.max_block_rows().min(n_rows.div_ceil(MIN_BLOCKS));
+        let n_changes = n_rows.div_ceil(len) * self.trees.len();
+        ensure_memory([size_of::<f64>() * n_rows * width + size_of::<Change>() * n_changes])?;
         let mut predictions = vec![0.0; n_rows * width];
         let score_block = |keys: &mut Keys, (index, sums): (usize, &mut [f64])| {
             let (first, n_rows) = (index * len, sums.len() / width);
             keys.read(data.features, &self.kinds, first..first + n_rows);
             let (mut counts, mut errors) = (vec![0; n_rows], vec![0.0; n_rows]);
-            // What each tree changes in the total error, and in the weight of the rows scored.
-            let mut changes = vec![[0.0; 2]; self.trees.len()];
-            let mut so_far = vec![0.0; width];
-            let unseen = |tree: u32, row: u32| !bags[tree as usize].has(first + row as usize);
+            let mut changes = vec![Change::default(); self.trees.len()];
+            let mut prediction = vec![0.0; width];
+            let is_out_of_bag =
+                |tree: u32, row: u32| !bags[tree as usize].contains(first + row as usize);
             walk(
                 &self.trees,
                 keys,
-                |pair| unseen(pair.tree, pair.row),
+                |pair| is_out_of_bag(pair.tree, pair.row),
                 |pair, leaf| {
                     let (tree, row) = (pair.tree as usize, pair.row as usize);
                     let sums = &mut sums[row * width..][..width];
                     aggregator.add(self.trees[tree].value(leaf), sums);
                     counts[row] += 1;
-                    so_far.copy_from_slice(sums);
-                    aggregator.finish(&mut so_far, counts[row]);
+                    prediction.copy_from_slice(sums);
+                    aggregator.finish(&mut prediction, counts[row]);
                     let weight = data.weight(first + row);
                     let error = if weight > 0.0 {
-                        weight * data.target.error(first + row, &so_far)
+                        weight * data.target.error(first + row, &prediction)
                     } else {
                         0.0
                     };
-                    changes[tree][0] += error - std::mem::replace(&mut errors[row], error);
-                    changes[tree][1] += if counts[row] == 1 { weight } else { 0.0 };
+                    changes[tree].error += error - std::mem::replace(&mut errors[row], error);
+                    changes[tree].weight += if counts[row] == 1 { weight } else { 0.0 };
                 },
             );
             sums.chunks_mut(width)
@@ -90,8 +103,8 @@ impl Model {
         let (mut error, mut weight) = (0.0, 0.0);
         let after_tree = |tree: usize| {
             for block in &changes {
-                error += block[tree][0];
-                weight += block[tree][1];
+                error += block[tree].error;
+                weight += block[tree].weight;
             }
             error.max(0.0) / weight
         };

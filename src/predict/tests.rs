@@ -1,4 +1,4 @@
-//! The prediction kernels against following each row through each tree's splits.
+//! Tests of the prediction kernels against a plain traversal of each tree by each row.
 
 use std::sync::Arc;
 
@@ -89,7 +89,7 @@ fn each_form_of_the_walk_reaches_the_right_leaves() {
                 |_| true,
                 |pair, leaf| {
                     leaves[[pair.row as usize, pair.tree as usize]] =
-                        trees[pair.tree as usize].number_of(leaf);
+                        trees[pair.tree as usize].index_of(leaf);
                 },
             );
             assert_eq!(
