@@ -1,7 +1,9 @@
 //! Scratch memory for the kernels, read and written by whole vectors.
 //!
-//! Most nodes are tiny, and there bounds checks and loop tails cost more than the work. So an index
-//! is masked to the capacity, a power of two, and a vector's worth of slack follows it.
+//! Most nodes are tiny, and for them bounds checks and loop remainders cost more than the work
+//! itself. So instead of being checked, an index is masked to the capacity, which is a power of
+//! two. One vector's worth of padding follows the capacity, so a vector can start at any masked
+//! index.
 #![allow(unsafe_code)]
 
 use std::arch::asm;
@@ -9,11 +11,11 @@ use std::ops::{Deref, DerefMut};
 
 use fearless_simd::{Simd, SimdBase};
 
-/// The most 32-bit lanes in any vector.
+/// The padding at the end of a buffer, which is the most 32-bit lanes in any vector.
 pub(crate) const SLACK: usize = 16;
 
 pub(crate) struct Buffer<T> {
-    /// `mask + 1 + SLACK` items. Pages that are never written take no memory.
+    /// There are `mask + 1 + SLACK` items. Pages that are never written take no memory.
     items: Box<[T]>,
     mask: usize,
 }
@@ -31,7 +33,8 @@ impl<T: Copy + Default> Buffer<T> {
         Self { items: vec![T::default(); capacity + SLACK].into(), mask: capacity - 1 }
     }
 
-    /// Lets a vector start anywhere up to `len` plus the slack. Growing zeroes the contents.
+    /// Grows the buffer if needed, so that a vector can start at any index up to `len + SLACK`.
+    /// Growing discards the contents and zeroes the buffer.
     #[inline(always)]
     pub fn reserve(&mut self, len: usize) {
         if len + SLACK > self.mask {
@@ -39,7 +42,7 @@ impl<T: Copy + Default> Buffer<T> {
         }
     }
 
-    /// The items from `start` on, of which there are over `SLACK`.
+    /// A pointer to the item at `start`. At least `SLACK` more items follow it.
     #[inline(always)]
     fn pointer(&self, start: usize) -> *const T {
         debug_assert!(start <= self.mask);
@@ -105,9 +108,10 @@ impl<T> DerefMut for Buffer<T> {
     }
 }
 
-/// `0, step, 2 · step, …` below `len`.
+/// Yields `0, step, 2 · step, …` below `len`, in a way that the compiler cannot unroll.
 ///
-/// The compiler unrolls a loop whose length it can work out, which only slows the short ones here.
+/// The compiler unrolls any loop whose length it can work out, which only slows down the short
+/// loops of the kernels.
 #[inline(always)]
 pub(crate) fn steps(len: usize, step: usize) -> impl Iterator<Item = usize> {
     let mut next = 0;
@@ -120,7 +124,7 @@ pub(crate) fn steps(len: usize, step: usize) -> impl Iterator<Item = usize> {
     })
 }
 
-/// The same number, of which the compiler then knows nothing. It costs no instruction.
+/// Returns its argument, but hides the value from the optimiser. It costs no instruction.
 #[inline(always)]
 fn opaque(mut number: usize) -> usize {
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]

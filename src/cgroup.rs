@@ -7,21 +7,22 @@ use std::sync::LazyLock;
 /// Version 1 writes "no limit" as a number near 2⁶³.
 const NO_LIMIT: u64 = 1 << 60;
 
-/// Where one version of control groups keeps its figures.
+/// The names of the files and fields in one version of control groups.
 struct Version {
-    /// In a line of `/proc/self/cgroup`.
+    /// The controller's name in a line of `/proc/self/cgroup`. It is empty in version 2.
     controller: &'static str,
     limit_file: &'static str,
-    /// The lines of `memory.stat` for what the kernel cannot reclaim, as it can cached files.
-    held: [&'static str; 2],
+    /// The fields of `memory.stat` that count memory that the kernel cannot reclaim. Cached files
+    /// are left out, since it can reclaim those.
+    unreclaimable: [&'static str; 2],
 }
 
 const VERSIONS: [Version; 2] = [
-    Version { controller: "", limit_file: "memory.max", held: ["anon", "shmem"] },
+    Version { controller: "", limit_file: "memory.max", unreclaimable: ["anon", "shmem"] },
     Version {
         controller: "memory",
         limit_file: "memory.limit_in_bytes",
-        held: ["total_rss", "total_shmem"],
+        unreclaimable: ["total_rss", "total_shmem"],
     },
 ];
 
@@ -40,13 +41,14 @@ impl Group {
     fn free_bytes(&self) -> Option<u64> {
         let statistics = read_to_string(self.folder.join("memory.stat")).ok()?;
         let lines = statistics.lines().filter_map(|line| line.split_once(' '));
-        let held = lines.filter(|(name, _)| self.version.held.contains(name));
-        let held: u64 = held.filter_map(|(_, bytes)| bytes.parse::<u64>().ok()).sum();
-        Some(self.limit()?.saturating_sub(held))
+        let unreclaimable = lines.filter(|(name, _)| self.version.unreclaimable.contains(name));
+        let used: u64 = unreclaimable.filter_map(|(_, bytes)| bytes.parse::<u64>().ok()).sum();
+        Some(self.limit()?.saturating_sub(used))
     }
 }
 
-/// The process's groups and those above them. In a container, only the topmost folder may exist.
+/// Those of the process's groups and their ancestors that have a limit. `memberships` is the text
+/// of `/proc/self/cgroup`. In a container, the topmost folder may be the only one that exists.
 fn limited_groups(memberships: &str, mount: &Path) -> Vec<Group> {
     let mut groups = Vec::new();
     for line in memberships.lines() {
@@ -62,7 +64,8 @@ fn limited_groups(memberships: &str, mount: &Path) -> Vec<Group> {
     groups
 }
 
-/// What this process may still take before the kernel would kill it. `None` if it has no limit.
+/// How many more bytes this process may use before the kernel would kill it, or `None` if it has no
+/// limit.
 pub(crate) fn free_bytes() -> Option<u64> {
     static GROUPS: LazyLock<Vec<Group>> = LazyLock::new(|| {
         let memberships = read_to_string("/proc/self/cgroup").unwrap_or_default();

@@ -1,29 +1,33 @@
-//! Arithmetic that vectorises. Unlike the system's library, it gives the same bits on every platform.
+//! Elementary functions that vectorise. Unlike those of the system's library, they give the same
+//! bits on every platform.
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
-/// Adding this leaves a number under 2⁵¹ rounded to an integer, in the low bits of the sum.
+/// Adding this to a number of magnitude below 2⁵¹ rounds it to an integer, which ends up in the low
+/// bits of the sum.
 pub(crate) const ROUNDER: f64 = (3u64 << 51) as f64;
 
-/// The nearest integer to a number under 2⁵¹.
+/// Rounds a number of magnitude below 2⁵¹ to the nearest integer.
 #[inline(always)]
 pub(crate) fn round(x: f64) -> i64 {
     (x + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i64
 }
 
-/// An integer under 2⁵¹ as a float. AVX2 has no instruction for the cast.
+/// Converts an integer of magnitude below 2⁵¹ to a float. AVX2 has no instruction for the cast.
 #[inline(always)]
 pub(crate) fn float(x: i64) -> f64 {
     f64::from_bits(ROUNDER.to_bits().wrapping_add(x as u64)) - ROUNDER
 }
 
-/// The largest power of two that is at most `x`, within the normal floats. Scaling by it is exact.
+/// The largest power of two that is at most `x`, clamped to the normal floats. Scaling by it is
+/// exact.
 #[inline(always)]
 pub(crate) fn power_of_two_below(x: f64) -> f64 {
     const EXPONENT: u64 = 0x7ff << 52;
     f64::from_bits((x.to_bits() & EXPONENT).clamp(1 << 52, EXPONENT - (1 << 52)))
 }
 
+/// The coefficients of the series 2 atanh(s) = 2s + 2s³/3 + 2s⁵/5 + ….
 const ATANH_TERMS: [f64; 10] = {
     let (mut terms, mut k) = ([0.0; 10], 0);
     while k < terms.len() {
@@ -68,7 +72,8 @@ const INVERSE_FACTORIALS: [f64; 13] = {
     terms
 };
 
-/// The exponential, of an argument held within ±708 so that the result is a normal number.
+/// The exponential function. The argument is clamped to ±708, so that the result is a normal
+/// number.
 #[inline(always)]
 pub(crate) fn exp(x: f64) -> f64 {
     exponential::<true>(x)
@@ -82,17 +87,25 @@ pub(crate) fn rough_exp(x: f64) -> f64 {
 
 #[inline(always)]
 fn exponential<const IS_PRECISE: bool>(x: f64) -> f64 {
-    // ln 2 in two parts, of which the first times any exponent is exact.
+    // ln 2 is split into two parts. The high part has so few bits that its product with any
+    // exponent is exact.
     const LN_2_HIGH: f64 = f64::from_bits(LN_2.to_bits() & !0xffff_ffff);
     const LN_2_LOW: f64 = (LN_2 - LN_2_HIGH) + 2.319_046_813_846_299_6e-17;
     const MAX_ARGUMENT: f64 = 708.0;
     let x = if x < -MAX_ARGUMENT { -MAX_ARGUMENT } else { x };
     let x = if x > MAX_ARGUMENT { MAX_ARGUMENT } else { x };
-    let (exponent, whole) = (round(x * LOG2_E), (x * LOG2_E + ROUNDER) - ROUNDER);
-    let rest = if IS_PRECISE { x - whole * LN_2_HIGH - whole * LN_2_LOW } else { x - whole * LN_2 };
-    // Estrin's scheme: its short chains of dependent steps let several rows go on at once.
-    let pair = |k: usize| INVERSE_FACTORIALS[k] + rest * INVERSE_FACTORIALS[k + 1];
-    let (second, fourth) = (rest * rest, (rest * rest) * (rest * rest));
+    // exp(x) = 2^exponent · exp(remainder), where the remainder is small enough for a short series.
+    let exponent = round(x * LOG2_E);
+    let float_exponent = (x * LOG2_E + ROUNDER) - ROUNDER;
+    let remainder = if IS_PRECISE {
+        x - float_exponent * LN_2_HIGH - float_exponent * LN_2_LOW
+    } else {
+        x - float_exponent * LN_2
+    };
+    // Estrin's scheme has short dependency chains, which lets the CPU overlap several rows.
+    let pair = |k: usize| INVERSE_FACTORIALS[k] + remainder * INVERSE_FACTORIALS[k + 1];
+    let second = remainder * remainder;
+    let fourth = second * second;
     let four = |k: usize| pair(k) + second * pair(k + 2);
     let mut series = four(0) + fourth * four(4);
     if IS_PRECISE {
@@ -101,7 +114,8 @@ fn exponential<const IS_PRECISE: bool>(x: f64) -> f64 {
     series * f64::from_bits(((exponent + 1023) as u64) << 52)
 }
 
-/// The threshold at `share` of the way from one value to the next, which may be missing.
+/// A threshold at `share` of the way from `low` to the next value, `high`. If `high` is missing,
+/// the threshold is `f64::MAX`, which separates present values from missing ones.
 #[inline(always)]
 pub(crate) fn threshold_between([low, high]: [f64; 2], share: f64) -> f64 {
     if high.is_nan() {

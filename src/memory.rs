@@ -9,10 +9,10 @@ use crate::{Error, Result, cgroup};
 
 /// A step that needs less than this is not worth a system call.
 const MIN_CHECKED: usize = 1 << 20;
-/// What the allocator and the small steps may take besides.
+/// Each check asks for this many extra bytes, for the allocator and for the small unchecked steps.
 const HEADROOM: usize = 1 << 25;
 
-/// Fails unless the product of these factors, in bytes, could be had now.
+/// Fails unless a number of bytes equal to the product of `factors` can be allocated now.
 pub(crate) fn ensure_memory<const N: usize>(factors: [usize; N]) -> Result<()> {
     let bytes = factors.into_iter().fold(1, usize::saturating_mul);
     if bytes >= MIN_CHECKED {
@@ -22,10 +22,11 @@ pub(crate) fn ensure_memory<const N: usize>(factors: [usize; N]) -> Result<()> {
 }
 
 /// How many of `n_tasks` may run at once if each takes `bytes`: as many as there are threads, or
-/// fewer if memory is short. It fails only if there is no capacity for one.
+/// fewer if memory is short. It fails only if there is not enough memory for one task.
 pub(crate) fn count_workers(n_tasks: usize, bytes: usize) -> Result<usize> {
     let mut n_workers = n_tasks.clamp(1, rayon::current_num_threads());
     while n_workers > 1 && ensure_memory([n_workers, bytes]).is_err() {
+        // Dropping a quarter at a time takes few checks and gives up few threads.
         n_workers = n_workers * 3 / 4;
     }
     ensure_memory([n_workers, bytes]).map(|()| n_workers)
@@ -40,7 +41,8 @@ pub(crate) fn min_task_len(n_tasks: usize, n_workers: usize) -> usize {
     }
 }
 
-/// Zeroed memory for scattered reads, which in small pages would mostly miss the TLB.
+/// Zeroed memory in huge pages where possible. It is for scattered reads, which in small pages
+/// would mostly miss the TLB.
 pub(crate) fn huge_pages(size: usize) -> Result<MmapMut> {
     const HUGE_PAGE: usize = 1 << 21;
     // Linux aligns a mapping to huge pages if its size is a whole number of them.

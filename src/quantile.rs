@@ -1,6 +1,6 @@
 //! Weighted quantiles.
 
-/// Sums of weights that differ by less than this share of the total are equal but for rounding.
+/// Sums of weights that differ by less than this share of the total count as equal.
 const ROUNDING: f64 = 1e-12;
 
 /// A number with the weight of its row.
@@ -8,7 +8,7 @@ const ROUNDING: f64 = 1e-12;
 pub struct Weighted {
     /// The number.
     pub value: f64,
-    /// It is not negative.
+    /// The weight, which is not negative.
     pub weight: f64,
 }
 
@@ -20,7 +20,7 @@ pub(crate) fn total_weight(items: &[Weighted]) -> f64 {
 /// share, the result is midway between it and the next value. This reorders `items`.
 pub(crate) fn quantile(items: &mut [Weighted], share: f64) -> f64 {
     let total = total_weight(items);
-    let (mut wanted, slack) = (share * total, ROUNDING * total);
+    let (mut wanted, tolerance) = (share * total, ROUNDING * total);
     let (mut rest, mut next) = (items, None);
     while rest.len() > 1 {
         let (lower, upper) = {
@@ -29,17 +29,18 @@ pub(crate) fn quantile(items: &mut [Weighted], share: f64) -> f64 {
             rest.split_at_mut(middle)
         };
         let below = total_weight(lower);
-        if wanted <= below + slack {
+        if wanted <= below + tolerance {
             (rest, next) = (lower, Some(upper[0].value));
         } else {
             (rest, wanted) = (upper, wanted - below);
         }
     }
     let Weighted { value, weight } = rest[0];
-    next.filter(|_| wanted >= weight - slack).map_or(value, |next| value / 2.0 + next / 2.0)
+    next.filter(|_| wanted >= weight - tolerance).map_or(value, |next| value / 2.0 + next / 2.0)
 }
 
-/// The value at a rank from zero, or between two ranks by linear interpolation. This reorders `values`.
+/// The value at a zero-based rank, interpolated linearly if the rank is fractional. This reorders
+/// `values`.
 pub(crate) fn at_rank(values: &mut [f64], rank: f64) -> f64 {
     let mut select = |rank: f64| *values.select_nth_unstable_by(rank as usize, f64::total_cmp).1;
     let (low, high) = (select(rank.floor()), select(rank.ceil()));

@@ -3,7 +3,7 @@
 use rand_xoshiro::SplitMix64;
 use rand_xoshiro::rand_core::{Rng as _, SeedableRng};
 
-/// What a stream is for. The numbers decide every seeded model, so they must stay.
+/// What a stream is used for. Changing these numbers would change every seeded model.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose {
     Rows = 1,
@@ -30,7 +30,7 @@ impl Rng {
         Self(SplitMix64::seed_from_u64(key))
     }
 
-    /// A stream of its own for each `index`, which leaves this one as it is.
+    /// Derives an independent stream for each `index`, without advancing this stream.
     #[inline(always)]
     pub fn child(&self, index: u64) -> Self {
         let key = self.clone().0.next_u64().wrapping_add(index);
@@ -62,11 +62,12 @@ impl Rng {
     }
 }
 
-/// Draws from `0..len` without replacement, in time that follows the draws and not `len`.
+/// Draws from `0..len` without replacement, by a partial Fisher-Yates shuffle. Drawing and
+/// resetting take time proportional to the number of draws, not to `len`.
 #[derive(Clone)]
 pub(crate) struct Sampler {
     items: Vec<u32>,
-    /// Where each draw so far came from.
+    /// The position in `items` of each draw since the last reset.
     taken: Vec<u32>,
 }
 
@@ -81,11 +82,11 @@ impl Sampler {
         let front = self.taken.len();
         let position = front + rng.below(self.items.len() - front);
         self.taken.push(position as u32);
-        let spare = self.items[front];
-        std::mem::replace(&mut self.items[position], spare) as usize
+        let displaced = self.items[front];
+        std::mem::replace(&mut self.items[position], displaced) as usize
     }
 
-    /// Restores the first order, so that later draws depend on their stream alone.
+    /// Restores the original order, so that later draws depend only on their random stream.
     #[inline(always)]
     pub fn reset(&mut self) {
         for &position in &self.taken {
@@ -102,14 +103,14 @@ mod tests {
     #[test]
     fn a_sampler_gives_each_item_once_and_forgets_earlier_draws() {
         let mut sampler = Sampler::new(50);
-        let mut empty = || {
+        let mut draw_all = || {
             let mut rng = Rng::stream(1, Purpose::Splits, 0);
             let drawn: Vec<_> = (0..50).map(|_| sampler.draw(&mut rng)).collect();
             sampler.reset();
             drawn
         };
-        let mut first = empty();
-        assert_eq!(first, empty());
+        let mut first = draw_all();
+        assert_eq!(first, draw_all());
         first.sort_unstable();
         assert!(first.into_iter().eq(0..50));
     }

@@ -15,7 +15,7 @@ static CEILING: AtomicU8 = AtomicU8::new(InstructionSet::Avx512 as u8);
 pub enum InstructionSet {
     /// What every CPU of the target has: SSE2 on x86-64, Neon on Arm.
     Portable,
-    /// x86-64-v3.
+    /// AVX2 and the rest of x86-64-v3.
     Avx2,
     /// AVX-512 as on Ice Lake, Zen 4 and later.
     Avx512,
@@ -24,18 +24,18 @@ pub enum InstructionSet {
 impl InstructionSet {
     const ALL: [Self; 3] = [Self::Portable, Self::Avx2, Self::Avx512];
 
-    /// Those that this CPU has, from the narrowest.
+    /// The instruction sets that this CPU has, from the narrowest to the widest.
     pub fn available() -> impl DoubleEndedIterator<Item = Self> {
         Self::ALL.into_iter().filter(|set| set.level().is_some())
     }
 
-    /// The one in use: the widest available, unless another was forced.
+    /// The instruction set in use, which is the widest available unless another was forced.
     pub fn current() -> Self {
         let allowed = |set: &Self| *set as u8 <= CEILING.load(Relaxed);
         Self::available().rfind(allowed).unwrap_or(Self::Portable)
     }
 
-    /// Uses this one from now on, in the whole process.
+    /// Makes the whole process use this instruction set from now on.
     pub fn force(self) -> Result<()> {
         ensure!(self.level().is_some(), "this CPU does not have {}", self.name());
         CEILING.store(self as u8, Relaxed);
@@ -86,7 +86,7 @@ macro_rules! with_simd {
 }
 pub(crate) use with_simd;
 
-/// 0, 1, 2, … in the lanes.
+/// A vector whose lanes hold 0, 1, 2, and so on.
 #[inline(always)]
 pub(crate) fn lane_numbers<S: Simd, V: SimdBase<S, Element: From<i32>>>(simd: S) -> V {
     V::from_fn(simd, |lane| (lane as i32).into())

@@ -21,8 +21,8 @@ impl Communicator<'_> {
         self.0.is_none()
     }
 
-    /// How many of `n_tasks` may run at once if each communicates. Workers must send their messages
-    /// in the same order, so on a cluster that is one.
+    /// How many of `n_tasks` may run at once if each of them communicates. All workers must send
+    /// their messages in the same order, so in a distributed fit only one may.
     pub fn max_concurrent(self, n_tasks: usize) -> usize {
         if self.is_local() { n_tasks } else { 1 }
     }
@@ -42,8 +42,8 @@ impl Communicator<'_> {
         all.into_iter().map(|bits| f64::from_bits(bits as u64)).collect()
     }
 
-    /// Replaces each item by the `merge` of all workers' items, in the order of their ranks, so that
-    /// every worker gets the same bits.
+    /// Replaces each item by the `merge` of all workers' items. They are merged in the order of the
+    /// ranks, so that every worker gets the same bits.
     pub fn all_reduce<T: Message<N>, const N: usize>(
         self,
         items: &mut [T],
@@ -74,6 +74,7 @@ impl Communicator<'_> {
         -self.max([-number])[0]
     }
 
+    /// The sum of all workers' counts.
     pub fn count(self, own: usize) -> usize {
         self.sum([own as f64])[0] as usize
     }
@@ -88,7 +89,7 @@ impl Communicator<'_> {
         self.all_gather(&[number])[0]
     }
 
-    /// How many rows the workers before this one have. This one has `n_rows`.
+    /// The total number of rows on the workers of lower rank. `n_rows` is this worker's own number.
     pub fn rows_before(self, n_rows: usize) -> usize {
         let rank = self.0.map_or(0, AllReduce::rank);
         self.all_gather(&[n_rows as f64])[..rank].iter().sum::<f64>() as usize

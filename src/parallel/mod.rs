@@ -15,14 +15,14 @@ pub(crate) use self::communicator::{Communicator, Message};
 pub(crate) use self::scheduling::{map_low_latency, map_with_workers};
 use crate::{Error, Result};
 
-/// Short enough that Ctrl-C feels immediate.
+/// How often the calling thread checks on a job. It is short enough that Ctrl-C feels immediate.
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
-/// Pools that are kept beyond one for each core, for programs that vary `n_jobs`.
+/// The cache keeps one thread pool per core and this many more, for programs that vary `n_jobs`.
 const SPARE_POOLS: usize = 4;
 /// A mistyped `n_jobs` must not exhaust the system's threads.
 const MAX_THREADS: i64 = 1024;
 
-/// Shared between a long call and whoever watches it.
+/// The state that a long call shares with its watcher, for reporting progress and for cancelling.
 #[derive(Default)]
 pub struct Progress {
     done: AtomicUsize,
@@ -31,7 +31,8 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// Units of work finished: trees for a forest, rounds for a booster, rows in leaves for a single tree.
+    /// The units of work finished: trees for a forest, rounds for a booster, and for a single tree
+    /// the rows that have reached a leaf.
     pub fn done(&self) -> usize {
         self.done.load(Relaxed)
     }
@@ -105,23 +106,27 @@ pub fn run_watched<T: Send>(
     })
 }
 
+/// A cached or new pool with `n_threads` threads.
 fn pool(n_threads: usize) -> Result<Arc<ThreadPool>> {
+    // The id of the process that built the pools, and the pools, newest first.
     static POOLS: Mutex<(u32, Vec<Arc<ThreadPool>>)> = Mutex::new((0, Vec::new()));
     let build = || {
         let named = ThreadPoolBuilder::new().thread_name(|index| format!("forestrs-{index}"));
         named.num_threads(n_threads).build().map(Arc::new)
     };
-    // Never wait: in a forked child, the thread that held the lock does not exist.
+    // Never wait for the lock: in a forked child, the thread that held it does not exist.
     let Ok(mut guard) = POOLS.try_lock() else { return Ok(build()?) };
     let (process, pools) = &mut *guard;
     if std::mem::replace(process, std::process::id()) != *process {
-        // A parent's pools have no threads here, and dropping them would take their locks.
+        // This is a forked child. The parent's pools have no threads here, and dropping them would
+        // take their locks.
         std::mem::forget(std::mem::take(pools));
     }
-    // Calls with few threads each get a pool to themselves, until those fill the cores.
-    let fitting = || pools.iter().filter(|pool| pool.current_num_threads() == n_threads);
-    if let Some(pool) = fitting().min_by_key(|pool| Arc::strong_count(pool))
-        && (Arc::strong_count(pool) == 1 || (fitting().count() + 1) * n_threads > cores())
+    // Concurrent calls each get a pool of their own, until the pools of this size would exceed the
+    // cores. Then they share the least busy one.
+    let same_size = || pools.iter().filter(|pool| pool.current_num_threads() == n_threads);
+    if let Some(pool) = same_size().min_by_key(|pool| Arc::strong_count(pool))
+        && (Arc::strong_count(pool) == 1 || (same_size().count() + 1) * n_threads > cores())
     {
         return Ok(pool.clone());
     }

@@ -8,10 +8,12 @@ use std::time::{Duration, Instant};
 use rayon::Yield;
 use rayon::prelude::*;
 
-/// How long an idle thread spins before it may sleep. Waking it would take a good part of this time.
+/// How long an idle thread spins before it may sleep. Waking a sleeping thread would take a good
+/// part of this time.
 const SPIN_TIME: Duration = Duration::from_micros(300);
 
-/// Each worker, which is a thread's buffers, takes the next task when it is free. The results are in the order of the tasks.
+/// Maps `job` over `tasks`, and returns the results in the order of the tasks. Each of `workers` is
+/// the workspace of one thread, which takes the next task whenever it is free.
 pub(crate) fn map_with_workers<W: Send, T, R: Send>(
     workers: &mut [W],
     tasks: impl Iterator<Item = T> + Send,
@@ -19,8 +21,8 @@ pub(crate) fn map_with_workers<W: Send, T, R: Send>(
 ) -> Vec<R> {
     let queue = Mutex::new(tasks.enumerate());
     let work = |worker: &mut W| {
-        let mine = std::iter::from_fn(|| queue.lock().ok()?.next());
-        mine.map(|(position, task)| (position, job(worker, task))).collect::<Vec<_>>()
+        let claimed = std::iter::from_fn(|| queue.lock().ok()?.next());
+        claimed.map(|(position, task)| (position, job(worker, task))).collect::<Vec<_>>()
     };
     let workers = workers.par_iter_mut().with_max_len(1);
     let mut results: Vec<_> = workers.map(work).flatten_iter().collect();
@@ -28,8 +30,9 @@ pub(crate) fn map_with_workers<W: Send, T, R: Send>(
     results.into_iter().map(|(_, result)| result).collect()
 }
 
-/// Gives each thread a run of the items, and keeps the threads awake for the next call. It is for
-/// steps of microseconds that follow each other closely, between which rayon's would fall asleep.
+/// Maps `job` over `items` with one contiguous run per thread, and keeps the threads awake for the
+/// next call. It is for steps that take microseconds and follow each other closely, between which
+/// rayon's threads would otherwise fall asleep.
 pub(crate) fn map_low_latency<T: Send, R: Send>(
     items: Vec<T>,
     job: impl Fn(T) -> R + Sync,
@@ -39,42 +42,46 @@ pub(crate) fn map_low_latency<T: Send, R: Send>(
         slots.iter_mut().for_each(|(item, result)| *result = item.take().map(&job));
     };
     let len = slots.len().div_ceil(rayon::current_num_threads()).max(1);
-    let (mut runs, leader) = (slots.chunks_mut(len), rayon::current_thread_index());
-    let (own, n_running) = (runs.next(), AtomicUsize::new(runs.len()));
+    let caller = rayon::current_thread_index();
+    let mut runs = slots.chunks_mut(len);
+    let own_run = runs.next();
+    let n_running = AtomicUsize::new(runs.len());
     rayon::in_place_scope(|scope| {
         for slots in runs {
             scope.spawn(|_| {
                 run(slots);
                 n_running.fetch_sub(1, Relaxed);
-                stay_awake(leader);
+                stay_awake(caller);
             });
         }
-        own.map(run);
-        keep_looking(rayon::yield_local, || n_running.load(Relaxed) > 0);
+        own_run.map(run);
+        spin_while(rayon::yield_local, || n_running.load(Relaxed) > 0);
     });
     slots.into_iter().filter_map(|(_, result)| result).collect()
 }
 
-/// Has this thread look for more work, once its present job is done.
-fn stay_awake(leader: Option<usize>) {
+/// Queues a job that spins in search of more work, so that this thread does not sleep after its
+/// current job. The thread `caller` never spins this way, since it has to start the next step.
+fn stay_awake(caller: Option<usize>) {
     thread_local!(static IS_STAYING_AWAKE: Cell<bool> = const { Cell::new(false) });
-    let is_free = move || rayon::current_thread_index() != leader && !IS_STAYING_AWAKE.get();
-    if is_free() {
+    let may_spin = move || rayon::current_thread_index() != caller && !IS_STAYING_AWAKE.get();
+    if may_spin() {
         rayon::spawn(move || {
-            if is_free() {
+            if may_spin() {
                 IS_STAYING_AWAKE.set(true);
-                keep_looking(rayon::yield_now, || true);
+                spin_while(rayon::yield_now, || true);
                 IS_STAYING_AWAKE.set(false);
             }
         });
     }
 }
 
-fn keep_looking(look: fn() -> Option<Yield>, is_wanted: impl Fn() -> bool) {
-    let mut since = Instant::now();
-    while is_wanted() && since.elapsed() < SPIN_TIME {
-        if look() == Some(Yield::Executed) {
-            since = Instant::now();
+/// Runs pending rayon jobs while `condition` holds, and gives up after [`SPIN_TIME`] without any.
+fn spin_while(run_pending_job: fn() -> Option<Yield>, condition: impl Fn() -> bool) {
+    let mut idle_since = Instant::now();
+    while condition() && idle_since.elapsed() < SPIN_TIME {
+        if run_pending_job() == Some(Yield::Executed) {
+            idle_since = Instant::now();
         }
         std::hint::spin_loop();
     }
