@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::RowCount;
-use super::trainer::Trainer;
+use super::trainer::{TieBreak, Trainer};
 use crate::data::{Dataset, Target};
 use crate::error::ensure;
 use crate::model::{Criterion, Model};
@@ -19,34 +19,38 @@ pub struct TreeParams {
     pub criterion: Option<Criterion>,
     /// Which thresholds are tried.
     pub thresholds: Thresholds,
-    /// Whether a node puts a category's levels in a random order if their means differ little more than
-    /// noise would make them. `None` does so only in a forest that has a pilot.
+    /// Whether a node orders a categorical feature's levels at random when the differences between
+    /// their means could be noise. `None` does so only in a forest whose `max_features` is `None`.
     pub shuffle_levels: Option<bool>,
-    /// The most splits on a path.
+    /// The most splits on a path from the root to a leaf.
     pub max_depth: Option<usize>,
     /// The most leaves. With it, the best split in the whole tree is made first.
     pub max_leaf_nodes: Option<usize>,
     /// The fewest distinct rows in a node that is split.
     pub min_samples_split: RowCount,
-    /// Whether `min_samples_split` counts a row as often as it was drawn, or as its whole weight.
+    /// Whether `min_samples_split` counts a row once for each time that it was drawn, or once for
+    /// each unit of an integer weight.
     pub count_repeats: bool,
-    /// The fewest distinct rows in a leaf. `None` is one, unless a forest's pilot chooses more.
+    /// The fewest distinct rows in a leaf. `None` is one, unless a forest's pilot fits choose more.
     pub min_samples_leaf: Option<RowCount>,
     /// The least share of the total weight in a leaf.
     pub min_weight_fraction_leaf: f64,
-    /// The least fall in impurity, times the node's share of the total weight.
+    /// A split must decrease the impurity, times the node's share of the total weight, by this
+    /// much.
     pub min_impurity_decrease: f64,
-    /// How many features are drawn for each node. `None` is all in a single tree, and a pilot's choice
-    /// in a forest.
+    /// How many features are drawn for each node. `None` is all features in a single tree. In a
+    /// forest it lets small pilot fits choose.
     pub max_features: Option<usize>,
-    /// For each feature, or empty: 1 if predictions must rise with it, −1 if fall, else 0.
+    /// For each feature: 1 if predictions must increase with it, −1 if they must decrease, and 0 if
+    /// they are free. An empty list constrains nothing.
     #[cfg_attr(feature = "python", pyo3(from_py_with = crate::python::read_directions))]
     pub monotonic: Vec<i8>,
-    /// The price of a leaf in pruning, as a share of the total weight. Zero prunes nothing.
+    /// The cost of a leaf in cost-complexity pruning, in units of the mean loss. Zero prunes
+    /// nothing.
     pub ccp_alpha: f64,
-    /// The loss that pruning weighs against that price.
+    /// The loss that pruning weighs against `ccp_alpha`.
     pub prune_on: PruneOn,
-    /// The same seed gives the same model, on any threads and instructions.
+    /// The same seed gives the same model, on any number of threads and any instruction set.
     pub seed: u64,
 }
 
@@ -76,9 +80,9 @@ impl Default for TreeParams {
 impl TreeParams {
     /// Grows one tree.
     pub fn fit(&self, data: &Dataset, progress: &Progress) -> Result<Model> {
-        let trainer = Trainer::new(data, self, false, progress)?;
-        progress.begin_stage(trainer.order.len());
-        Ok(trainer.model(vec![Arc::new(trainer.grow_one(&trainer.order)?)]))
+        let trainer = Trainer::new(data, self, TieBreak::ByPosition, progress)?;
+        progress.begin_stage(trainer.rows.len());
+        Ok(trainer.model(vec![Arc::new(trainer.grow_one(&trainer.rows)?)]))
     }
 
     pub(super) fn criterion_for(&self, target: Target) -> Criterion {

@@ -1,4 +1,5 @@
-//! The learners: short compositions of the other layers. Every rule for a default is in [`auto`].
+//! The learners: single trees, forests and boosting. They combine the layers that encode data, find
+//! splits and grow trees. Every rule that chooses a setting from the data is in [`auto`].
 
 mod auto;
 mod boosting;

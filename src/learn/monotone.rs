@@ -5,7 +5,8 @@ use crate::data::{Dataset, Kind};
 use crate::error::ensure;
 use crate::model::Output;
 
-/// Each feature's direction, or an empty slice if no feature is constrained.
+/// Validates the monotonic constraints. Returns each feature's direction, or an empty slice if no
+/// constraint applies.
 pub(super) fn checked<'a>(directions: &'a [i8], data: &Dataset) -> Result<&'a [i8]> {
     let (n_features, output) = (data.kinds.len(), Output::of(data.target));
     ensure!(

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::TreeParams;
 use super::auto::cross_validation_folds;
-use super::trainer::Trainer;
+use super::trainer::{TieBreak, Trainer};
 use crate::data::Dataset;
 use crate::error::ensure;
 use crate::model::Model;
@@ -15,7 +15,7 @@ use crate::{Progress, Result};
 /// Rows of a dataset to grow a tree on, and rows to score it on.
 #[derive(Clone, Copy, Debug)]
 pub struct Fold<'a> {
-    /// Each row at most once.
+    /// The training rows. None may be listed twice.
     pub train: &'a [u32],
     /// The held-out rows.
     pub test: &'a [u32],
@@ -24,16 +24,17 @@ pub struct Fold<'a> {
 /// Which subtree cross-validation picks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pick {
-    /// The smallest with the least held-out loss.
+    /// The smallest subtree among those with the lowest held-out loss.
     Minimum,
-    /// The smallest within one standard error of that.
+    /// The smallest subtree whose held-out loss is within one standard error of the lowest.
     OneStandardError,
 }
 
-/// Cross-validation on folds that the fit makes. They are stratified, or keep related rows together.
+/// Cross-validation on folds that the fit makes itself. The folds are stratified, or else keep
+/// related rows together.
 #[derive(Clone, Copy, Debug)]
 pub struct CrossValidation {
-    /// The number of folds, or fewer if the rows or groups are.
+    /// The number of folds. Fewer are used if there are fewer rows or groups than this.
     pub n_folds: usize,
     /// Which subtree to keep.
     pub pick: Pick,
@@ -52,9 +53,9 @@ impl Default for CrossValidation {
 pub struct Validated {
     /// The subtree of the tree grown on all rows.
     pub subtree: Subtree,
-    /// The weighted mean over all held-out rows.
+    /// The weighted mean loss over all held-out rows.
     pub loss: f64,
-    /// Its standard error.
+    /// The standard error of `loss`.
     pub standard_error: f64,
 }
 
@@ -63,17 +64,21 @@ pub struct Validated {
 pub struct PrunedTree {
     /// The chosen subtree.
     pub model: Model,
-    /// Its position in `table`.
+    /// The index of the chosen subtree in `table`.
     pub chosen: usize,
     /// Every candidate, from the root alone to the largest.
     pub table: Vec<Validated>,
 }
 
-/// Over held-out rows: the sums of weight × loss and of weight × loss².
-type Sums = [f64; 2];
+/// Weighted sums over held-out rows, from which the mean loss and its variance follow.
+#[derive(Clone, Copy, Default)]
+struct LossSums {
+    loss: f64,
+    squared_loss: f64,
+}
 
 impl TreeParams {
-    /// As [`Self::fit_pruned`], on folds that it makes.
+    /// Makes the folds, and then does what [`Self::fit_pruned`] does.
     pub fn fit_cross_validated(
         &self,
         data: &Dataset,
@@ -86,8 +91,8 @@ impl TreeParams {
         self.fit_pruned(data, &folds, cv.pick, progress)
     }
 
-    /// Grows a tree on all rows and one for each fold, on one encoding of the table, and prunes the
-    /// first where the others do best. `ccp_alpha` is not used.
+    /// Grows a tree on all rows, and prunes it to the alpha at which trees grown on the folds do
+    /// best. The table is encoded once for all trees. `ccp_alpha` is not used.
     pub fn fit_pruned(
         &self,
         data: &Dataset,
@@ -96,16 +101,17 @@ impl TreeParams {
         progress: &Progress,
     ) -> Result<PrunedTree> {
         let unpruned = Self { ccp_alpha: 0.0, ..self.clone() };
-        let trainer = Trainer::new(data, &unpruned, false, progress)?;
+        let trainer = Trainer::new(data, &unpruned, TieBreak::ByPosition, progress)?;
         progress.begin_stage(
-            trainer.order.len() + folds.iter().map(|fold| fold.train.len()).sum::<usize>(),
+            trainer.rows.len() + folds.iter().map(|fold| fold.train.len()).sum::<usize>(),
         );
-        let tree = trainer.grow_one(&trainer.order)?;
+        let tree = trainer.grow_one(&trainer.rows)?;
         let pruning = trainer.pruning_path(&tree)?;
-        // As in Breiman et al., a subtree stands for the geometric middle of its range of alphas.
-        let middles =
+        // As in Breiman et al., each subtree is represented by the geometric mean of the ends of
+        // the range of alphas in which it is optimal.
+        let geometric_means =
             pruning.subtrees.windows(2).map(|pair| pair[0].alpha.sqrt() * pair[1].alpha.sqrt());
-        let alphas: Vec<_> = std::iter::once(f64::INFINITY).chain(middles).collect();
+        let alphas: Vec<_> = std::iter::once(f64::INFINITY).chain(geometric_means).collect();
         // Losses are taken relative to the root's, so that their squares stay finite.
         let unit = Some(pruning.subtrees[0].loss).filter(|loss| loss.is_normal()).unwrap_or(1.0);
         let mut workers = vec![(); trainer.count_workers(folds.len())?];
@@ -121,33 +127,34 @@ impl TreeParams {
             weight > 0.0 || pruning.subtrees.len() == 1,
             "the folds of cv hold out no row of positive weight"
         );
-        // Whole weights count rows; others only say how rows compare. Repeated folds add no rows.
+        // The sample size for the standard error. Integer weights count as copies of rows, and
+        // other weights do not. The cap keeps repeated folds from counting a row twice.
         let n_rows = match trainer.weights_are_copies {
             true => weight.min(pruning.stats.weights[0]),
             false => {
-                held_out().filter(|weight| *weight > 0.0).count().min(trainer.order.len()) as f64
+                held_out().filter(|weight| *weight > 0.0).count().min(trainer.rows.len()) as f64
             }
         };
         let validated = |(position, &subtree): (usize, _)| {
-            let mean = |power: usize| {
-                scored.iter().map(|sums| sums[position][power]).sum::<f64>() / weight
-            };
-            let variance = (mean(1) - mean(0) * mean(0)).max(0.0);
+            let fold_sums = || scored.iter().map(|sums| sums[position]);
+            let mean = fold_sums().map(|sums| sums.loss).sum::<f64>() / weight;
+            let mean_square = fold_sums().map(|sums| sums.squared_loss).sum::<f64>() / weight;
+            let variance = (mean_square - mean * mean).max(0.0);
             Validated {
                 subtree,
-                loss: mean(0).max(0.0) * unit,
+                loss: mean.max(0.0) * unit,
                 standard_error: (variance / n_rows).sqrt() * unit,
             }
         };
         let table: Vec<_> = pruning.subtrees.iter().enumerate().map(validated).collect();
-        let chosen = pick.from(&table);
+        let chosen = pick.index_in(&table);
         let model = trainer.model(vec![Arc::new(pruning.prune(table[chosen].subtree.alpha))]);
         Ok(PrunedTree { model, chosen, table })
     }
 }
 
 impl Pick {
-    fn from(self, table: &[Validated]) -> usize {
+    fn index_in(self, table: &[Validated]) -> usize {
         let first_within = |limit: f64| {
             table.iter().position(|row| row.loss <= limit * (1.0 + ROUNDING)).unwrap_or(0)
         };
@@ -160,61 +167,63 @@ impl Pick {
 }
 
 impl Trainer<'_> {
-    /// A fold's sums at each of `alphas`, which decrease, in one pass over its held-out rows.
-    fn score(&self, fold: &Fold, alphas: &[f64], unit: f64) -> Result<Vec<Sums>> {
-        let model = self.model(vec![Arc::new(self.grow_one(&self.rows_among(fold)?)?)]);
+    /// A fold's held-out loss, divided by `unit`, at each of the decreasing `alphas`. It takes one
+    /// pass over the held-out rows.
+    fn score(&self, fold: &Fold, alphas: &[f64], unit: f64) -> Result<Vec<LossSums>> {
+        let model = self.model(vec![Arc::new(self.grow_one(&self.training_rows(fold)?)?)]);
         let (tree, width) = (&model.trees[0], model.output.width());
-        let (pruning, parents) = (self.pruning_path(tree)?, tree.parents());
+        let pruning = self.pruning_path(tree)?;
+        let parents = tree.parents();
         let leaves = model.apply(self.data.features, self.context.progress)?;
-        // What a node's held-out rows would lose if it were a leaf.
-        let mut as_leaf = vec![[0.0; 2]; tree.n_nodes()];
+        // For each node, the loss of the held-out rows that reach it if it were a leaf.
+        let mut as_leaf = vec![LossSums::default(); tree.n_nodes()];
         for row in
             fold.test.iter().map(|&row| row as usize).filter(|&row| self.data.weight(row) > 0.0)
         {
-            let up = |&node: &usize| (node > 0).then(|| parents[node]);
-            for node in std::iter::successors(Some(leaves[[row, 0]] as usize), up) {
+            let parent_of = |&node: &usize| (node > 0).then(|| parents[node]);
+            for node in std::iter::successors(Some(leaves[[row, 0]] as usize), parent_of) {
                 let loss =
                     self.data.target.error(row, &pruning.stats.values[node * width..][..width])
                         / unit;
-                as_leaf[node][0] += self.data.weight(row) * loss;
-                as_leaf[node][1] += self.data.weight(row) * loss * loss;
+                as_leaf[node].loss += self.data.weight(row) * loss;
+                as_leaf[node].squared_loss += self.data.weight(row) * loss * loss;
             }
         }
         // Each split changes the sums from the first alpha that keeps it.
-        let mut changes = vec![[0.0; 2]; alphas.len() + 1];
+        let mut changes = vec![LossSums::default(); alphas.len() + 1];
         changes[0] = as_leaf[0];
         for (node, [left, right]) in tree.splits() {
             let change = &mut changes[alphas.partition_point(|&alpha| !pruning.keeps(node, alpha))];
-            for power in 0..2 {
-                change[power] +=
-                    as_leaf[left][power] + as_leaf[right][power] - as_leaf[node][power];
-            }
+            let (left, right, parent) = (as_leaf[left], as_leaf[right], as_leaf[node]);
+            change.loss += left.loss + right.loss - parent.loss;
+            change.squared_loss += left.squared_loss + right.squared_loss - parent.squared_loss;
         }
-        let accumulate = |sums: &mut Sums, change: &Sums| {
-            *sums = [sums[0] + change[0], sums[1] + change[1]];
+        let accumulate = |sums: &mut LossSums, change: &LossSums| {
+            sums.loss += change.loss;
+            sums.squared_loss += change.squared_loss;
             Some(*sums)
         };
-        Ok(changes.iter().scan([0.0; 2], accumulate).collect())
+        Ok(changes.iter().scan(LossSums::default(), accumulate).collect())
     }
 
     /// The table's rows that a fold trains on.
-    fn rows_among(&self, fold: &Fold) -> Result<Vec<u32>> {
-        let mut is_in = vec![false; self.data.features.n_rows()];
+    fn training_rows(&self, fold: &Fold) -> Result<Vec<u32>> {
+        let mut is_training = vec![false; self.data.features.n_rows()];
         for &row in fold.train.iter().chain(fold.test) {
             ensure!(
-                (row as usize) < is_in.len(),
+                (row as usize) < is_training.len(),
                 "cv names row {row}, but X has {} rows",
-                is_in.len()
+                is_training.len()
             );
         }
         for &row in fold.train {
             ensure!(
-                !std::mem::replace(&mut is_in[row as usize], true),
+                !std::mem::replace(&mut is_training[row as usize], true),
                 "a fold of cv trains on row {row} twice"
             );
         }
-        let kept = |row: &u32| is_in[self.context.table.source_row(*row)];
-        let rows: Vec<_> = self.order.iter().copied().filter(kept).collect();
+        let kept = |row: &u32| is_training[self.context.table.source_row(*row)];
+        let rows: Vec<_> = self.rows.iter().copied().filter(kept).collect();
         ensure!(!rows.is_empty(), "a fold of cv has no row of positive weight to train on");
         Ok(rows)
     }

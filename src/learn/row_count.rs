@@ -1,6 +1,6 @@
 //! A number of rows that may be given as a share.
 
-/// A number of rows, either outright or as a share of the rows of positive weight.
+/// A number of rows, given as a count or as a share of the rows of positive weight.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[cfg_attr(feature = "python", derive(pyo3::FromPyObject))]
 pub enum RowCount {
@@ -11,7 +11,7 @@ pub enum RowCount {
 }
 
 impl RowCount {
-    /// The number in a table of `n_rows`. A share is rounded up.
+    /// The number of rows that this means in a table of `n_rows`. A share is rounded up.
     pub fn of(self, n_rows: usize) -> usize {
         match self {
             Self::Rows(count) => count,

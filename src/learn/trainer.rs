@@ -1,4 +1,5 @@
-//! A dataset made ready for growing any number of trees.
+//! Encodes a dataset once, and grows any number of CART trees on it. Single trees, pruning and
+//! forests all use it.
 
 use std::sync::Arc;
 
@@ -17,36 +18,50 @@ use crate::simd::with_simd;
 use crate::split::Thresholds;
 use crate::{Progress, Result};
 
-/// What a thread needs to search one feature of a node.
+/// The memory, for each row, that a thread needs to search one feature of a node.
 const SEARCH_BYTES_PER_ROW: usize = 48;
-/// About the most that growing a tree takes: for each row, for each row and output of several targets,
-/// and for the candidates of each class. Buffers may be twice as large as they need to be.
+/// About the most memory that growing a tree takes for each row. This and the next two estimates
+/// allow for buffers that are twice as large as they need to be.
 const TREE_BYTES_PER_ROW: usize = 240;
+/// The extra memory for each row and output, if there are several targets.
 const BYTES_PER_ROW_AND_OUTPUT: usize = 64;
+/// The memory for each class's sums over candidate splits.
 const BYTES_PER_CLASS: usize = 1 << 15;
-/// Whole weights count as copies only while their sum fits an `i32` with room to spare.
+/// Integer weights count as copies of rows only if their sum is below this, well within an `i32`.
 const MAX_COPIES: f64 = 1e9;
-/// A gain that equals `min_impurity_decrease` but for this share of rounding must pass.
+/// The relative tolerance that lets a gain pass if it equals `min_impurity_decrease` up to
+/// rounding.
 const ROUNDING: f64 = 1e-12;
 
+/// How a node chooses among features whose best splits have equal gains.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum TieBreak {
+    /// The features are searched in their own order, unless `max_features` draws a subset.
+    ByPosition,
+    /// The features are always searched in a random order.
+    Random,
+}
+
+/// An encoded dataset, with the parameters of the trees that are grown on it.
 pub(super) struct Trainer<'a> {
     pub data: &'a Dataset<'a>,
     pub context: ExactContext<'a>,
-    /// For each row of the table.
+    /// The weight of each row of the encoded table.
     pub weights: Option<Vec<f64>>,
-    /// Whole weights are treated as copies of the row, which is faster and gives the same tree.
+    /// Whether integer weights are treated as copies of the row, which is faster and gives the same
+    /// tree.
     pub weights_are_copies: bool,
-    /// The table's rows, in order of class if there are classes.
-    pub order: Vec<u32>,
+    /// All rows of the encoded table, sorted by class if there are classes.
+    pub rows: Vec<u32>,
     params: &'a TreeParams,
 }
 
 impl<'a> Trainer<'a> {
-    /// With `shuffle`, ties between features are broken at random and not by position.
+    /// Checks the parameters against the data, and encodes the table.
     pub fn new(
         data: &'a Dataset<'a>,
         params: &'a TreeParams,
-        shuffle: bool,
+        tie_break: TieBreak,
         progress: &'a Progress,
     ) -> Result<Self> {
         params.check()?;
@@ -67,10 +82,10 @@ impl<'a> Trainer<'a> {
             if thresholds == Thresholds::Random { Encoding::Values } else { Encoding::Ranks };
         let table = Table::encode(data, encoding, progress)?;
         ensure_memory([n_scratch_bytes(data, table.n_rows)])?;
-        let mut order: Vec<u32> = (0..table.n_rows as u32).collect();
+        let mut rows: Vec<u32> = (0..table.n_rows as u32).collect();
         let targets = Targets::new(data.target, criterion, &table);
         if let Some(labels) = targets.labels() {
-            order.sort_by_key(|&row| labels[row as usize]);
+            rows.sort_by_key(|&row| labels[row as usize]);
         }
         let weights = data.weights.map(|weights| table.select(weights));
         let weights_are_copies = weights.as_ref().is_some_and(|weights| {
@@ -86,7 +101,7 @@ impl<'a> Trainer<'a> {
             criterion,
             thresholds,
             shuffles_levels: params.shuffle_levels.unwrap_or(false),
-            n_drawn: (shuffle || n_drawn < n_features).then_some(n_drawn),
+            n_drawn: (tie_break == TieBreak::Random || n_drawn < n_features).then_some(n_drawn),
             min_rows_to_split: params.min_samples_split.of(n_rows),
             count_repeats: params.count_repeats,
             min_leaf_rows: params.min_samples_leaf.map_or(1, |count| count.of(n_rows)),
@@ -94,10 +109,10 @@ impl<'a> Trainer<'a> {
             directions,
             progress,
         };
-        Ok(Self { data, context, weights, weights_are_copies, order, params })
+        Ok(Self { data, context, weights, weights_are_copies, rows, params })
     }
 
-    /// Fills `sample` with the given rows, a part of `order`, at their own weights.
+    /// Fills `sample` with `rows` and their weights. They must be a subsequence of [`Self::rows`].
     pub fn sample_rows(&'a self, rows: &[u32], sample: &mut Sample<'a>) {
         match &self.weights {
             Some(weights) if self.weights_are_copies => {
@@ -112,21 +127,21 @@ impl<'a> Trainer<'a> {
         }
     }
 
-    /// How many of so many trees may be grown at once.
+    /// How many of `n_trees` trees the threads and the memory allow to be grown at once.
     pub fn count_workers(&self, n_trees: usize) -> Result<usize> {
         let ExactContext { table, index, .. } = &self.context;
         count_workers(n_trees, n_scratch_bytes(self.data, table.n_rows) + index.n_scratch_bytes())
     }
 
-    /// Grows one tree on the given rows, a part of `order`, with all threads.
+    /// Grows one tree with all threads. `rows` must be a subsequence of [`Self::rows`].
     pub fn grow_one(&'a self, rows: &[u32]) -> Result<Tree> {
         let n_features = self.context.table.columns.len();
-        let n_helpers = count_workers(n_features, SEARCH_BYTES_PER_ROW * rows.len())?;
+        let n_threads = count_workers(n_features, SEARCH_BYTES_PER_ROW * rows.len())?;
         with_simd!(simd => {
             let mut splitter = ExactSplitter::new(simd, &self.context);
             self.sample_rows(rows, &mut splitter.sample);
             let (root, limits) = self.start(&mut splitter, 0);
-            let tree = grow_in_parallel(&mut splitter, root, limits, n_helpers, &mut Builder::default());
+            let tree = grow_in_parallel(&mut splitter, root, limits, n_threads, &mut Builder::default());
             self.finish(tree, &splitter.sample)
         })
     }
@@ -143,6 +158,7 @@ impl<'a> Trainer<'a> {
         self.finish(tree, &splitter.sample)
     }
 
+    /// The root and the growth limits of the tree with this index.
     fn start<S: Simd>(
         &self,
         splitter: &mut ExactSplitter<S>,
@@ -151,7 +167,6 @@ impl<'a> Trainer<'a> {
         let limits = GrowthLimits {
             max_depth: self.params.max_depth.unwrap_or(usize::MAX),
             max_leaves: self.params.max_leaf_nodes,
-
             min_gain: self.params.min_impurity_decrease
                 * splitter.sample.weight()
                 * (1.0 - ROUNDING),
@@ -159,6 +174,7 @@ impl<'a> Trainer<'a> {
         (splitter.root(Rng::stream(self.params.seed, Purpose::Splits, index)), limits)
     }
 
+    /// Completes a grown tree: adds medians for absolute error, enforces monotonicity, and prunes.
     fn finish(&self, mut tree: Tree, sample: &Sample) -> Result<Tree> {
         let ExactContext { table, targets, criterion, directions, progress, .. } = &self.context;
         progress.check()?;
@@ -169,7 +185,8 @@ impl<'a> Trainer<'a> {
                 .add_medians(tree, sample, |row| leaves[[table.source_row(row), 0]] as usize);
         }
         if !directions.is_empty() && tree.centres().is_empty() {
-            // Once clipped, the leaves cannot tell what the splits gained.
+            // Making the tree monotone clips its leaf values, after which the gains cannot be
+            // recovered from them. So they are stored first.
             let output = Output::of(self.data.target);
             let NodeStats { gains, values, .. } = NodeStats::of(&tree, output, *criterion)?;
             let centres = if output == Output::Number { values } else { Vec::new() };
@@ -208,6 +225,7 @@ fn n_scratch_bytes(data: &Dataset, n_rows: usize) -> usize {
     n_rows * per_row + output.width().min(n_rows) * BYTES_PER_CLASS
 }
 
+/// Checks that the targets suit the Poisson criterion. The messages begin as scikit-learn's do.
 fn check_counts(data: &Dataset) -> Result<()> {
     let (values, width) = match data.target {
         Target::Vectors { values, width, .. } => (values, width),

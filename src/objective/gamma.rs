@@ -4,7 +4,8 @@ use super::{Gradients, Link, Objective, RowLoss, Scores, Terms, check_numbers};
 use crate::math::{exp, ln};
 use crate::{Dataset, Result};
 
-/// The gamma deviance of a positive target, with a log link. Its derivatives are halved.
+/// The gamma deviance of a positive target, with a log link. Its gradient and hessian are those of
+/// half the deviance.
 #[derive(Clone, Copy, Debug)]
 pub struct Gamma;
 
@@ -15,7 +16,7 @@ impl RowLoss for Gamma {
     }
 
     #[inline(always)]
-    fn terms(self, y: f64, _: f64, inverse_mean: f64) -> Terms {
+    fn terms(self, y: f64, _score: f64, inverse_mean: f64) -> Terms {
         let ratio = y * inverse_mean;
         Terms { loss: 2.0 * (ratio - ln(ratio) - 1.0), gradient: 1.0 - ratio, hessian: ratio }
     }

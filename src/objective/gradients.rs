@@ -1,5 +1,5 @@
-//! Where an objective writes its gradients. They are weighted and narrowed to `f32` a block of rows
-//! at a time, in plain loops that the compiler vectorises.
+//! Where an objective writes its gradients and hessians. They are weighted and narrowed to `f32` a
+//! block of rows at a time, in plain loops that the compiler vectorises.
 
 use fearless_simd::Simd;
 use fearless_simd_macros::simd;
@@ -13,15 +13,15 @@ use crate::math::power_of_two_below;
 use crate::parallel::Message;
 use crate::simd::with_simd;
 
-/// Sums are taken over blocks of this many rows, and within a block in this many lanes, so that their
-/// order is the same on any threads and instructions.
+/// Sums are taken over blocks of this many rows, and within a block in `LANES` interleaved partial
+/// sums. The order of additions is then the same on any number of threads and any instruction set.
 pub(super) const BLOCK: usize = 512;
 const LANES: usize = 8;
 /// A thread takes at least this many raw scores.
 const MIN_SCORES_PER_TASK: usize = 4 * BLOCK;
-/// Gradients and hessians are clipped to this, and a block's sum of hessians to the next, so that sums
-/// of them stay finite.
+/// Gradients and hessians are clipped to this magnitude, so that their sums stay finite.
 const MAX_MAGNITUDE: f32 = 1e30;
+/// A block's sum of hessians is clipped to this, for the same reason.
 const MAX_BLOCK_HESSIAN: f64 = 1e33;
 /// A unit is at least this, so that its inverse is finite.
 const MIN_UNIT: f64 = 1e-300;
@@ -38,18 +38,20 @@ pub struct Terms {
 /// A loss that depends on one row's target and one raw score alone. Mark its methods
 /// `#[inline(always)]` and keep them free of branches, and the loop over the rows is vectorised.
 pub trait RowLoss: Copy + Sync {
-    /// The exponential that [`Self::terms`] needs, if it needs one. It is computed in a loop of its own,
-    /// because one long chain of dependent steps keeps the processor from overlapping rows.
+    /// The exponential of the score that [`Self::terms`] needs, if any, such as the mean under a
+    /// log link. It is computed in a loop of its own, because one long chain of dependent
+    /// operations keeps the processor from overlapping rows.
     #[inline(always)]
     fn exponential(self, _score: f64) -> f64 {
         0.0
     }
 
-    /// The loss and its derivatives for a row of weight one. A class is given as a number.
+    /// The loss and its derivatives for a row of weight one. `exponential` is the result of
+    /// [`Self::exponential`] for this score. For a classifier, `y` is the index of the class.
     fn terms(self, y: f64, score: f64, exponential: f64) -> Terms;
 }
 
-/// What gradients and hessians are divided by.
+/// The scales by which gradients and hessians are divided before they are stored as `f32`.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub struct Units {
@@ -64,7 +66,7 @@ pub(crate) struct GradientPair {
     pub hessian: f32,
 }
 
-/// What quantization needs to know of one output's gradient pairs.
+/// The maxima and the total from which quantization chooses its scales for one output.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct GradientBounds {
     pub max_gradient: f64,
@@ -104,13 +106,13 @@ impl Message<5> for Summary {
 
 /// The gradients and hessians of all rows, which an [`Objective`] writes.
 pub struct Gradients {
-    /// Outputs by rows.
+    /// The shape is (outputs, rows).
     pub(crate) pairs: Array2<GradientPair>,
-    /// For each output.
+    /// One entry for each output.
     pub(crate) bounds: Vec<GradientBounds>,
-    /// They are powers of two, so dividing by them is exact.
+    /// Both units are powers of two, so dividing by them is exact.
     pub(crate) units: Units,
-    /// Each row's weighted loss. It is empty unless that was asked for.
+    /// Each row's weighted loss. It is empty unless [`Self::with_row_losses`] was called.
     pub(crate) row_losses: Vec<f64>,
 }
 
@@ -138,8 +140,8 @@ impl Gradients {
         self.write_by_block(scores, &ByRow(loss))
     }
 
-    /// Takes each row's loss, and gradients and hessians with the shape of [`Scores::raw`]. It applies
-    /// the rows' weights, and returns the weighted mean loss.
+    /// Takes each row's loss, and gradients and hessians with the shape of [`Scores::raw`]. It
+    /// applies the rows' weights, and returns the weighted mean loss.
     pub fn write_arrays(
         &mut self,
         scores: &Scores,
@@ -179,11 +181,13 @@ impl Gradients {
             with_simd!(simd => evaluate_block(simd, loss, &block, units, pairs, row_losses))
         };
         let min_blocks = MIN_SCORES_PER_TASK.div_ceil(BLOCK * n_outputs);
-        let of_blocks: Vec<_> =
+        let block_summaries: Vec<_> =
             blocks.into_par_iter().enumerate().with_min_len(min_blocks).map(write_block).collect();
         let mut summaries = vec![Summary::default(); n_outputs];
-        for of_block in of_blocks {
-            summaries.iter_mut().zip(of_block).for_each(|(all, own)| *all = all.merge(own));
+        for by_output in block_summaries {
+            for (total, summary) in summaries.iter_mut().zip(by_output) {
+                *total = total.merge(summary);
+            }
         }
         scores.communicator.all_reduce(&mut summaries, Summary::merge);
         self.bounds = summaries.iter().map(|summary| summary.bounds).collect();
@@ -196,12 +200,13 @@ pub(super) struct Block<'a> {
     first_row: usize,
     pub targets: &'a [f64],
     weights: &'a [f64],
-    /// Outputs by rows.
+    /// The raw scores, with shape (outputs, rows).
     pub raw: ArrayView2<'a, f64>,
 }
 
 impl Block<'_> {
-    /// The bound lets the compiler drop the checks of indices into arrays of a whole block.
+    /// The number of rows. Capping it at [`BLOCK`] lets the compiler drop the bounds checks on
+    /// arrays of that length.
     #[inline(always)]
     pub fn len(&self) -> usize {
         self.targets.len().min(BLOCK)
@@ -215,11 +220,12 @@ impl Block<'_> {
 
 /// A loss that is evaluated on a block of rows, for any number of outputs.
 pub(super) trait BlockLoss: Sync {
-    /// Sets the writer's losses. For each output in turn, it sets the writer's gradients and hessians
-    /// and then calls [`BlockWriter::finish_output`].
+    /// Sets the writer's losses. For each output in turn, it sets the writer's gradients and
+    /// hessians and then calls [`BlockWriter::finish_output`].
     fn write<S: Simd>(&self, simd: S, block: &Block, writer: &mut BlockWriter);
 }
 
+/// Evaluates a [`RowLoss`] on each row of a block.
 struct ByRow<L>(L);
 
 impl<L: RowLoss> BlockLoss for ByRow<L> {
@@ -227,20 +233,22 @@ impl<L: RowLoss> BlockLoss for ByRow<L> {
     fn write<S: Simd>(&self, simd: S, block: &Block, writer: &mut BlockWriter) {
         let (len, row_loss) = (block.len(), self.0);
         let (targets, scores) = (&block.targets[..len], &block.scores(0)[..len]);
-        // The exponentials wait in the array of the gradients.
+        // The array of gradients holds the exponentials until the second loop overwrites them.
         for row in 0..len {
             writer.gradients[row] = row_loss.exponential(scores[row]);
         }
         for row in 0..len {
             let Terms { loss, gradient, hessian } =
                 row_loss.terms(targets[row], scores[row], writer.gradients[row]);
-            (writer.losses[row], writer.gradients[row], writer.hessians[row]) =
-                (loss, gradient, hessian);
+            writer.losses[row] = loss;
+            writer.gradients[row] = gradient;
+            writer.hessians[row] = hessian;
         }
         writer.finish_output(simd, block);
     }
 }
 
+/// Copies a block's terms from arrays that the objective has already computed.
 struct Arrays<'a> {
     losses: &'a [f64],
     gradients: ArrayView2<'a, f64>,
@@ -262,14 +270,15 @@ impl BlockLoss for Arrays<'_> {
     }
 }
 
-/// A block's unweighted terms, on their way into its gradient pairs.
+/// Buffers for a block's unweighted losses and derivatives, and the gradient pairs that they
+/// become.
 pub(super) struct BlockWriter<'a> {
     pub losses: [f64; BLOCK],
     pub gradients: [f64; BLOCK],
     pub hessians: [f64; BLOCK],
     units: Units,
     pairs: ArrayViewMut2<'a, GradientPair>,
-    /// One for each output that is finished.
+    /// One entry for each output that is finished.
     bounds: Vec<GradientBounds>,
 }
 
@@ -277,27 +286,31 @@ impl BlockWriter<'_> {
     /// Weights the gradients and hessians, and stores them as the pairs of the next output.
     #[simd]
     pub fn finish_output<S: Simd>(&mut self, _: S, block: &Block) {
-        // Magnitudes of floats have the order of their bits, and integer minima vectorise everywhere.
+        // The magnitudes of floats are ordered as their bits are, so clipping uses integer minima,
+        // which vectorise on every instruction set.
         const MAX_BITS: i32 = MAX_MAGNITUDE.to_bits() as i32;
-        let (len, to_gradient, to_hessian) =
-            (block.len(), self.units.gradient.recip(), self.units.hessian.recip());
+        let len = block.len();
+        let gradient_scale = self.units.gradient.recip();
+        let hessian_scale = self.units.hessian.recip();
         let pairs = self
             .pairs
             .row_mut(self.bounds.len())
             .into_slice()
             .expect("an output's pairs are contiguous");
-        let (weights, pairs, mut maxima) = (&block.weights[..len], &mut pairs[..len], [0; 2]);
+        let (weights, pairs) = (&block.weights[..len], &mut pairs[..len]);
+        let mut maxima = [0; 2];
         for row in 0..len {
-            self.hessians[row] *= weights[row] * to_hessian;
+            self.hessians[row] *= weights[row] * hessian_scale;
             let gradient =
-                ((self.gradients[row] * weights[row] * to_gradient) as f32).to_bits() as i32;
+                ((self.gradients[row] * weights[row] * gradient_scale) as f32).to_bits() as i32;
             let hessian = (self.hessians[row] as f32).to_bits() as i32;
-            let sizes = [(gradient & i32::MAX).min(MAX_BITS), (hessian & i32::MAX).min(MAX_BITS)];
+            let magnitudes =
+                [(gradient & i32::MAX).min(MAX_BITS), (hessian & i32::MAX).min(MAX_BITS)];
             pairs[row] = GradientPair {
-                gradient: f32::from_bits((sizes[0] | (gradient & i32::MIN)) as u32),
-                hessian: f32::from_bits(sizes[1] as u32),
+                gradient: f32::from_bits((magnitudes[0] | (gradient & i32::MIN)) as u32),
+                hessian: f32::from_bits(magnitudes[1] as u32),
             };
-            maxima = [maxima[0].max(sizes[0]), maxima[1].max(sizes[1])];
+            maxima = [maxima[0].max(magnitudes[0]), maxima[1].max(magnitudes[1])];
         }
         let [max_gradient, max_hessian] = maxima.map(|bits| f32::from_bits(bits as u32).into());
         let total_hessian = sum(&self.hessians[..len]).min(MAX_BLOCK_HESSIAN);
@@ -331,9 +344,11 @@ fn evaluate_block<S: Simd, L: BlockLoss>(
     writer.bounds.into_iter().map(|bounds| Summary { bounds, loss, weight }).collect()
 }
 
+/// A sum in [`LANES`] partial sums, which vectorises and has a fixed order.
 #[inline(always)]
 fn sum(items: &[f64]) -> f64 {
-    let ((groups, rest), mut sums) = (items.as_chunks::<LANES>(), [0.0; LANES]);
+    let (groups, rest) = items.as_chunks::<LANES>();
+    let mut sums = [0.0; LANES];
     for group in groups {
         (0..LANES).for_each(|lane| sums[lane] += group[lane]);
     }

@@ -8,11 +8,12 @@ use super::{
 use crate::quantile::{quantile, total_weight};
 use crate::{Dataset, Result};
 
-/// Half the square of a small residual, and linear beyond a delta. Before each round, the delta moves
-/// to this quantile of the absolute residuals.
+/// Half the squared residual up to a delta, and linear beyond it. The field is a quantile: before
+/// each round, delta is set to that quantile of the absolute residuals.
 #[derive(Clone, Copy, Debug)]
 pub struct Huber(pub f64);
 
+/// Huber's loss at one value of delta.
 #[derive(Clone, Copy)]
 struct FixedDelta(f64);
 
@@ -43,11 +44,12 @@ impl Objective for Huber {
     }
 
     fn residual_scale(&self, scores: &Scores) -> f64 {
-        let mut sizes = scores.residuals();
-        sizes.iter_mut().for_each(|size| size.value = size.value.abs());
-        // Rows that are fitted exactly must not shrink the delta, and with it all learning, to zero.
-        sizes.retain(|size| size.value > 0.0 && size.weight > 0.0);
-        if sizes.is_empty() { 0.0 } else { quantile(&mut sizes, self.0) }
+        let mut magnitudes = scores.residuals();
+        magnitudes.iter_mut().for_each(|magnitude| magnitude.value = magnitude.value.abs());
+        // Rows that are fitted exactly must not shrink the delta, and with it all learning, to
+        // zero.
+        magnitudes.retain(|magnitude| magnitude.value > 0.0 && magnitude.weight > 0.0);
+        if magnitudes.is_empty() { 0.0 } else { quantile(&mut magnitudes, self.0) }
     }
 
     fn units(&self, scores: &Scores) -> Units {
@@ -56,11 +58,12 @@ impl Objective for Huber {
 }
 
 impl LeafRefit for Huber {
-    /// The median, plus the mean of the clipped distances from it.
+    /// The median residual, plus the mean deviation from it, with each deviation clipped at ±delta.
     fn leaf_value(&self, residuals: &mut [Weighted], scores: &Scores) -> f64 {
         let (median, delta) = (MEDIAN.leaf_value(residuals, scores), scores.residual_scale());
-        let clipped =
-            residuals.iter().map(|each| each.weight * (each.value - median).clamp(-delta, delta));
+        let clipped = residuals
+            .iter()
+            .map(|residual| residual.weight * (residual.value - median).clamp(-delta, delta));
         median + clipped.sum::<f64>() / total_weight(residuals)
     }
 }

@@ -12,8 +12,9 @@ use crate::{Dataset, Result, Target};
 
 /// A class without weight starts from the log of this share, which is low but finite.
 const MIN_CLASS_SHARE: f64 = 1e-15;
-/// The search for the initial score under offsets. Gradients have about eight digits.
+/// The most iterations in the search for the initial score under offsets.
 const MAX_NEWTON_STEPS: usize = 200;
+/// That search ends at a Newton step smaller than this. Gradients have only about eight digits.
 const NEWTON_TOLERANCE: f64 = 1e-7;
 
 /// The negative log-likelihood of classes. Two classes have one raw score, and more have one each.
@@ -66,17 +67,19 @@ impl RowLoss for Logistic {
         rough_exp(-score.abs())
     }
 
-    /// It works from the odds of the less likely class, so that a confident row keeps its precision.
+    /// `odds` is the odds of the less likely class. Working from those keeps the precision of a row
+    /// that is predicted with confidence.
     #[inline(always)]
     fn terms(self, y: f64, score: f64, odds: f64) -> Terms {
         let sign = 2.0 * y - 1.0;
-        let (margin, likelier) = (sign * score, 1.0 / (1.0 + odds));
+        let margin = sign * score;
+        let max_probability = 1.0 / (1.0 + odds);
         let (wrong_probability, negative_margin) =
-            if margin > 0.0 { (odds * likelier, 0.0) } else { (likelier, margin) };
+            if margin > 0.0 { (odds * max_probability, 0.0) } else { (max_probability, margin) };
         Terms {
             loss: rough_ln_1p(odds) - negative_margin,
             gradient: -sign * wrong_probability,
-            hessian: odds * likelier * likelier,
+            hessian: odds * max_probability * max_probability,
         }
     }
 }
@@ -88,20 +91,21 @@ impl BlockLoss for Softmax {
     fn write<S: Simd>(&self, simd: S, block: &Block, writer: &mut BlockWriter) {
         let (len, n_classes) = (block.len(), block.raw.nrows());
         let probabilities = softmax(simd, block, &mut writer.losses);
-        // Friedman's factor makes up for the scores having one degree of freedom too many.
+        // Friedman's factor K / (K − 1) corrects for K scores having only K − 1 degrees of freedom.
         let factor = n_classes as f64 / (n_classes - 1) as f64;
         for class in 0..n_classes {
-            let (own, targets) = (&probabilities[class * len..][..len], &block.targets[..len]);
+            let (of_class, targets) = (&probabilities[class * len..][..len], &block.targets[..len]);
             for row in 0..len {
-                writer.gradients[row] = own[row] - f64::from(targets[row] == class as f64);
-                writer.hessians[row] = factor * own[row] * (1.0 - own[row]);
+                writer.gradients[row] = of_class[row] - f64::from(targets[row] == class as f64);
+                writer.hessians[row] = factor * of_class[row] * (1.0 - of_class[row]);
             }
             writer.finish_output(simd, block);
         }
     }
 }
 
-/// The rows' probabilities, one class after another. It also sets their losses.
+/// Returns the block's probabilities, flattened from shape (classes, rows), and writes each row's
+/// loss to `losses`.
 #[simd]
 fn softmax<S: Simd>(_: S, block: &Block, losses: &mut [f64; BLOCK]) -> Vec<f64> {
     let (len, n_classes) = (block.len(), block.raw.nrows());
@@ -112,11 +116,11 @@ fn softmax<S: Simd>(_: S, block: &Block, losses: &mut [f64; BLOCK]) -> Vec<f64> 
         }
     }
     let mut probabilities = vec![0.0; n_classes * len];
-    for (class, own) in probabilities.chunks_mut(len).enumerate() {
-        let (scores, own) = (&block.scores(class)[..len], &mut own[..len]);
+    for (class, of_class) in probabilities.chunks_mut(len).enumerate() {
+        let (scores, of_class) = (&block.scores(class)[..len], &mut of_class[..len]);
         for row in 0..len {
-            own[row] = rough_exp(scores[row] - highest[row]);
-            totals[row] += own[row];
+            of_class[row] = rough_exp(scores[row] - highest[row]);
+            totals[row] += of_class[row];
         }
     }
     for row in 0..len {
@@ -124,13 +128,14 @@ fn softmax<S: Simd>(_: S, block: &Block, losses: &mut [f64; BLOCK]) -> Vec<f64> 
         totals[row] = 1.0 / totals[row];
     }
     (0..len).for_each(|row| losses[row] -= block.raw[[block.targets[row] as usize, row]]);
-    for own in probabilities.chunks_mut(len) {
-        own.iter_mut().zip(&totals).for_each(|(probability, inverse)| *probability *= inverse);
+    for of_class in probabilities.chunks_mut(len) {
+        of_class.iter_mut().zip(&totals).for_each(|(probability, inverse)| *probability *= inverse);
     }
     probabilities
 }
 
-/// The best constant to add to the offsets in `scores`, given the `logit` of the second class's share.
+/// The best constant to add to the offsets in `scores`, given the `logit` of the second class's
+/// share.
 fn logit_after_offsets(scores: &Scores, logit: f64) -> f64 {
     let offsets = scores.raw();
     if offsets.iter().all(|offset| *offset == 0.0) {
@@ -152,7 +157,11 @@ fn logit_after_offsets(scores: &Scores, logit: f64) -> f64 {
         if (next - constant).abs() < NEWTON_TOLERANCE {
             return next;
         }
-        *(if gradient < 0.0 { &mut low } else { &mut high }) = constant;
+        if gradient < 0.0 {
+            low = constant;
+        } else {
+            high = constant;
+        }
         constant = if low < next && next < high { next } else { low.midpoint(high) };
     }
     constant

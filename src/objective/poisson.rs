@@ -5,12 +5,15 @@ use crate::math::{exp, ln};
 use crate::quantile::at_rank;
 use crate::{Dataset, Result};
 
-/// The mean that is predicted if all counts are zero, whose log is still finite.
+/// The floor of the initial mean, so that its log is finite even if all counts are zero.
 const MIN_MEAN: f64 = 1e-300;
-/// One group's counts may be a million times another's, so a typical count is at most this quantile.
+/// The typical hessian is the mean count, but at most this quantile of the positive counts. One
+/// group's counts may be a million times another's, and must not set a penalty that flattens the
+/// rest.
 const LOW_COUNT_QUANTILE: f64 = 0.05;
 
-/// The Poisson deviance of counts or rates, with a log link. Its derivatives are halved.
+/// The Poisson deviance of counts or rates, with a log link. Its gradient and hessian are those of
+/// half the deviance.
 #[derive(Clone, Copy, Debug)]
 pub struct Poisson;
 

@@ -15,7 +15,9 @@ pub struct AbsoluteError;
 /// A loss that is linear in the residual, with one slope on each side of zero.
 #[derive(Clone, Copy)]
 struct TwoSlopes {
+    /// The slope where the target is above the prediction.
     above: f64,
+    /// The slope where the target is below the prediction.
     below: f64,
 }
 
@@ -25,7 +27,8 @@ impl RowLoss for TwoSlopes {
         let residual = y - score;
         let slope = (if residual > 0.0 { self.above } else { 0.0 })
             + (if residual < 0.0 { self.below } else { 0.0 });
-        // The true hessian is zero. With one in its place, splits fit the gradients by least squares.
+        // The true hessian is zero. With one in its place, splits fit the gradients by least
+        // squares.
         Terms { loss: slope * residual, gradient: -slope, hessian: 1.0 }
     }
 }

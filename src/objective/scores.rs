@@ -14,20 +14,22 @@ use crate::quantile::Weighted;
 /// The unit of weight is at least this share of the largest, so that weighted gradients fit `f32`.
 const MIN_WEIGHT_UNIT: f64 = 1e-20;
 
-/// The rows that an [`Objective`](super::Objective) is evaluated on. They are a dataset's rows of
-/// positive weight or some of those, numbered from zero.
+/// The rows that an [`Objective`](super::Objective) is evaluated on: their targets, weights and
+/// current raw scores. They are a dataset's rows of positive weight, or a subset of those, numbered
+/// from zero.
 #[derive(Clone)]
 pub struct Scores<'a> {
     target: Target<'a>,
     groups: Option<&'a [u32]>,
     /// Each row's index in the dataset, unless these are all of its rows.
     dataset_rows: Option<Vec<u32>>,
-    /// They are divided by `weight_unit`. This is empty if all are one.
+    /// The weights divided by `weight_unit`. This is empty if all would be one.
     weights: Vec<f64>,
     /// Whether the dataset's weights are unequal.
     pub(crate) is_weighted: bool,
+    /// The typical weight in the dataset. See [`typical_weight`].
     pub(crate) weight_unit: f64,
-    /// Outputs by rows.
+    /// The raw scores, with shape (outputs, rows).
     pub(crate) raw: Array2<f64>,
     pub(crate) residual_scale: f64,
     pub(crate) communicator: Communicator<'a>,
@@ -54,7 +56,7 @@ impl<'a> Scores<'a> {
         self.raw.view()
     }
 
-    /// What [`Objective::residual_scale`](super::Objective::residual_scale) last gave.
+    /// The latest value of [`Objective::residual_scale`](super::Objective::residual_scale).
     pub fn residual_scale(&self) -> f64 {
         self.residual_scale
     }
@@ -65,7 +67,7 @@ impl<'a> Scores<'a> {
         self.dataset_rows.as_ref().map_or(row, |rows| rows[row] as usize)
     }
 
-    /// A row's number, or its class as a number.
+    /// A row's target. For a classifier, it is the index of the class.
     #[inline(always)]
     pub fn target(&self, row: usize) -> f64 {
         match self.target {
@@ -79,13 +81,14 @@ impl<'a> Scores<'a> {
         self.groups.map(|labels| labels[self.dataset_row(row)])
     }
 
-    /// A row's weight, relative to the median weight. It is zero for a training row that is held out.
+    /// A row's weight, relative to the median weight. It is zero for a training row that is held
+    /// out.
     #[inline(always)]
     pub fn weight(&self, row: usize) -> f64 {
         self.weights.get(row).copied().unwrap_or(1.0)
     }
 
-    /// A row's target less its first raw score.
+    /// A row's target minus its first raw score, with the row's weight.
     #[inline(always)]
     pub fn residual(&self, row: usize) -> Weighted {
         Weighted { value: self.target(row) - self.raw[[0, row]], weight: self.weight(row) }
@@ -96,7 +99,7 @@ impl<'a> Scores<'a> {
         (0..self.n_rows()).map(|row| self.residual(row)).collect()
     }
 
-    /// The weighted mean of a function of the target and the first raw score, over all workers' rows.
+    /// The weighted mean of `of(target, first raw score)` over the rows of all workers.
     pub fn mean(&self, of: impl Fn(f64, f64) -> f64) -> f64 {
         let rows = || 0..self.n_rows();
         let [total] = self.communicator.sum([rows().map(|row| self.weight(row)).sum()]);
@@ -127,7 +130,7 @@ impl<'a> Scores<'a> {
         }
     }
 
-    /// The indices here of some of the dataset's rows, which are to be held out.
+    /// Converts the dataset's indices of held-out rows to indices into `self`, and checks them.
     fn indices_of(&self, dataset_rows: &[u32]) -> Result<Vec<u32>> {
         let index = |&row: &u32| match &self.dataset_rows {
             Some(kept) => kept.binary_search(&row).ok().map(|index| index as u32),
@@ -140,12 +143,12 @@ impl<'a> Scores<'a> {
             indices.len() == dataset_rows.len()
                 && dataset_rows.is_sorted_by(|a, b| a < b)
                 && (1.0..n_rows).contains(&n_held_out),
-            "the held-out rows must increase, and be some but not all of those of positive weight"
+            "the held-out rows must increase, and be some but not source of those of positive weight"
         );
         Ok(indices)
     }
 
-    /// The scores of some of the dataset's rows, and their indices here.
+    /// The scores of some of the dataset's rows, and those rows' indices into `self`.
     pub(crate) fn subset(&self, dataset_rows: &[u32]) -> Result<(Self, Vec<u32>)> {
         let indices = self.indices_of(dataset_rows)?;
         let weights = indices.iter().map(|&row| self.weight(row as usize)).collect();
@@ -155,7 +158,8 @@ impl<'a> Scores<'a> {
         Ok((subset, indices))
     }
 
-    /// Sets the weights of some of the dataset's rows to zero, and returns their indices here.
+    /// Sets the weights of some of the dataset's rows to zero, and returns their indices into
+    /// `self`.
     pub(crate) fn exclude(&mut self, dataset_rows: &[u32]) -> Result<Vec<u32>> {
         let indices = self.indices_of(dataset_rows)?;
         self.weights.resize(self.n_rows(), 1.0);
@@ -165,8 +169,8 @@ impl<'a> Scores<'a> {
 
     /// Takes the raw scores of the rows of `other` that have these indices.
     pub(crate) fn copy_from(&mut self, other: &Scores, indices: &[u32]) {
-        for (mut own, all) in self.raw.rows_mut().into_iter().zip(other.raw.rows()) {
-            own.iter_mut().zip(indices).for_each(|(score, &row)| *score = all[row as usize]);
+        for (mut scores, source) in self.raw.rows_mut().into_iter().zip(other.raw.rows()) {
+            scores.iter_mut().zip(indices).for_each(|(score, &row)| *score = source[row as usize]);
         }
     }
 
@@ -183,7 +187,8 @@ impl<'a> Scores<'a> {
         }
     }
 
-    /// The targets of a block of rows, which are copied into `buffer` unless they are adjacent numbers.
+    /// The targets of a block of rows. They are copied into `buffer` unless the dataset already has
+    /// them as a contiguous slice of floats.
     #[inline(always)]
     pub(super) fn targets<'b>(
         &'b self,
@@ -211,8 +216,8 @@ impl<'a> Scores<'a> {
     }
 }
 
-/// The median, so that a few huge weights do not make all others count for nothing. On a cluster it
-/// is the least of the workers' medians.
+/// The median weight, so that a few huge weights do not make all others negligible. On a cluster it
+/// is the smallest of the workers' medians.
 fn typical_weight(weights: &[f64], communicator: Communicator) -> f64 {
     if weights.is_empty() {
         return 1.0;

@@ -3,7 +3,8 @@
 use super::{Gradients, Objective, RowLoss, Scores, Terms, Units};
 use crate::Result;
 
-/// The squared residual. Its derivatives are halved, so that a gradient is minus the residual.
+/// The squared residual. Its gradient and hessian are those of half the loss, so a gradient is
+/// minus the residual.
 #[derive(Clone, Copy, Debug)]
 pub struct SquaredError;
 

@@ -1,4 +1,4 @@
-//! Each named loss against finite differences of itself.
+//! Checks each named loss against finite differences of its own value.
 
 use ndarray::Array2;
 
@@ -26,8 +26,8 @@ fn gradients_follow_the_loss_and_initial_scores_minimise_it() {
     let regression = REGRESSION_LOSSES.iter().map(|loss| (loss, numbers));
     let classification =
         CLASSIFICATION_LOSSES.iter().flat_map(|loss| classes.map(|target| (loss, target)));
-    for ((name, make), target) in regression.chain(classification) {
-        let (objective, data) = (&*make(0.7), Dataset::new(&features, target).unwrap());
+    for ((name, construct), target) in regression.chain(classification) {
+        let (objective, data) = (&*construct(0.7), Dataset::new(&features, target).unwrap());
         let mut scores = Scores::new(&data, objective.n_outputs(target));
         for (output, score) in objective.initial_scores(&scores).into_iter().enumerate() {
             scores.raw.row_mut(output).fill(score);
@@ -40,7 +40,7 @@ fn gradients_follow_the_loss_and_initial_scores_minimise_it() {
         };
         let (loss, gradient) = evaluate(objective, &scores);
         let derivative = 7.0 * (loss_after(STEP, 1) - loss_after(-STEP, 1)) / (2.0 * STEP);
-        // The derivatives of squared error and of the deviances are halved.
+        // Squared error and the deviances give the gradient of half their loss.
         assert!(
             [1.0, 2.0].iter().any(|factor| (derivative / gradient - factor).abs() < 1e-3),
             "{name}"

@@ -1,5 +1,6 @@
-//! Every rule by which a fit chooses a setting from its data. `docs/defaults.md` has the measurements
-//! behind them.
+//! Every rule by which a fit chooses a setting from its data. Most rules use *pilot fits*: small,
+//! quick fits that are scored on held-out rows before the final fit. `docs/defaults.md` has the
+//! measurements behind the rules.
 
 mod boosting;
 mod forest;

@@ -1,4 +1,4 @@
-//! Fitting several boosters side by side, and their mean as one booster.
+//! Fitting several boosters in parallel, and merging their mean into a single model.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ pub(crate) struct Job<'a> {
 }
 
 impl<'a> Context<'a> {
-    /// Runs the boosters side by side, each from `scores`.
+    /// Runs the boosters in parallel, each starting from `scores`.
     pub fn run_all(&'a self, jobs: &[Job<'a>], scores: Scores<'a>) -> Result<Vec<Run<'a>>> {
         let n_at_once =
             self.data.communicator.max_concurrent(jobs.len()).min(rayon::current_num_threads());
@@ -44,17 +44,19 @@ impl<'a> Context<'a> {
             validation,
         };
         let runs = self.run_all(&Vec::from_iter(boosters.iter().zip(0..).map(job)), scores)?;
-        let (n_outputs, share) = (self.model.n_scores(), 1.0 / runs.len() as f64);
+        let n_outputs = self.model.n_scores();
+        let share = 1.0 / runs.len() as f64;
         let n_rounds: Vec<_> = runs.iter().map(|run| run.trees.len() / n_outputs).collect();
-        let shrunk = |tree: &Arc<Tree>| match runs[..] {
+        let scaled = |tree: &Arc<Tree>| match runs[..] {
             [_] => tree.clone(),
             _ => Arc::new(tree.with_values(|leaf| leaf.value.number() * share)),
         };
-        let (mut trees, mut n_done) = (self.model.trees.clone(), vec![0; runs.len()]);
+        let mut trees = self.model.trees.clone();
+        let mut n_done = vec![0; runs.len()];
         let (mut train_loss, mut validation_loss) = (Vec::new(), Vec::new());
         for booster in interleaved(&n_rounds) {
             trees.extend(
-                runs[booster].trees[n_done[booster] * n_outputs..][..n_outputs].iter().map(shrunk),
+                runs[booster].trees[n_done[booster] * n_outputs..][..n_outputs].iter().map(scaled),
             );
             n_done[booster] += 1;
             let so_far = || runs.iter().zip(&n_done);
@@ -65,7 +67,8 @@ impl<'a> Context<'a> {
         }
         let model = self.model.with_trees(trees);
         if runs.len() > 1 {
-            // Building this takes little time beside such a fit, and much beside a first prediction.
+            // Build the bitset form for prediction now. Its cost is small next to fitting several
+            // boosters, but large next to a first prediction.
             model.bitset();
         }
         let kept = |(settings, n_rounds): (&BoosterSettings, _)| BoosterSettings {
@@ -81,8 +84,8 @@ impl<'a> Context<'a> {
     }
 }
 
-/// The booster of each round of the mean, given each booster's number of rounds. Any first rounds of
-/// the mean then hold the same share of every booster.
+/// For each round of the merged model, the index of the booster that it comes from. The rounds are
+/// interleaved so that any prefix of the model holds about the same share of every booster.
 fn interleaved(n_rounds: &[usize]) -> impl Iterator<Item = usize> {
     let mut rounds = Vec::new();
     for (booster, &count) in n_rounds.iter().enumerate() {

@@ -13,37 +13,38 @@ use crate::memory::ensure_memory;
 use crate::model::Tree;
 use crate::objective::{Gradients, Scores};
 
-/// A change in the loss by less than this share is rounding.
-const CONVERGED: f64 = 1e-12;
-/// Memory is checked after 1, 2, 4, … rounds, and at least this often.
+/// A relative change in the loss up to this is rounding error.
+const CONVERGENCE_TOLERANCE: f64 = 1e-12;
+/// Memory is checked after 1, 2, 4, … rounds, and at least once in this many rounds.
 const ROUNDS_PER_CHECK: usize = 64;
 
+/// The state of one booster while it is being fitted.
 pub(crate) struct Booster<'a> {
     context: &'a Context<'a>,
     rounds: Rounds<'a>,
     workspaces: Vec<Workspace>,
     scores: Scores<'a>,
     gradients: Gradients,
-    /// The trees that it has added.
+    /// The trees that this fit has added, without those of a warm start.
     trees: Vec<Arc<Tree>>,
     train_loss: f64,
     pub validation: Option<ValidationSet<'a>>,
 }
 
-/// What a booster leaves when it has finished.
+/// The result of fitting one booster.
 pub(crate) struct Run<'a> {
     /// The trees of the rounds that it kept.
     pub trees: Vec<Arc<Tree>>,
-    /// The loss before its first round, and after each that it kept.
+    /// The training loss before the first round, and after each round that was kept.
     pub train_loss: Vec<f64>,
-    /// The same on the validation rows, or empty.
+    /// The validation loss at the same points. It is empty if there are no validation rows.
     pub validation_loss: Vec<f64>,
     /// The validation rows' scores at the best round.
     pub best_scores: Option<Scores<'a>>,
 }
 
 impl<'a> Booster<'a> {
-    /// A booster that starts from `scores`, and can count on having `n_threads`.
+    /// A booster that starts from `scores`, and divides its work for `n_threads` threads.
     pub fn new(
         context: &'a Context<'a>,
         settings: &'a BoosterSettings,
@@ -59,24 +60,31 @@ impl<'a> Booster<'a> {
             (context.objective.min_row_hessian(&scores) / gradients.units.hessian).min(1.0);
         let rounds = Rounds::new(context, settings, seed, excluded, row_hessian)?;
         let workspaces = rounds.workspaces(scores.n_outputs(), n_threads);
-        let (trees, train_loss) = (Vec::new(), f64::NAN);
-        let mut booster =
-            Self { context, rounds, workspaces, scores, gradients, trees, train_loss, validation };
+        let mut booster = Self {
+            context,
+            rounds,
+            workspaces,
+            scores,
+            gradients,
+            trees: Vec::new(),
+            train_loss: f64::NAN,
+            validation,
+        };
         booster.evaluate()?;
         Ok(booster)
     }
 
-    /// Adds rounds until it has them all, stops early or runs out of splits.
+    /// Adds rounds until it reaches `n_rounds`, stops early or finds no more splits.
     pub fn run(mut self) -> Result<Run<'a>> {
-        let (Context { params, progress, model, .. }, settings) =
-            (self.context, self.rounds.settings);
+        let Context { params, progress, model, .. } = self.context;
+        let settings = self.rounds.settings;
         let stopping = settings.early_stopping.filter(|_| self.validation.is_some());
         let min_rounds = stopping.map_or(1, |stopping| stopping.min_rounds);
-        let (mut train_loss, mut validation_loss, mut best) =
-            (Vec::new(), Vec::new(), None::<BestRound>);
+        let (mut train_loss, mut validation_loss) = (Vec::new(), Vec::new());
+        let mut best: Option<BestRound> = None;
         for n_done in 0..=settings.n_rounds {
-            let is_stuck = self.rounds.is_deterministic()
-                && train_loss.last().is_some_and(|&before| self.is_stuck(before));
+            let has_converged = self.rounds.is_deterministic()
+                && train_loss.last().is_some_and(|&before| self.has_converged(before));
             train_loss.push(self.train_loss);
             if let Some(validation) = &self.validation {
                 validation_loss.push(validation.losses.mean);
@@ -90,10 +98,11 @@ impl<'a> Booster<'a> {
             let has_stalled = stopping
                 .zip(best.as_ref())
                 .is_some_and(|(stopping, best)| stopping.has_stalled(n_done, best.n_rounds));
-            if n_done == settings.n_rounds || has_stalled || is_stuck {
+            if n_done == settings.n_rounds || has_stalled || has_converged {
                 break;
             }
             if n_done.is_power_of_two() || n_done.is_multiple_of(ROUNDS_PER_CHECK) {
+                // With early stopping, the remaining rounds may never be needed.
                 self.ensure_memory(if stopping.is_some() {
                     ROUNDS_PER_CHECK
                 } else {
@@ -132,12 +141,13 @@ impl<'a> Booster<'a> {
         &self.trees[self.trees.len().saturating_sub(self.scores.n_outputs())..]
     }
 
-    /// Whether the last round found no split, and left the loss as it was `before`.
-    fn is_stuck(&self, before: f64) -> bool {
-        // A loss that has underflowed or overflowed shows no change.
-        let is_level = before.is_normal() && (before - self.train_loss).abs() <= CONVERGED * before;
+    /// Whether the last round found no split, and left the training loss at its value `before`.
+    fn has_converged(&self, before: f64) -> bool {
+        // A loss that has underflowed or overflowed cannot show whether the round changed it.
+        let is_unchanged = before.is_normal()
+            && (before - self.train_loss).abs() <= CONVERGENCE_TOLERANCE * before;
         let is_zero = |tree: &Tree| tree.leaves().all(|(_, leaf)| leaf.value.number() == 0.0);
-        self.last_round().iter().all(|tree| tree.n_nodes() == 1 && (is_level || is_zero(tree)))
+        self.last_round().iter().all(|tree| tree.n_nodes() == 1 && (is_unchanged || is_zero(tree)))
     }
 
     /// Refuses to go on if `n_more` rounds like the last would not fit in memory.

@@ -1,21 +1,22 @@
-//! Which of two models did better on held-out rows.
+//! Decides which of two models did better on held-out rows.
 //!
 //! The mean loss usually decides. But a few outliers, or one group with far larger targets or
-//! weights, can make the mean so noisy that it hides what all other rows say. So the models are also
-//! compared row by row, with a bound on each row's influence.
+//! weights, can make the mean so noisy that it hides the evidence of all other rows. So the models
+//! are also compared by a paired test on their rows' losses, with a bound on each row's influence.
 
 use crate::objective::{Objective, Scores};
 use crate::parallel::Communicator;
 
-/// The bounded differences overrule the mean only if they lie this many standard errors below zero,
-const OVERWHELMING: f64 = 6.0;
-/// and the mean difference lies fewer than this many above it.
-const WITHIN_CHANCE: f64 = 1.5;
+/// The bounded differences overrule the mean loss only if they favour a model by this many standard
+/// errors.
+const MIN_BOUNDED_Z_SCORE: f64 = 6.0;
+/// They do not overrule a mean loss that favours the other model by this many standard errors.
+const MAX_OPPOSING_Z_SCORE: f64 = 1.5;
 /// In bounded differences, a weight counts as at most this many times its class's lower quartile.
 const MAX_RELATIVE_WEIGHT: f64 = 10.0;
-/// Outliers are at most this share of the rows, and this many times as far from the median as
-/// any other.
+/// At most this share of the rows, plus one, can be outliers.
 const MAX_OUTLIER_SHARE: f64 = 0.01;
+/// An outlier is over this many times as far from the median as any value that is not an outlier.
 const MIN_OUTLIER_RATIO: f64 = 5.0;
 
 /// A model's loss on held-out rows.
@@ -26,7 +27,7 @@ pub(crate) struct Losses {
     pub rows: Vec<f64>,
 }
 
-/// Sums over the paired differences of rows.
+/// The sum and the sum of squares of paired differences, for testing whether their mean is zero.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Differences {
     pub sum: f64,
@@ -35,8 +36,8 @@ pub(crate) struct Differences {
 
 impl Differences {
     pub fn of(differences: impl Iterator<Item = f64>, communicator: Communicator) -> Self {
-        let own = differences.fold([0.0; 2], |[sum, squares], d| [sum + d, squares + d * d]);
-        let [sum, squares] = communicator.sum(own);
+        let local = differences.fold([0.0; 2], |[sum, squares], d| [sum + d, squares + d * d]);
+        let [sum, squares] = communicator.sum(local);
         Self { sum, squares }
     }
 
@@ -44,7 +45,8 @@ impl Differences {
         Self { sum: self.sum + other.sum, squares: self.squares + other.squares }
     }
 
-    /// How many standard errors the mean lies above zero. One row alone cannot take it past one.
+    /// How many standard errors the mean lies above zero. The variance is taken about zero, so a
+    /// single row cannot raise the score above one.
     pub fn z_score(self) -> f64 {
         if self.squares > 0.0 { self.sum / self.squares.sqrt() } else { 0.0 }
     }
@@ -54,20 +56,24 @@ impl Differences {
 enum InfluenceBound {
     /// The mean alone decides.
     None,
-    /// For losses that grow faster than the residual: a difference is divided by the row's losses.
+    /// For losses that grow faster than the residual: each difference is divided by the sum of the
+    /// row's two losses.
     Relative,
-    /// For the others, only a weight can make a row dominate. These factors cap the weights.
+    /// For other losses, only a large weight can make a row dominate. Each row's difference is
+    /// multiplied by one of these factors, which caps its weight.
     Weights(Vec<f64>),
 }
 
 pub(crate) struct LossComparator<'a> {
     bound: InfluenceBound,
-    /// With outliers in the target, the few rows near them dominate the mean, so it is ignored.
+    /// Whether the target has outliers. The few rows near them then dominate the mean loss, so it
+    /// is ignored.
     has_outliers: bool,
     communicator: Communicator<'a>,
 }
 
 impl<'a> LossComparator<'a> {
+    /// A comparator under which the mean loss always decides.
     pub fn by_mean() -> Self {
         Self {
             bound: InfluenceBound::None,
@@ -76,7 +82,7 @@ impl<'a> LossComparator<'a> {
         }
     }
 
-    /// For the rows of these folds, end to end.
+    /// A comparator for losses on the concatenated rows of `folds`, which are held out from `all`.
     pub fn new(objective: &dyn Objective, all: &Scores<'a>, folds: &[&Scores]) -> Self {
         let communicator = all.communicator;
 
@@ -91,17 +97,18 @@ impl<'a> LossComparator<'a> {
         Self { bound, has_outliers: false, communicator }
     }
 
-    /// Whether `model` is to be preferred to `other` whatever their mean losses are.
+    /// Whether the bounded differences favour `model` clearly enough to override the mean losses.
     pub fn overrules(&self, model: &Losses, other: &Losses) -> bool {
         let z_score = self.bounded_differences(model, other).z_score();
         if self.has_outliers {
             return z_score < 0.0;
         }
-        let plain = model.rows.iter().zip(&other.rows).map(|(a, b)| (a - b) / other.mean);
-        z_score < -OVERWHELMING
-            && Differences::of(plain, self.communicator).z_score() < WITHIN_CHANCE
+        let unbounded = model.rows.iter().zip(&other.rows).map(|(a, b)| (a - b) / other.mean);
+        z_score < -MIN_BOUNDED_Z_SCORE
+            && Differences::of(unbounded, self.communicator).z_score() < MAX_OPPOSING_Z_SCORE
     }
 
+    /// Whether `model` is better than `other`: by the mean loss, unless that is overruled.
     pub fn prefers(&self, model: &Losses, other: &Losses) -> bool {
         if model.mean < other.mean {
             !self.overrules(other, model)
@@ -110,7 +117,8 @@ impl<'a> LossComparator<'a> {
         }
     }
 
-    /// Negative if `model` is the better.
+    /// The rows' differences in loss, each with bounded influence. Their sum is negative if `model`
+    /// is better.
     pub fn bounded_differences(&self, model: &Losses, other: &Losses) -> Differences {
         let pairs = model.rows.iter().zip(&other.rows);
         match &self.bound {
@@ -128,7 +136,8 @@ impl<'a> LossComparator<'a> {
     }
 }
 
-/// The factor that caps each row's weight. Class weights are intended, so each class has its own cap.
+/// The factor that caps each row's weight. Unequal class weights are deliberate, so each class has
+/// its own cap.
 fn weight_caps(scores: &Scores) -> Vec<f64> {
     let by_class = scores.n_classes().is_some();
     let class = |row: usize| if by_class { scores.target(row) as u32 } else { 0 };
@@ -144,23 +153,26 @@ fn weight_caps(scores: &Scores) -> Vec<f64> {
     factors
 }
 
-/// Whether a few values lie far beyond all others, and hold most of the variance. A heavy tail has
-/// no such jump, and rare events among equal values have nothing to be far beyond.
+/// Whether a few values lie far beyond all others, and account for most of the variance. A heavy
+/// tail does not count, because it has no such jump. Nor do rare events among otherwise equal
+/// values.
 pub(crate) fn has_outliers(mut values: Vec<f64>) -> bool {
-    let (middle, max_outliers) =
-        (values.len() / 2, (MAX_OUTLIER_SHARE * values.len() as f64) as usize + 1);
+    let middle = values.len() / 2;
+    let max_outliers = (MAX_OUTLIER_SHARE * values.len() as f64) as usize + 1;
     if values.len() <= 2 * max_outliers {
         return false;
     }
     let median = *values.select_nth_unstable_by(middle, f64::total_cmp).1;
+    // From here on, `values` holds distances from the median, with the largest first.
     values.iter_mut().for_each(|value| *value = (*value - median).abs());
     values.select_nth_unstable_by(max_outliers, |a, b| b.total_cmp(a));
     values[..max_outliers].sort_unstable_by(|a, b| b.total_cmp(a));
     let square = |distance: &f64| (distance / values[0]).powi(2);
-    let (total, mut of_outliers) = (values.iter().map(square).sum::<f64>(), 0.0);
+    let total: f64 = values.iter().map(square).sum();
+    let mut outlier_squares = 0.0;
     values[..=max_outliers].windows(2).any(|pair| {
-        of_outliers += square(&pair[0]);
-        pair[1] > 0.0 && pair[0] > MIN_OUTLIER_RATIO * pair[1] && 2.0 * of_outliers > total
+        outlier_squares += square(&pair[0]);
+        pair[1] > 0.0 && pair[0] > MIN_OUTLIER_RATIO * pair[1] && 2.0 * outlier_squares > total
     })
 }
 

@@ -13,8 +13,9 @@ use crate::objective::{Objective, Scores};
 use crate::split::{Binning, HistogramLayout};
 use crate::{Error, Progress, Result};
 
-/// The memory for a row's raw scores, their copy and their gradients: for each output, and besides.
+/// The memory for one raw score, its copy and its gradient pair.
 const BYTES_PER_SCORE: usize = 24;
+/// The memory that a row takes besides its scores.
 const BYTES_PER_ROW: usize = 32;
 
 pub(crate) struct Context<'a> {
@@ -23,7 +24,7 @@ pub(crate) struct Context<'a> {
     pub data: &'a Dataset<'a>,
     pub table: &'a Table,
     pub layout: HistogramLayout,
-    /// Over all workers.
+    /// The number of rows of positive weight, over all workers.
     pub n_rows: usize,
     /// The initial scores, and any rounds that a warm start keeps.
     pub model: Model,
@@ -31,8 +32,8 @@ pub(crate) struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    /// The context of these boosters, and the rows' scores before their first round. `params` must have
-    /// been checked, and `binned` must be the encoding of `data`.
+    /// The context of these boosters, and the rows' scores before their first round. `params` must
+    /// have been checked, and `binned` must be the encoding of `data`.
     pub fn new(
         params: &'a BoostParams,
         boosters: &[BoosterSettings],
@@ -41,7 +42,8 @@ impl<'a> Context<'a> {
         binned: &'a Binned,
         progress: &'a Progress,
     ) -> Result<(Self, Scores<'a>)> {
-        let (objective, table) = (params.objective_for(data.target), &binned.table);
+        let objective = params.objective_for(data.target);
+        let table = &binned.table;
         let mut scores = offset_scores(objective, data)?;
         let model = start.cloned().map_or_else(|| initial_model(params, data, &scores), Ok)?;
         add_predictions(&mut scores, objective, &model, data, progress)?;
@@ -58,9 +60,11 @@ impl<'a> Context<'a> {
         Ok((Self { params, objective, data, table, layout, n_rows, model, progress }, scores))
     }
 
-    /// The constraints of a booster whose nodes draw `max_features`.
+    /// The feature sampling, interaction and monotonic constraints of a booster whose nodes each
+    /// draw `max_features` features.
     pub(super) fn constraints(&self, max_features: usize) -> Result<Constraints> {
-        let (n_features, mut sets) = (self.data.kinds.len(), self.params.interactions.clone());
+        let n_features = self.data.kinds.len();
+        let mut sets = self.params.interactions.clone();
         if !sets.is_empty() {
             let mut is_named = vec![false; n_features];
             sets.iter().flatten().for_each(|&feature| is_named[feature] = true);
@@ -78,7 +82,8 @@ impl<'a> Context<'a> {
 
 /// A model without trees, which predicts the best constant.
 fn initial_model(params: &BoostParams, data: &Dataset, offsets: &Scores) -> Result<Model> {
-    let (objective, output) = (params.objective_for(data.target), Output::of(data.target));
+    let objective = params.objective_for(data.target);
+    let output = Output::of(data.target);
     let base = match params.start_from_zero {
         true => vec![0.0; offsets.n_outputs()],
         false => objective.initial_scores(offsets),

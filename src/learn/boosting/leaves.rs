@@ -1,7 +1,7 @@
-//! Each row's leaf in the tree just grown.
+//! Maps each row to its leaf in the tree just grown, to sum gradients by leaf and update scores.
 //!
-//! A leaf's rows are scattered over the table. Noting each row's leaf once, in a byte, lets the
-//! passes over gradients and scores go in the order of memory.
+//! A leaf's rows are scattered over the table. Recording each row's leaf once, usually in a byte,
+//! lets the passes over gradients and scores read memory sequentially.
 
 use num_traits::AsPrimitive;
 use rayon::prelude::*;
@@ -13,8 +13,11 @@ use crate::parallel::{Message, map_low_latency};
 
 /// Floats are summed in blocks of this many rows, so that threads cannot change their order.
 const BLOCK: usize = 2048;
+/// Each block has its own sums for all leaves, so a block has at least this many rows for each
+/// leaf.
+const MIN_BLOCK_ROWS_PER_LEAF: usize = 4;
 
-/// Sums over a node's rows, of unrounded numbers.
+/// Sums over a node's rows, taken before gradients and hessians are quantized.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Totals {
     pub gradient: f64,
@@ -29,10 +32,10 @@ impl Totals {
         if self.hessian + l2 > 0.0 { (0.0 - self.gradient) / (self.hessian + l2) } else { 0.0 }
     }
 
-    /// Twice the fall in loss from splitting these rows from those of `sibling`.
+    /// Twice the decrease in loss from splitting these rows from those of `sibling`.
     pub fn split_gain(self, sibling: Self, l2: f64) -> f64 {
-        let (parent, difference) =
-            (self.plus(sibling), self.newton_step(l2) - sibling.newton_step(l2));
+        let parent = self.plus(sibling);
+        let difference = self.newton_step(l2) - sibling.newton_step(l2);
         let gain = gain::squared_error(self.hessian + l2, sibling.hessian + l2, difference);
         (gain - gain::l2_penalty(parent.gradient, parent.hessian, l2)).max(0.0)
     }
@@ -74,7 +77,7 @@ impl RowLeaves {
         where
             usize: AsPrimitive<T>,
         {
-            // The largest leaf is written to all rows at once, and the others over it.
+            // All rows start in the largest leaf, so only the other leaves' rows need scattering.
             let size = |&leaf: &usize| workspace.shards[0].rows(nodes[leaf]).len();
             let largest = (0..nodes.len()).max_by_key(size).unwrap_or(0);
             let mut leaves = vec![largest.as_(); n_rows];
@@ -96,7 +99,8 @@ impl RowLeaves {
         }
     }
 
-    /// Each leaf's sums over the rows that are drawn, or over all.
+    /// Each leaf's sums over the rows that the round drew, or over all rows if `is_drawn` is
+    /// `None`.
     pub fn totals(
         &self,
         n_leaves: usize,
@@ -104,8 +108,8 @@ impl RowLeaves {
         is_drawn: Option<&[bool]>,
         scores: &Scores,
     ) -> Vec<Totals> {
-        let block = BLOCK.max(4 * n_leaves);
-        let of_blocks =
+        let block = BLOCK.max(MIN_BLOCK_ROWS_PER_LEAF * n_leaves);
+        let block_sums =
             map_low_latency(pairs.chunks(block).enumerate().collect(), |(index, pairs)| {
                 let rows = index * block..index * block + pairs.len();
                 let is_drawn = is_drawn.map(|is_drawn| &is_drawn[rows.clone()]);
@@ -118,7 +122,7 @@ impl RowLeaves {
                 (sums, weights.unwrap_or_default())
             });
         let mut all = vec![Totals::default(); n_leaves];
-        for (sums, weights) in of_blocks {
+        for (sums, weights) in block_sums {
             for (leaf, (all, [gradient, hessian])) in all.iter_mut().zip(sums).enumerate() {
                 let [weight] = weights.get(leaf).copied().unwrap_or_default();
                 *all = all.plus(Totals { gradient, hessian, weight });
@@ -161,8 +165,8 @@ fn sums_by_leaf<T: AsPrimitive<usize>, const N: usize>(
     is_drawn: Option<&[bool]>,
 ) -> Vec<[f64; N]> {
     let plus = |a: [f64; N], b: [f64; N]| std::array::from_fn(|index| a[index] + b[index]);
-    // Odd and even rows have their own sums, so that a run of one leaf need not wait for each
-    // addition. Rows that are not drawn go to one more leaf.
+    // Odd and even rows have separate sums, so that consecutive rows of one leaf need not wait for
+    // each other's additions. Rows that were not drawn are added to an extra, unused leaf.
     let mut sums = vec![[[0.0; N]; 2]; n_leaves + 1];
     let rows = leaves.iter().zip(numbers).enumerate();
     if let Some(is_drawn) = is_drawn {

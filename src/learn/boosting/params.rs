@@ -12,30 +12,32 @@ use crate::objective::{LogLoss, Objective, SquaredError};
 /// Far above any useful learning rate, but low enough that raw scores stay finite.
 const MAX_LEARNING_RATE: f64 = 1000.0;
 
-/// How a booster is fitted. Unless a field says otherwise, `None` leaves it to the fit.
+/// How a booster is fitted. Unless a field says otherwise, `None` lets the fit choose its value.
 ///
-/// The default is the automatic model: the mean of a few boosters whose settings come from pilot fits.
-/// With `n_rounds`, `early_stopping`, `patience` or validation rows, the model is one plain booster.
+/// The default is the *automatic* model: the mean of a few boosters whose settings come from small
+/// pilot fits. With `n_rounds`, `early_stopping`, `patience` or validation rows, the model is a
+/// *plain* booster: a single one, with conventional defaults.
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "python", derive(pyo3::FromPyObject), pyo3(from_item_all))]
 pub struct BoostParams {
     /// `None` is squared error for numbers and log loss for classes.
     #[cfg_attr(feature = "python", pyo3(from_py_with = crate::python::read_objective))]
     pub objective: Option<Arc<dyn Objective>>,
-    /// The number of rounds, with any that a warm start keeps. Each adds a tree for each output. A fit
-    /// with nothing random in it ends sooner if no split is left.
+    /// The number of rounds, including any that a warm start keeps. Each round adds a tree for each
+    /// output. A fit that draws nothing at random ends sooner if no split is left.
     pub n_rounds: Option<usize>,
     /// The factor that shrinks each tree.
     pub learning_rate: Option<f64>,
     /// The most leaves in a tree, which grows best first. `usize::MAX` is no limit.
     pub max_leaf_nodes: Option<usize>,
-    /// The most splits on a path. `None` is no limit.
+    /// The most splits on a path from the root to a leaf. `None` is no limit.
     pub max_depth: Option<usize>,
     /// The fewest rows in a leaf.
     pub min_samples_leaf: Option<RowCount>,
     /// The λ that is added to each leaf's hessian.
     pub l2_regularization: Option<f64>,
-    /// A split at depth k moves its children's values only (1 − `depth_decay`)ᵏ of the way.
+    /// Shrinks deep splits more than shallow ones: at depth k, the difference between a child's
+    /// value and its parent's is multiplied by (1 − `depth_decay`)ᵏ.
     pub depth_decay: Option<f64>,
     /// How many features each node draws.
     pub max_features: Option<usize>,
@@ -45,23 +47,25 @@ pub struct BoostParams {
     pub subsample: f64,
     /// The most bins of a numeric feature, up to [`MAX_BINS`]. `None` tries every threshold.
     pub max_bins: Option<usize>,
-    /// For each feature, or empty: 1 if predictions must rise with it, −1 if fall, else 0.
+    /// For each feature: 1 if predictions must increase with it, −1 if they must decrease, and 0 if
+    /// they are free. An empty list constrains nothing.
     #[cfg_attr(feature = "python", pyo3(from_py_with = crate::python::read_directions))]
     pub monotonic: Vec<i8>,
-    /// Sets of features that may meet on a path. The features that are in no set form one more.
+    /// Sets of features that may appear together on a path from the root to a leaf. The features
+    /// that are in no set form one more set. An empty list constrains nothing.
     pub interactions: Vec<Vec<usize>>,
     /// Whether raw scores start from zero, and not from the best constant.
     pub start_from_zero: bool,
-    /// Whether to stop when the validation loss stalls, and keep the best round. `None` does if
-    /// `patience` is given, or if there are validation rows and `n_rounds` is not given.
+    /// Whether to stop when the validation loss stalls, and keep the best round. `None` stops early
+    /// if `patience` is given, or if there are validation rows and `n_rounds` is not given.
     pub early_stopping: Option<bool>,
-    /// How many rounds without a gain make the validation loss count as stalled.
+    /// How many rounds without improvement make the validation loss count as stalled.
     pub patience: Option<usize>,
     /// The rows to hold out for early stopping or for pilot fits, if there are no validation rows.
     pub validation_size: Option<RowCount>,
-    /// The least fall in validation loss that counts as a gain, as a share of that loss.
+    /// The smallest relative decrease in validation loss that counts as an improvement.
     pub tolerance: f64,
-    /// The same seed gives the same model, on any threads and instructions.
+    /// The same seed gives the same model, on any number of threads and any instruction set.
     pub seed: u64,
 }
 
@@ -101,7 +105,8 @@ impl BoostParams {
         }
     }
 
-    /// Refuses what cannot be fitted on rows that are spread over several workers.
+    /// Returns an error if these parameters cannot be used on rows that are spread over several
+    /// workers.
     pub fn check_distributed(&self) -> Result<()> {
         ensure!(
             self.objective.as_ref().is_none_or(|objective| objective.leaf_refit().is_none()),

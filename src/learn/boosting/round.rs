@@ -1,4 +1,4 @@
-//! One round of boosting: draw the rows, and share out a tree for each output among the threads.
+//! One round of boosting: draw the rows, and grow a tree for each output on the available threads.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -14,10 +14,11 @@ use crate::objective::{Gradients, Scores};
 use crate::parallel::map_with_workers;
 use crate::rng::{Purpose, Rng};
 
-/// A thread gets a shard only of at least this many rows.
+/// A tree's rows are divided among threads in shards of at least this many rows.
 const MIN_SHARD_ROWS: usize = 8192;
 
-/// About the memory that a tree takes for each row, and that a search without bins takes.
+/// About the memory, for each row, that one tree takes while it grows. One search of a feature
+/// without bins takes about the same.
 const SCRATCH_BYTES_PER_ROW: usize = 48;
 
 /// What all rounds of one booster share.
@@ -28,7 +29,7 @@ pub(super) struct Rounds<'a> {
     /// The hessian of an ordinary row, in the units of the gradients.
     pub row_hessian: f64,
     seed: u64,
-    /// Whether trees may be grown on each row. It is empty if they may on all.
+    /// For each row, whether trees may be grown on it. It is empty if no row is held out.
     is_trainable: Vec<bool>,
     n_trainable: usize,
 }
@@ -45,8 +46,8 @@ impl<'a> Rounds<'a> {
         let n_rows = context.table.n_rows;
         let mut is_trainable = vec![true; if excluded.is_empty() { 0 } else { n_rows }];
         excluded.iter().for_each(|&row| is_trainable[row as usize] = false);
-        let (constraints, n_trainable) =
-            (context.constraints(settings.max_features)?, n_rows - excluded.len());
+        let constraints = context.constraints(settings.max_features)?;
+        let n_trainable = n_rows - excluded.len();
         Ok(Self { context, settings, constraints, row_hessian, seed, is_trainable, n_trainable })
     }
 
@@ -55,7 +56,8 @@ impl<'a> Rounds<'a> {
         self.settings.is_deterministic(self.context.params, self.constraints.n_features)
     }
 
-    /// Threads go to separate outputs first, since their trees need no merging of histograms.
+    /// One workspace for each tree that is grown at the same time. Threads go to separate outputs
+    /// before they go to shards of one tree, since separate trees need no merging of histograms.
     pub fn workspaces(&self, n_outputs: usize, n_threads: usize) -> Vec<Workspace> {
         let Context { params, data, table, layout, .. } = self.context;
         let n_workspaces = data.communicator.max_concurrent(n_outputs).min(n_threads);
@@ -66,7 +68,7 @@ impl<'a> Rounds<'a> {
         (0..n_workspaces).map(workspace).collect()
     }
 
-    /// About the most that a round may yet allocate.
+    /// About the most memory that a round may still allocate.
     pub fn n_scratch_bytes(&self, workspaces: &[Workspace]) -> usize {
         let Context { table, layout, n_rows, .. } = self.context;
         let n_searches =
@@ -78,7 +80,8 @@ impl<'a> Rounds<'a> {
             + SCRATCH_BYTES_PER_ROW * (workspaces.len() + n_searches) * table.n_rows
     }
 
-    /// Grows a tree for each output and adds it to the scores, when the booster has added `n_done` rounds.
+    /// Grows a tree for each output, and adds it to the scores. `n_done` is the number of rounds
+    /// that this fit has added so far.
     pub fn grow_round(
         &self,
         n_done: usize,
@@ -86,8 +89,10 @@ impl<'a> Rounds<'a> {
         scores: &mut Scores,
         gradients: &Gradients,
     ) -> Vec<Arc<Tree>> {
-        let (Gradients { pairs, bounds, units, .. }, settings) = (gradients, self.settings);
-        let (round, n_outputs) = (self.context.model.n_rounds() + n_done, pairs.nrows());
+        let Gradients { pairs, bounds, units, .. } = gradients;
+        let settings = self.settings;
+        let round = self.context.model.n_rounds() + n_done;
+        let n_outputs = pairs.nrows();
         let is_drawn = self.draw_rows(round);
         let learning_rate = settings.learning_rate
             * settings.schedule.factor((n_done as f64 + 0.5) / settings.n_rounds as f64);
@@ -121,19 +126,19 @@ impl<'a> Rounds<'a> {
         trees
     }
 
-    /// Whether each row is in a round's sample, or `None` if all are. The sample has exactly the share
-    /// that was asked for, and every such subset is equally likely.
+    /// Whether each row is in a round's sample, or `None` if all are. The sample has exactly the
+    /// share that was asked for, and every such subset is equally likely.
     fn draw_rows(&self, round: usize) -> Option<Cow<'_, [bool]>> {
-        let (mut rng, mut n_left) =
-            (Rng::stream(self.seed, Purpose::Rows, round), self.n_trainable);
-        let mut wanted = ((self.context.params.subsample * n_left as f64) as usize).max(1);
-        if wanted == n_left {
+        let mut rng = Rng::stream(self.seed, Purpose::Rows, round);
+        let mut n_left = self.n_trainable;
+        let mut n_to_draw = ((self.context.params.subsample * n_left as f64) as usize).max(1);
+        if n_to_draw == n_left {
             return (!self.is_trainable.is_empty()).then_some(Cow::Borrowed(&self.is_trainable));
         }
         let draw = |row: usize| {
             let is_trainable = self.is_trainable.get(row).copied().unwrap_or(true);
-            let is_drawn = is_trainable & (rng.below(n_left) < wanted);
-            wanted -= usize::from(is_drawn);
+            let is_drawn = is_trainable & (rng.below(n_left) < n_to_draw);
+            n_to_draw -= usize::from(is_drawn);
             n_left -= usize::from(is_trainable);
             is_drawn
         };

@@ -8,25 +8,26 @@ const RISING_START: f64 = 0.2;
 /// How the learning rate changes over the rounds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Schedule {
-    /// It stays the same.
+    /// The learning rate stays the same.
     Constant,
-    /// It rises linearly from 0.2 to 1.8 times its mean. The first trees have the largest leaf values,
-    /// so their chance errors gain the most from a low rate.
+    /// It rises linearly from 0.2 to 1.8 times its mean. The first trees have the largest leaf
+    /// values, so shrinking them removes the most noise.
     Rising,
 }
 
 impl Schedule {
-    /// The multiple of the mean learning rate when this share of the rounds is done.
-    pub(crate) fn factor(self, done: f64) -> f64 {
+    /// The multiple of the mean learning rate that applies once this share of the rounds is done.
+    pub(crate) fn factor(self, share_done: f64) -> f64 {
         match self {
             Self::Constant => 1.0,
-            Self::Rising => RISING_START + 2.0 * (1.0 - RISING_START) * done,
+            Self::Rising => RISING_START + 2.0 * (1.0 - RISING_START) * share_done,
         }
     }
 
-    /// The share of the sum of all rounds' learning rates that this share of the rounds has.
-    pub(crate) fn cumulative(self, done: f64) -> f64 {
-        done * self.factor(done / 2.0)
+    /// The sum of the learning rates over this first share of the rounds, divided by the sum over
+    /// all rounds.
+    pub(crate) fn cumulative(self, share_done: f64) -> f64 {
+        share_done * self.factor(share_done / 2.0)
     }
 }
 
@@ -35,9 +36,9 @@ impl Schedule {
 #[derive(Clone, Debug, PartialEq)]
 #[allow(missing_docs)]
 pub struct BoosterSettings {
-    /// The rounds that it adds to any that a warm start keeps.
+    /// The number of rounds to add to any that a warm start keeps.
     pub n_rounds: usize,
-    /// The mean over the rounds.
+    /// The mean learning rate over the rounds.
     pub learning_rate: f64,
     pub schedule: Schedule,
     pub max_leaf_nodes: usize,
@@ -46,9 +47,10 @@ pub struct BoosterSettings {
     pub depth_decay: f64,
     pub max_features: usize,
     pub random_thresholds: bool,
-    /// A split of a category pays for each level past this many, since even noise gains from many.
+    /// A categorical split's gain is penalised for each level beyond this many, since with many
+    /// levels even noise gives a large gain.
     pub free_levels: usize,
-    /// It applies only if there are validation rows.
+    /// Early stopping applies only if there are validation or held-out rows.
     pub(crate) early_stopping: Option<EarlyStopping>,
 }
 
@@ -73,6 +75,6 @@ mod tests {
             }
             assert!((sum - 1.0).abs() < 1e-12);
         }
-        assert_eq!([0.0, 1.0].map(|done| Schedule::Rising.factor(done)), [0.2, 1.8]);
+        assert_eq!([0.0, 1.0].map(|share_done| Schedule::Rising.factor(share_done)), [0.2, 1.8]);
     }
 }

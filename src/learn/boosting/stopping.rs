@@ -6,11 +6,11 @@ use crate::objective::Scores;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct EarlyStopping {
-    /// A booster stops after this many rounds without a gain,
+    /// A booster stops after this many rounds without improvement.
     pub patience: usize,
-    /// or after this share of the rounds up to its best, if that is more.
+    /// The patience grows to this share of the rounds up to the best one, if that is more.
     pub patience_share: f64,
-    /// Its best round is at least this one, counting any that a warm start keeps.
+    /// The best round is no earlier than this one, counting any rounds that a warm start keeps.
     pub min_rounds: usize,
 }
 
@@ -20,29 +20,33 @@ impl EarlyStopping {
     }
 }
 
+/// The round with the best validation loss so far.
 pub(super) struct BestRound<'a> {
-    /// How many rounds the booster had added by then.
+    /// How many rounds the booster had added at its best round.
     pub n_rounds: usize,
-    /// The validation rows' scores and losses then.
+    /// The validation rows' scores at the best round.
     pub scores: Scores<'a>,
     losses: Losses,
-    /// Those of the round with the least mean, which the comparator may have overruled.
-    least: Losses,
+    /// The losses of the round with the lowest mean loss. That is the best round unless the
+    /// comparator overruled it.
+    lowest: Losses,
 }
 
 impl<'a> BestRound<'a> {
     pub fn new(n_rounds: usize, validation: &ValidationSet<'a>) -> Self {
         let (scores, losses) = (validation.scores.clone(), validation.losses.clone());
-        Self { n_rounds, scores, least: losses.clone(), losses }
+        Self { n_rounds, scores, lowest: losses.clone(), losses }
     }
 
+    /// Makes the current round the best if its mean loss is the lowest yet and is not overruled, or
+    /// if it overrules the round with the lowest mean and also beats the best round.
     pub fn update(&mut self, n_rounds: usize, validation: &ValidationSet<'a>, tolerance: f64) {
         let ValidationSet { losses, comparator, scores, .. } = validation;
-        let is_best = if losses.mean < self.least.mean * (1.0 - tolerance) {
-            self.least.clone_from(losses);
+        let is_best = if losses.mean < self.lowest.mean * (1.0 - tolerance) {
+            self.lowest.clone_from(losses);
             !comparator.overrules(&self.losses, losses)
         } else {
-            comparator.overrules(losses, &self.least)
+            comparator.overrules(losses, &self.lowest)
                 && comparator.bounded_differences(losses, &self.losses).sum < 0.0
         };
         if is_best {

@@ -16,16 +16,19 @@ use crate::split::SplitRules;
 /// The least hessian in a leaf, with the L2 penalty, as a share of an ordinary row's. Below it, a
 /// leaf value is only noise.
 const MIN_HESSIAN: f64 = 1e-3;
-/// The largest leaf value on a log scale, before shrinking. A rare class's Newton step can be thousands.
+/// The largest leaf value under a log or logit link, before the learning rate is applied. The
+/// Newton step for a rare class can be in the thousands.
 const MAX_LOG_VALUE: f64 = 50.0;
-/// Fewer rows than this are always rounded finely, since packing them would save little time.
+/// With fewer rows, gradients keep the finest quantization, since packing them would save little
+/// time.
 const MIN_COARSE_ROWS: usize = 8192;
-/// Levels are ordered by their mean gradient as if each had this many more rows with a gradient of zero.
+/// Levels are ordered by their mean gradient as if each had this many more rows with a gradient of
+/// zero.
 const LEVEL_PRIOR_ROWS: f64 = 10.0;
 /// A larger penalty would change nothing, and its products could overflow.
 const MAX_L2: f64 = 1e100;
 
-/// One output's part of a round.
+/// The inputs for growing one output's tree in a round.
 pub(super) struct TreeTask<'a> {
     pub pairs: &'a [GradientPair],
     pub bounds: GradientBounds,
@@ -50,18 +53,20 @@ struct LeafFit {
 }
 
 impl Rounds<'_> {
+    /// The number of rows in each of the workspace's shards but the last.
     fn shard_rows(&self, workspace: &Workspace) -> usize {
         self.context.table.n_rows.div_ceil(workspace.shards.len())
     }
 
+    /// Finds a tree's splits from quantized gradients, and its leaf values from unquantized ones.
     pub fn grow_tree(
         &self,
         workspace: &mut Workspace,
         task: TreeTask,
         scores: &Scores,
     ) -> GrownTree {
-        let (objective, Units { gradient: gradient_unit, hessian: hessian_unit }) =
-            (self.context.objective, task.units);
+        let objective = self.context.objective;
+        let Units { gradient: gradient_unit, hessian: hessian_unit } = task.units;
         let l2 = (self.settings.l2_regularization / scores.weight_unit / hessian_unit).min(MAX_L2);
         let (skeleton, leaves) = self.grow_skeleton(workspace, &task, scores, l2);
         let fit = |(leaf, totals): (&GrownLeaf, Totals)| {
@@ -93,14 +98,16 @@ impl Rounds<'_> {
             self.shard_rows(workspace),
         );
         let totals = row_leaves.totals(leaves.len(), task.pairs, task.is_drawn, scores);
+        // Leaves are fitted in parallel only if that takes a pass over many rows.
         let reads_rows =
             self.context.objective.leaf_refit().is_some() && workspace.shards.len() > 1;
-        let least = if reads_rows { 1 } else { usize::MAX };
-        let fitted: Vec<_> = leaves.par_iter().zip(totals).with_min_len(least).map(fit).collect();
+        let min_leaves_per_task = if reads_rows { 1 } else { usize::MAX };
+        let fitted: Vec<_> =
+            leaves.par_iter().zip(totals).with_min_len(min_leaves_per_task).map(fit).collect();
         GrownTree { tree: self.complete(&skeleton, &fitted, l2), row_leaves }
     }
 
-    /// Finds a tree's splits from rounded gradients. Its leaves have no values yet.
+    /// Finds a tree's splits from quantized gradients. Its leaves have no values yet.
     fn grow_skeleton(
         &self,
         workspace: &mut Workspace,
@@ -110,9 +117,11 @@ impl Rounds<'_> {
     ) -> (Tree, Vec<GrownLeaf>) {
         let &Context { params, objective, data, table, ref layout, n_rows, progress, .. } =
             self.context;
-        let (settings, communicator, len) =
-            (self.settings, data.communicator, self.shard_rows(workspace));
-        // A row whose class is nearly certain hardly matters, but a small residual still does.
+        let settings = self.settings;
+        let communicator = data.communicator;
+        let len = self.shard_rows(workspace);
+        // Small gradients may be rounded away in classification, where they belong to rows whose
+        // class is nearly certain. In regression, small residuals still matter.
         let small_rows_matter = objective.link() != Link::Logit;
         let mut scales = Scales::finest(layout, task.bounds, n_rows, l2);
         if n_rows >= MIN_COARSE_ROWS && layout.n_dense > 0 {
@@ -122,13 +131,14 @@ impl Rounds<'_> {
         let parts = workspace.quantized.par_chunks_mut(len).zip(task.pairs.par_chunks(len));
         parts.zip(&mut workspace.shards).enumerate().for_each(
             |(index, ((quantized, pairs), shard))| {
-                with_simd!(_simd => for (rounded, &pair) in quantized.iter_mut().zip(pairs) {
-                    *rounded = scales.round(pair);
+                with_simd!(_simd => for (quantized_pair, &pair) in quantized.iter_mut().zip(pairs) {
+                    *quantized_pair = scales.round(pair);
                 });
                 shard.fill(index * len..index * len + pairs.len(), task.is_drawn);
             },
         );
-        let (has_link, has_bins) = (objective.link() != Link::Identity, params.max_bins.is_some());
+        let has_link = objective.link() != Link::Identity;
+        let has_bins = params.max_bins.is_some();
         let penalties = Penalties {
             l2,
             min_hessian: if has_link {
@@ -189,7 +199,8 @@ impl Rounds<'_> {
 
     /// Gives the skeleton its leaves' values and weights, and its splits' gains.
     fn complete(&self, skeleton: &Tree, leaves: &[LeafFit], l2: f64) -> Tree {
-        let (n_nodes, mut builder) = (skeleton.n_nodes(), Builder::default());
+        let n_nodes = skeleton.n_nodes();
+        let mut builder = Builder::default();
         let (mut nodes, mut gains) = (vec![LeafFit::default(); n_nodes], vec![0.0; n_nodes]);
         skeleton.leaves().zip(leaves).for_each(|((node, _), &leaf)| nodes[node] = leaf);
         for (node, children) in skeleton.splits().rev() {
@@ -201,7 +212,7 @@ impl Rounds<'_> {
         if self.settings.depth_decay > 0.0 {
             let l2 = if self.context.objective.leaf_refit().is_some() { 0.0 } else { l2 };
             let hessian = |node: usize| (nodes[node].totals.hessian + l2).max(f64::MIN_POSITIVE);
-            decay(skeleton, &mut values, hessian, self.settings.depth_decay);
+            apply_depth_decay(skeleton, &mut values, hessian, self.settings.depth_decay);
         }
         for ((view, node), value) in skeleton.preorder().zip(nodes).zip(values) {
             match view {
@@ -224,18 +235,25 @@ impl Rounds<'_> {
     }
 }
 
-/// Applies `depth_decay`. `values` comes with the leaves' values. A split's own value is the mean of its
-/// children's, weighted by `hessian`, and a child at depth k + 1 keeps (1 − `share`)ᵏ of its difference
-/// from that.
-fn decay(tree: &Tree, values: &mut [f64], hessian: impl Fn(usize) -> f64, share: f64) {
+/// Applies `depth_decay` to `values`, which has an entry for each node and is set for the leaves on
+/// entry. A split node's value is the mean of its children's, weighted by `hessian`. A child at
+/// depth k + 1 keeps (1 − `depth_decay`)ᵏ of its difference from that value.
+fn apply_depth_decay(
+    tree: &Tree,
+    values: &mut [f64],
+    hessian: impl Fn(usize) -> f64,
+    depth_decay: f64,
+) {
     for (node, children) in tree.splits().rev() {
-        values[node] = children.iter().map(|&c| hessian(c) / hessian(node) * values[c]).sum();
+        values[node] =
+            children.iter().map(|&child| hessian(child) / hessian(node) * values[child]).sum();
     }
-    let (whole, mut kept) = (values.to_vec(), vec![1.0; values.len()]);
+    let undecayed = values.to_vec();
+    let mut factors = vec![1.0; values.len()];
     for (node, children) in tree.splits() {
         for child in children {
-            values[child] = values[node] + kept[node] * (whole[child] - whole[node]);
-            kept[child] = kept[node] * (1.0 - share);
+            values[child] = values[node] + factors[node] * (undecayed[child] - undecayed[node]);
+            factors[child] = factors[node] * (1.0 - depth_decay);
         }
     }
 }

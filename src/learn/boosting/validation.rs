@@ -9,15 +9,17 @@ use crate::data::{Dataset, Features};
 use crate::model::Tree;
 use crate::objective::{Gradients, Scores};
 
-/// Rows of a dataset that a model is not trained on. Both lists increase.
+/// Rows of a dataset that a model is not trained on. Both lists are sorted.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct HoldOut {
-    /// All of them.
+    /// All rows that are left out of training.
     pub excluded: Vec<u32>,
-    /// Those that it is scored on. The others are left out because they are too like these.
+    /// The excluded rows that the model is scored on. The others are excluded only because they are
+    /// too similar to these.
     pub scored: Vec<u32>,
 }
 
+/// Which rows a booster is validated on.
 #[derive(Clone, Copy)]
 pub(crate) enum Validation<'a> {
     None,
@@ -29,13 +31,13 @@ pub(crate) enum Validation<'a> {
 
 /// Where the raw scores of validation rows come from.
 enum Source<'a> {
-    /// Each new round predicts these features.
+    /// They are updated by predicting each new round's trees on these features.
     Features(&'a Features<'a>),
     /// They are copied from the training rows that have these indices.
     TrainingRows(Vec<u32>),
 }
 
-/// Validation rows, whose raw scores follow the booster.
+/// Validation rows, whose raw scores and losses are updated after each round.
 pub(crate) struct ValidationSet<'a> {
     pub scores: Scores<'a>,
     pub losses: Losses,
@@ -47,7 +49,8 @@ pub(crate) struct ValidationSet<'a> {
 }
 
 impl<'a> ValidationSet<'a> {
-    /// Held-out rows lose their weight in `train`.
+    /// Sets the weights of any held-out rows to zero in `train`. Returns `None` if there are no
+    /// validation rows.
     pub fn new(
         context: &Context,
         train: &mut Scores<'a>,

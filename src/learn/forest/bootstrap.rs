@@ -1,17 +1,21 @@
-//! Drawing rows with replacement, each with a chance in proportion to its weight.
+//! Drawing rows with replacement, each with a probability proportional to its weight.
 
 use crate::learn::boosting::HoldOut;
 use crate::rng::{Purpose, Rng};
 
+/// The bootstrap samples of all trees in a forest. A sample depends only on the seed and the tree's
+/// index, so it can be drawn again and need not be stored.
 pub(crate) struct Bootstrap {
     n_rows: usize,
     n_draws: usize,
     seed: u64,
     /// Running totals of the weights, scaled to end at `n_rows`. Empty if the weights are equal.
-    ends: Vec<f64>,
-    /// The first row that ends after each whole number, so that a draw needs no binary search.
+    cumulative_weights: Vec<f64>,
+    /// For each integer, the first row whose cumulative weight exceeds it. A draw starts from
+    /// there, and so needs no binary search.
     guide: Vec<u32>,
-    /// The trees take turns to leave these out. Empty in an ordinary forest.
+    /// Tree `i` leaves out fold `i % folds.len()`. This is empty except in pilot fits on grouped
+    /// rows.
     folds: Vec<HoldOut>,
 }
 
@@ -19,15 +23,17 @@ impl Bootstrap {
     pub fn new(n_rows: usize, weights: Option<&[f64]>, n_draws: usize, seed: u64) -> Self {
         let unequal = weights.filter(|weights| weights.iter().any(|weight| *weight != weights[0]));
         let weights = unequal.unwrap_or_default();
-        let (total, mut sum) = (weights.iter().sum::<f64>(), 0.0);
+        let total: f64 = weights.iter().sum();
+        let mut sum = 0.0;
         let end = |weight: &f64| {
             sum += weight;
             sum / total * n_rows as f64
         };
-        let ends: Vec<_> = weights.iter().map(end).collect();
-        let first_after = |mark| ends.partition_point(|&end| end <= mark as f64) as u32;
-        let guide = (0..ends.len()).map(first_after).collect();
-        Self { n_rows, n_draws, seed, ends, guide, folds: Vec::new() }
+        let cumulative_weights: Vec<_> = weights.iter().map(end).collect();
+        let first_after =
+            |position| cumulative_weights.partition_point(|&end| end <= position as f64) as u32;
+        let guide = (0..cumulative_weights.len()).map(first_after).collect();
+        Self { n_rows, n_draws, seed, cumulative_weights, guide, folds: Vec::new() }
     }
 
     pub(in crate::learn) fn with_folds(self, folds: Vec<HoldOut>) -> Self {
@@ -38,7 +44,8 @@ impl Bootstrap {
         self.folds.get(index.checked_rem(self.folds.len())?)
     }
 
-    /// Whether the tree with this index can be scored on each row.
+    /// For each row, whether the tree with this index is scored on it: whether the row is out of
+    /// bag, or with folds, whether the tree's fold scores it.
     pub fn scored(&self, index: usize) -> Vec<bool> {
         let Some(fold) = self.fold_of(index) else {
             let mut copies = Vec::new();
@@ -55,10 +62,10 @@ impl Bootstrap {
         copies.resize(self.n_rows, 0);
         for _ in 0..self.n_draws {
             let mut row = rng.below(self.n_rows);
-            if !self.ends.is_empty() {
-                let mark = row as f64 + rng.unit();
+            if !self.cumulative_weights.is_empty() {
+                let position = row as f64 + rng.unit();
                 row = self.guide[row] as usize;
-                while row + 1 < self.n_rows && self.ends[row] <= mark {
+                while row + 1 < self.n_rows && self.cumulative_weights[row] <= position {
                     row += 1;
                 }
             }
@@ -66,9 +73,10 @@ impl Bootstrap {
         }
         if let Some(HoldOut { excluded, .. }) = self.fold_of(index) {
             excluded.iter().for_each(|&row| copies[row as usize] = 0);
-            // A tree needs a row, even if all draws fell in its fold.
+            // The first row outside the fold is always kept, in case all draws fell in the fold.
             let first = (0..self.n_rows).find(|&row| excluded.get(row) != Some(&(row as u32)));
-            copies[first.unwrap_or(0)] = copies[first.unwrap_or(0)].max(1);
+            let first = first.unwrap_or(0);
+            copies[first] = copies[first].max(1);
         }
     }
 }

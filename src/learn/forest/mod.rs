@@ -10,7 +10,7 @@ use ndarray::Array2;
 use rayon::prelude::*;
 
 pub(crate) use self::bootstrap::Bootstrap;
-use super::trainer::Trainer;
+use super::trainer::{TieBreak, Trainer};
 use super::{ForestSettings, MAX_TREES, TreeParams};
 use crate::data::{Dataset, MAX_ROWS, Sample};
 use crate::error::ensure;
@@ -25,25 +25,29 @@ use crate::{Progress, Result};
 
 /// A large node tries at most this many thresholds of a feature by default. More gain no accuracy.
 const DEFAULT_BUCKETS: usize = 256;
-/// Memory is checked after 1, 2, 4, … trees, and at least this often.
+/// Memory is checked after 1, 2, 4, … trees, and at least once in this many trees.
 const TREES_PER_CHECK: usize = 16;
+
+/// The memory that an [`InBag`] takes besides its one bit for each row.
+const IN_BAG_OVERHEAD_BYTES: usize = 32;
 
 /// How a forest is grown.
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "python", derive(pyo3::FromPyObject), pyo3(from_item_all))]
 pub struct ForestParams {
-    /// How each tree is grown. Giving `max_features` as the number of features makes bagged trees, and
-    /// [`Thresholds::Random`] makes extra trees. Without `max_features`, a pilot chooses it and
-    /// `min_samples_leaf`.
+    /// How each tree is grown. Setting `max_features` to the number of features makes bagged trees,
+    /// and [`Thresholds::Random`] makes extra trees. If `max_features` is `None`, small pilot fits
+    /// choose it, and also `min_samples_leaf` unless that is given.
     pub tree: TreeParams,
     /// The number of trees.
     pub n_trees: usize,
-    /// Whether each tree draws its rows with replacement. Weights are then the odds of the draw.
+    /// Whether each tree draws its rows with replacement. A row's probability of being drawn is
+    /// then proportional to its weight.
     pub bootstrap: bool,
-    /// How many rows it draws. `None` is as many as have positive weight, or twice that if a pilot
-    /// finds little noise.
+    /// How many rows each tree draws. `None` is the number of rows of positive weight, or twice
+    /// that if the pilot fits find little noise in the target.
     pub max_samples: Option<usize>,
-    /// Whether each bootstrap sample is weighted so that its classes have the same total.
+    /// Whether each bootstrap sample is weighted so that all classes have the same total weight.
     pub balance: bool,
     /// How a classifier's trees are combined.
     pub voting: Voting,
@@ -80,9 +84,10 @@ pub struct Forest {
     pub model: Model,
     /// The settings that it was grown with.
     pub settings: ForestSettings,
-    /// Present if it was asked for.
+    /// The out-of-bag predictions and errors, if [`ForestParams::out_of_bag`] was set.
     pub out_of_bag: Option<OutOfBag>,
-    /// With that, for one numeric target: the centre and out-of-bag predictions of [`Model::squares`].
+    /// The centre from [`Model::squares`], and each row's out-of-bag prediction of its target's
+    /// squared distance from that centre. It is present with `out_of_bag`, for one numeric target.
     pub squares: Option<(f64, Array2<f64>)>,
 }
 
@@ -92,8 +97,8 @@ impl ForestParams {
         self.extend(None, data, progress)
     }
 
-    /// Adds trees to `start` until there are `n_trees`. With the data and parameters that `start`
-    /// had, that gives the forest that one fit would.
+    /// Adds trees to `start` until there are `n_trees`. With the data and the other parameters that
+    /// `start` was fitted with, the result is the forest that a single fit would give.
     pub fn extend(
         &self,
         start: Option<&Model>,
@@ -104,7 +109,7 @@ impl ForestParams {
         self.check(trees.len(), data)?;
         let settings = self.choose_settings(data, progress)?;
         let params = self.with_settings(settings);
-        let trainer = Trainer::new(data, &params.tree, true, progress)?;
+        let trainer = Trainer::new(data, &params.tree, TieBreak::Random, progress)?;
         let empty = trainer.model(Vec::new());
         ensure!(
             start.is_none_or(|start| start.with_trees(Vec::new()).with_voting(empty.voting) == empty),
@@ -126,11 +131,12 @@ impl ForestParams {
         Ok(forest)
     }
 
-    /// The forest's trees from index `first` on. Such parts can be grown apart and then joined.
+    /// Grows only the trees with indices `first..n_trees`. Such parts of a forest can be grown on
+    /// separate workers and then joined.
     pub fn fit_from(&self, first: usize, data: &Dataset, progress: &Progress) -> Result<Model> {
         self.check(first + 1, data)?;
         let params = self.with_settings(self.choose_settings(data, progress)?);
-        let trainer = Trainer::new(data, &params.tree, true, progress)?;
+        let trainer = Trainer::new(data, &params.tree, TieBreak::Random, progress)?;
         progress.begin_stage(self.n_trees - first);
         let trees = params.grow_from(first, &trainer, &params.bootstrap_for(&trainer))?;
         Ok(trainer.model(trees).with_voting(self.voting))
@@ -151,7 +157,7 @@ impl ForestParams {
         Bootstrap::new(n_rows, weights, self.max_samples.unwrap_or(n_rows), self.tree.seed)
     }
 
-    /// The trees from index `first` on.
+    /// Grows the trees with indices `first..n_trees`, each on one thread.
     pub(super) fn grow_from(
         &self,
         first: usize,
@@ -179,27 +185,27 @@ impl ForestParams {
                 if self.bootstrap {
                     bootstrap.draw(index, copies);
                     let drawn = |row| copies[row as usize];
-                    splitter.sample.fill(&trainer.order, context.targets.labels(), drawn, None);
+                    splitter.sample.fill(&trainer.rows, context.targets.labels(), drawn, None);
                     if self.balance {
                         let weights =
                             context.targets.balanced_weights(&splitter.sample, copies.len());
                         splitter.sample.weights = Some(weights.into());
                     }
                 } else {
-                    trainer.sample_rows(&trainer.order, &mut splitter.sample);
+                    trainer.sample_rows(&trainer.rows, &mut splitter.sample);
                 }
                 let mut tree = trainer.grow(splitter, builder, index);
                 if self.keep_targets {
                     tree = tree.map(|tree| trainer.keep_targets(tree, &splitter.sample));
                 }
                 context.progress.advance(1);
-                // The trees to come will be much like this one.
                 let n_done = index + 1 - first;
-                let check_memory =
-                    |tree: &Tree| ensure_memory([tree.n_bytes(), self.n_trees - index]);
                 let tree = tree.and_then(|tree| {
-                    let is_due = n_done.is_power_of_two() || n_done.is_multiple_of(TREES_PER_CHECK);
-                    if is_due { check_memory(&tree) } else { Ok(()) }.map(|()| Arc::new(tree))
+                    if n_done.is_power_of_two() || n_done.is_multiple_of(TREES_PER_CHECK) {
+                        // The remaining trees will be about as large as this one.
+                        ensure_memory([tree.n_bytes(), self.n_trees - index])?;
+                    }
+                    Ok(Arc::new(tree))
                 });
                 has_failed.fetch_or(tree.is_err(), Relaxed);
                 tree
@@ -233,9 +239,12 @@ impl ForestParams {
 }
 
 impl Trainer<'_> {
-    /// Growth leaves the sample's rows in the order of their leaves.
+    /// Stores each leaf's targets and their shares of its weight, for quantile prediction. A leaf
+    /// whose targets all equal its value stores none. Growing the tree left the sample's rows
+    /// sorted by leaf.
     fn keep_targets(&self, tree: Tree, sample: &Sample) -> Tree {
-        let (mut counts, mut kept, mut end) = (Vec::new(), Vec::new(), 0);
+        let (mut counts, mut kept) = (Vec::new(), Vec::new());
+        let mut end = 0;
         for (_, leaf) in tree.leaves() {
             let rows = sample.rows(end..end + leaf.n_rows as usize);
             end += rows.len;
@@ -252,14 +261,14 @@ impl Trainer<'_> {
     }
 
     fn out_of_bag(&self, model: &Model, bootstrap: &Bootstrap) -> Result<OutOfBag> {
-        let (ExactContext { table, progress, .. }, n_rows) =
-            (&self.context, self.data.features.n_rows());
+        let ExactContext { table, progress, .. } = &self.context;
+        let n_rows = self.data.features.n_rows();
         let in_bag = |copies: &mut Vec<u32>, index| {
             bootstrap.draw(index, copies);
             let seen = (0..).zip(copies.iter()).map(|(row, &n)| (table.source_row(row), n > 0));
             progress.check().map(|()| InBag::new(n_rows, seen))
         };
-        ensure_memory([model.trees.len(), n_rows / 8 + 32])?;
+        ensure_memory([model.trees.len(), n_rows / 8 + IN_BAG_OVERHEAD_BYTES])?;
         let bags = (0..model.trees.len()).into_par_iter().map_init(Vec::new, in_bag);
         model.out_of_bag(self.data, &bags.collect::<Result<Vec<_>>>()?, progress)
     }
