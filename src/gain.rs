@@ -1,23 +1,25 @@
 //! The gain of a split under squared error, which is also the gain under any second-order loss.
 //!
-//! A boosted tree is a regression tree whose weights are the hessians and whose weighted targets are
-//! the negative gradients. `split::criterion` has the vector form of [`squared_error`].
+//! A boosted tree is a regression tree whose weights are the hessians and whose weighted targets
+//! are the negative gradients. `split::criterion` has the SIMD form of [`squared_error`].
 
-/// The fall in the weighted sum of squared errors when a node is split into children with these
+/// The decrease in the weighted sum of squared errors when a node is split into children with these
 /// weights, whose means differ by `mean_difference`.
 #[inline(always)]
 pub(crate) fn squared_error(left_weight: f64, right_weight: f64, mean_difference: f64) -> f64 {
     left_weight / (left_weight + right_weight) * right_weight * mean_difference * mean_difference
 }
 
-/// G² / (H + λ), which is twice the fall in loss from giving some rows their best leaf value.
+/// G² / (H + λ): twice the decrease in loss when rows with these sums get their best leaf value.
 #[inline(always)]
 pub(crate) fn leaf_score(gradient: f64, hessian: f64, l2: f64) -> f64 {
     gradient.powi(2) / (hessian + l2)
 }
 
-/// What L2 regularization takes from every split of a node with these sums. Subtracting it from
-/// [`squared_error`], with λ added to each child's weight, gives the children's scores less the node's.
+/// The amount by which L2 regularization lowers the gain of every split of a node with these sums.
+///
+/// [`squared_error`], with λ added to each child's weight, minus this penalty equals the children's
+/// [`leaf_score`]s minus the node's.
 #[inline(always)]
 pub(crate) fn l2_penalty(gradient: f64, hessian: f64, l2: f64) -> f64 {
     leaf_score(gradient, hessian, l2) * l2 / (hessian + 2.0 * l2)
@@ -29,8 +31,8 @@ mod tests {
 
     #[test]
     fn squared_error_less_the_penalty_is_the_rise_in_leaf_scores() {
-        let ([left_gradient, left_hessian], [right_gradient, right_hessian]) =
-            ([3.0, 2.0], [-0.5, 7.0]);
+        let (left_gradient, left_hessian) = (3.0, 2.0);
+        let (right_gradient, right_hessian) = (-0.5, 7.0);
         let (gradient, hessian) = (left_gradient + right_gradient, left_hessian + right_hessian);
         for l2 in [0.0, 0.3, 40.0] {
             let (left, right) = (left_hessian + l2, right_hessian + l2);

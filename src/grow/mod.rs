@@ -7,39 +7,40 @@ pub(crate) mod histogram;
 mod partition;
 mod partitioner;
 
+use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use crate::data::key;
 use crate::model::{Builder, Split, Tree};
 use crate::split::BestSplit;
 
-/// What growth needs from a learner.
+/// The operations on nodes that the growth loop needs from an engine.
 pub(crate) trait Splitter {
     /// A node that has been neither split nor made a leaf, with its rows.
     type Node;
 
     /// The best valid split, if there is one.
     fn find_split(&mut self, node: &mut Self::Node) -> Option<BestSplit>;
-    /// Sends the rows left and right.
-    fn apply_split(&mut self, node: Self::Node, choice: BestSplit) -> (Split, [Self::Node; 2]);
+    /// Partitions the node's rows, and returns the model's form of the split with the two children.
+    fn apply_split(&mut self, node: Self::Node, best_split: BestSplit) -> (Split, [Self::Node; 2]);
     /// Adds the node to the tree as a leaf.
     fn leaf(&mut self, node: Self::Node, builder: &mut Builder);
-    /// If the node's gradients were rounded too coarsely to trust its search, this is the most that a
-    /// finer search may gain.
+    /// If the node's gradients were quantized too coarsely to trust its search, returns the most
+    /// that a finer search may gain.
     #[inline(always)]
     fn hidden_gain(&self, _: &Self::Node) -> Option<f64> {
         None
     }
-    /// Searches such a node again with finer gradients, after which it has no hidden gain.
+    /// Searches a node with a hidden gain again, with finer gradients. It then has no hidden gain.
     fn refine(&mut self, _: &mut Self::Node) {}
 }
 
-/// The stopping rules that concern the tree, not a node's rows.
+/// The stopping rules that the growth loop applies. The splitter applies those on a node's rows.
 #[derive(Clone, Copy)]
 pub(crate) struct GrowthLimits {
     pub max_depth: usize,
     pub max_leaves: Option<usize>,
-    /// The least fall in weight × impurity.
+    /// The minimum decrease in weight × impurity for a split.
     pub min_gain: f64,
 }
 
@@ -51,12 +52,16 @@ impl GrowthLimits {
         node: &mut P::Node,
         depth: usize,
     ) -> Option<BestSplit> {
-        let choice = (depth < self.max_depth).then(|| splitter.find_split(node))??;
-        (choice.gain >= self.min_gain).then_some(choice)
+        if depth >= self.max_depth {
+            return None;
+        }
+        let best_split = splitter.find_split(node)?;
+        (best_split.gain >= self.min_gain).then_some(best_split)
     }
 }
 
-/// Grows depth first, which keeps a subtree's rows in cache, or best first if leaves are limited.
+/// Grows a tree depth first, which keeps a subtree's rows in cache, or best first if the number of
+/// leaves is limited.
 pub(crate) fn grow<P: Splitter>(
     splitter: &mut P,
     root: P::Node,
@@ -71,20 +76,20 @@ pub(crate) fn grow<P: Splitter>(
         if splitter.hidden_gain(&node).is_some() {
             splitter.refine(&mut node);
         }
-        let Some(choice) = limits.find_split(splitter, &mut node, depth) else {
+        let Some(best_split) = limits.find_split(splitter, &mut node, depth) else {
             splitter.leaf(node, builder);
             return None;
         };
-        let (split, children) = splitter.apply_split(node, choice);
+        let (split, children) = splitter.apply_split(node, best_split);
         builder.split(&split);
         Some(children.map(|child| (child, depth + 1)))
     })
 }
 
-/// The top levels of a tree, grown in any order. Each list has an item for each node, and the
+/// The top levels of a tree, grown in any order. Each vector has an item for each node, and the
 /// children of a split are adjacent.
 struct TopLevels<T> {
-    /// Each with the index of its left child.
+    /// Each node's split, if it has one, and the index of its left child.
     splits: Vec<Option<(Split, usize)>>,
     /// The nodes that have not been split.
     frontier: Vec<Option<T>>,
@@ -92,38 +97,44 @@ struct TopLevels<T> {
 }
 
 impl<T> TopLevels<T> {
-    /// Makes the best split first, among the nodes that are `wanted`.
+    /// Grows best first: always splits the node with the highest gain. Nodes that fail
+    /// `is_splittable` stay on the frontier.
     fn grow<P: Splitter<Node = T>>(
         splitter: &mut P,
         root: T,
         limits: GrowthLimits,
-        wanted: impl Fn(&T) -> bool,
+        is_splittable: impl Fn(&T) -> bool,
     ) -> Self {
         let mut top = Self { splits: vec![None], frontier: vec![Some(root)], depths: vec![0] };
-        let (mut choices, mut queue, mut unsearched) = (Vec::new(), BinaryHeap::new(), 0..1);
-        while top.frontier.len() / 2 + 1 < limits.max_leaves.unwrap_or(usize::MAX) {
-            choices.resize(top.frontier.len(), None);
+        let mut best_splits = Vec::new();
+        let mut queue = BinaryHeap::new();
+        let mut unsearched = 0..1;
+        while top.n_leaves() < limits.max_leaves.unwrap_or(usize::MAX) {
+            best_splits.resize(top.frontier.len(), None);
             for index in unsearched {
-                let Some(node) = top.frontier[index].as_mut().filter(|node| wanted(node)) else {
+                let Some(node) = top.frontier[index].as_mut().filter(|node| is_splittable(node))
+                else {
                     continue;
                 };
-                // A finer search waits its turn, which for most nodes never comes.
+                // A node that needs a finer search is queued by its hidden gain, and only refined
+                // if it reaches the front. Most never do.
                 let gain = splitter.hidden_gain(node).or_else(|| {
-                    choices[index] = limits.find_split(splitter, node, top.depths[index]);
-                    choices[index].as_ref().map(|choice| choice.gain)
+                    best_splits[index] = limits.find_split(splitter, node, top.depths[index]);
+                    best_splits[index].as_ref().map(|best_split| best_split.gain)
                 });
-                // Of equal gains, the earlier node's is taken first.
-                queue.extend(gain.map(|gain| (key::of(gain), !index)));
+                // A tie goes to the earlier node.
+                queue.extend(gain.map(|gain| (key::of(gain), Reverse(index))));
             }
-            let Some(index) = queue.pop().map(|(_, inverted)| !inverted) else { break };
+            let Some((_, Reverse(index))) = queue.pop() else { break };
             let mut node = top.frontier[index].take().expect("a queued node is on the frontier");
-            let Some(choice) = choices[index].take() else {
+            let Some(best_split) = best_splits[index].take() else {
                 splitter.refine(&mut node);
-                (top.frontier[index], unsearched) = (Some(node), index..index + 1);
+                top.frontier[index] = Some(node);
+                unsearched = index..index + 1;
                 continue;
             };
             unsearched = top.frontier.len()..top.frontier.len() + 2;
-            let (split, children) = splitter.apply_split(node, choice);
+            let (split, children) = splitter.apply_split(node, best_split);
             top.splits[index] = Some((split, top.frontier.len()));
             top.splits.extend([None, None]);
             top.frontier.extend(children.map(Some));
@@ -132,6 +143,11 @@ impl<T> TopLevels<T> {
         top
     }
 
+    fn n_leaves(&self) -> usize {
+        self.frontier.len() / 2 + 1
+    }
+
+    /// Builds the tree, calling `add_leaf` for each node on the frontier.
     fn build(mut self, builder: &mut Builder, mut add_leaf: impl FnMut(T, &mut Builder)) -> Tree {
         builder.unfold(0, |index, builder| {
             if let Some(leaf) = self.frontier[index].take() {

@@ -1,4 +1,4 @@
-//! Sending a node's rows left and right.
+//! The kernels that partition a node's rows, and that find the codes on either side of a threshold.
 
 use std::ops::Range;
 
@@ -6,8 +6,9 @@ use fearless_simd::prelude::*;
 
 use crate::buffer::{Buffer, SLACK, steps};
 
-/// Moves the items whose code is at most `threshold_code` to the front of `positions`, in each
-/// array, and keeps their order on both sides. Returns how many they are. It overwrites `codes`.
+/// Stably partitions `positions` of each array, so that the items whose code is at most
+/// `threshold_code` come first, and returns their number. `codes` has a code for each of those
+/// positions, starting from index zero, and is overwritten.
 #[inline(always)]
 pub(super) fn partition<S: Simd, const N: usize>(
     simd: S,
@@ -15,87 +16,90 @@ pub(super) fn partition<S: Simd, const N: usize>(
     threshold_code: i32,
     positions: Range<usize>,
     arrays: [&mut Buffer<i32>; N],
-    spare: &mut Buffer<i32>,
+    scratch: &mut Buffer<i32>,
 ) -> usize {
     let (first, len) = (positions.start, positions.end - positions.start);
-    // SSE2 and Neon have no quick way to compress.
+    // SSE2 and Neon have no fast instruction that compresses a vector.
     if S::i32s::LEN == 4 {
-        return one_by_one(&codes[..len], threshold_code, first, arrays, spare);
+        return partition_scalar(&codes[..len], threshold_code, first, arrays, scratch);
     }
     codes.store(len, S::i32s::splat(simd, i32::MAX));
-    // Whole vectors are written, so the next node's first items are put back afterwards.
-    let mut after = [S::i32s::splat(simd, 0); N];
+    // Storing whole vectors overwrites the next node's first items, so they are saved and restored.
+    let mut saved = [S::i32s::splat(simd, 0); N];
     for index in 0..N {
-        after[index] = arrays[index].load(simd, first + len);
+        saved[index] = arrays[index].load(simd, first + len);
     }
     let mut n_left = 0;
     if len <= S::i32s::LEN {
-        let right = codes.load::<S, S::i32s>(simd, 0).simd_gt(threshold_code);
-        n_left = (!right).to_bitmask().count_ones() as usize;
+        let goes_right = codes.load::<S, S::i32s>(simd, 0).simd_gt(threshold_code);
+        n_left = (!goes_right).to_bitmask().count_ones() as usize;
         for index in 0..N {
             let items: S::i32s = arrays[index].load(simd, first);
-            arrays[index].store(first, items.compress(!right));
-            arrays[index].store(first + n_left, items.compress(right));
+            arrays[index].store(first, items.compress(!goes_right));
+            arrays[index].store(first + n_left, items.compress(goes_right));
         }
     } else {
         let stride = len + SLACK;
-        spare.reserve((N - 1) * stride);
+        scratch.reserve((N - 1) * stride);
         for start in steps(len, S::i32s::LEN) {
-            let right = codes.load::<S, S::i32s>(simd, start).simd_gt(threshold_code);
+            let goes_right = codes.load::<S, S::i32s>(simd, start).simd_gt(threshold_code);
             for index in 0..N {
                 let items: S::i32s = arrays[index].load(simd, first + start);
-                arrays[index].store(first + n_left, items.compress(!right));
-                // The first array's items take the place of codes that have been read.
+                arrays[index].store(first + n_left, items.compress(!goes_right));
+                // The first array's right-hand items overwrite codes that were already read.
                 match index {
-                    0 => codes.store(start - n_left, items.compress(right)),
-                    _ => spare.store((index - 1) * stride + start - n_left, items.compress(right)),
+                    0 => codes.store(start - n_left, items.compress(goes_right)),
+                    _ => scratch
+                        .store((index - 1) * stride + start - n_left, items.compress(goes_right)),
                 }
             }
-            n_left += (!right).to_bitmask().count_ones() as usize;
+            n_left += (!goes_right).to_bitmask().count_ones() as usize;
         }
         for start in steps(len - n_left, S::i32s::LEN) {
             for index in 0..N {
                 let items: S::i32s = match index {
                     0 => codes.load(simd, start),
-                    _ => spare.load(simd, (index - 1) * stride + start),
+                    _ => scratch.load(simd, (index - 1) * stride + start),
                 };
                 arrays[index].store(first + n_left + start, items);
             }
         }
     }
     for index in 0..N {
-        arrays[index].store(first + len, after[index]);
+        arrays[index].store(first + len, saved[index]);
     }
     n_left
 }
 
+/// The scalar form of [`partition`]. To avoid a branch, each item is written to both sides.
 #[inline(always)]
-fn one_by_one<const N: usize>(
+fn partition_scalar<const N: usize>(
     codes: &[i32],
     threshold_code: i32,
     first: usize,
     arrays: [&mut Buffer<i32>; N],
-    spare: &mut Buffer<i32>,
+    scratch: &mut Buffer<i32>,
 ) -> usize {
-    let (len, mut n_left) = (codes.len(), 0);
-    spare.reserve(N * len);
+    let len = codes.len();
+    let mut n_left = 0;
+    scratch.reserve(N * len);
     for position in steps(len, 1) {
         for index in 0..N {
             let item = arrays[index].at(first + position);
             *arrays[index].at_mut(first + n_left) = item;
-            *spare.at_mut(index * len + position - n_left) = item;
+            *scratch.at_mut(index * len + position - n_left) = item;
         }
         n_left += usize::from(codes[position] <= threshold_code);
     }
     for position in steps(len - n_left, 1) {
         for index in 0..N {
-            *arrays[index].at_mut(first + n_left + position) = spare.at(index * len + position);
+            *arrays[index].at_mut(first + n_left + position) = scratch.at(index * len + position);
         }
     }
     n_left
 }
 
-/// The greatest code at most `threshold_code`, and the least above it. Both must exist.
+/// The largest code that is at most `threshold_code`, and the smallest above it. Both must exist.
 #[inline(always)]
 pub(super) fn neighbours<S: Simd>(
     simd: S,
@@ -106,7 +110,9 @@ pub(super) fn neighbours<S: Simd>(
     codes.store(len, S::i32s::splat(simd, codes.at(0)));
     let (mut below, mut above) = (S::u32s::splat(simd, 0), S::u32s::splat(simd, u32::MAX));
     for start in steps(len, S::i32s::LEN) {
-        // As unsigned distances past the threshold, the codes on the left wrap round to the top.
+        // As unsigned distances past the threshold, the codes on the left wrap around to the
+        // largest values. So the maximum is the nearest code on the left, and the minimum that on
+        // the right.
         let distances: S::u32s =
             (codes.load::<S, S::i32s>(simd, start) - (threshold_code + 1)).bitcast();
         (below, above) = (below.max(distances), above.min(distances));
@@ -139,7 +145,7 @@ mod tests {
         buffer
     }
 
-    /// Around the widths of all vectors.
+    /// Lengths on both sides of each vector width.
     const LENGTHS: [usize; 14] = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 32, 33, 300];
 
     #[test]
@@ -150,13 +156,15 @@ mod tests {
         {
             let mut rng = rng(len as u64);
             let codes: Vec<_> = (0..len).map(|_| rng.below(10) as i32).collect();
-            let (rows, node) = (Vec::from_iter(0..(len + 2 * MARGIN) as i32), MARGIN..MARGIN + len);
+            let rows = Vec::from_iter(0..(len + 2 * MARGIN) as i32);
+            let node = MARGIN..MARGIN + len;
             let mut expected = rows.clone();
             expected[node.clone()].sort_by_key(|&row| codes[row as usize - MARGIN] > threshold);
             for_each_simd!(simd => {
                 let (mut first, mut second) = (buffer(&rows), buffer(&rows));
-                let (arrays, spare) = ([&mut first, &mut second], &mut Buffer::default());
-                let n_left = partition(simd, &mut buffer(&codes), threshold, node.clone(), arrays, spare);
+                let (arrays, scratch) = ([&mut first, &mut second], &mut Buffer::default());
+                let gathered = &mut buffer(&codes);
+                let n_left = partition(simd, gathered, threshold, node.clone(), arrays, scratch);
                 assert_eq!(n_left, codes.iter().filter(|&&code| code <= threshold).count());
                 assert_eq!([&first[..rows.len()], &second[..rows.len()]], [&expected[..]; 2]);
             });
@@ -173,7 +181,8 @@ mod tests {
             for_each_simd!(simd => {
                 let mut buffer = buffer(&codes);
                 assert_eq!(neighbours(simd, &mut buffer, codes.len(), 500), [below, above]);
-                assert_eq!(Some(find(simd, &buffer, above)), codes.iter().position(|&code| code == above));
+                let expected = codes.iter().position(|&code| code == above);
+                assert_eq!(Some(find(simd, &buffer, above)), expected);
             });
         }
     }

@@ -1,4 +1,4 @@
-//! Applying a chosen split: its rule in the caller's values, and the rows to either side.
+//! Applying a chosen split: converting its codes to feature values, and partitioning the rows.
 
 use std::ops::Range;
 
@@ -11,18 +11,22 @@ use crate::math::threshold_between;
 use crate::model::{Rule, Split};
 use crate::split::{BestSplit, CodeRule};
 
-/// Routing gives each row of a node a code that is at most a threshold if the row goes left.
-/// Partitioning then reorders the rows by those codes.
+/// Applies a split in two steps. Routing gives each row of the node a code that is at most a
+/// threshold code if the row goes left. Partitioning then reorders the rows by those codes.
 #[derive(Default)]
 pub(super) struct Partitioner {
     codes: Buffer<i32>,
-    pub spare: Buffer<i32>,
+    pub scratch: Buffer<i32>,
+    /// For each code, whether a categorical split lists it. All are false between calls.
     is_listed: Vec<bool>,
 }
 
 impl Partitioner {
-    /// Returns the split, and its threshold as a code. The split's own threshold lies midway between
-    /// the node's values on either side, or if `is_random`, where the drawn code fell between them.
+    /// Routes the rows that were searched. Returns the model's form of the split, and the threshold
+    /// code to partition by.
+    ///
+    /// A binned feature's threshold is the edge of a bin. Any other lies midway between the node's
+    /// values on either side or, if `is_random`, where the drawn code fell between them.
     #[inline(always)]
     pub fn route<S: Simd>(
         &mut self,
@@ -30,13 +34,14 @@ impl Partitioner {
         table: &Table,
         features: &Features,
         rows: RowIds,
-        choice: &BestSplit,
+        best_split: &BestSplit,
         is_random: bool,
     ) -> (Split, i32) {
-        let (&BestSplit { feature, missing_left, .. }, ids) = (choice, rows.as_slice());
+        let &BestSplit { feature, missing_left, .. } = best_split;
+        let ids = rows.as_slice();
         let column = &table.columns[feature];
-        let threshold_code = self.gather(table, column, rows, choice);
-        let rule = match &choice.rule {
+        let threshold_code = self.gather(table, column, rows, best_split);
+        let rule = match &best_split.rule {
             CodeRule::Threshold(_) if !column.edges.is_empty() => {
                 Rule::Threshold(column.edges[threshold_code as usize])
             }
@@ -71,62 +76,70 @@ impl Partitioner {
         (Split { feature, rule, missing_left }, threshold_code)
     }
 
-    /// As [`Self::route`], for rows that the search did not see.
+    /// Routes rows that the search did not see, by the `split` from [`Self::route`]. Returns the
+    /// threshold code to partition by.
     #[inline(always)]
     pub fn follow(
         &mut self,
         table: &Table,
         features: &Features,
         rows: RowIds,
-        choice: &BestSplit,
+        best_split: &BestSplit,
         split: &Split,
     ) -> i32 {
-        let column = &table.columns[choice.feature];
-        let threshold_code = self.gather(table, column, rows, choice);
+        let column = &table.columns[best_split.feature];
+        let threshold_code = self.gather(table, column, rows, best_split);
         if let (Rule::Threshold(threshold), []) = (&split.rule, &column.edges[..]) {
-            // A row past the threshold may still lie below the threshold.
-            for (code, &row) in self
-                .codes
-                .iter_mut()
-                .zip(rows.as_slice())
-                .filter(|(code, _)| **code > threshold_code)
-            {
-                let [value, _] = features.values([table.source_row(row as u32); 2], choice.feature);
+            // The split's threshold lies between the values of two searched rows, so another row
+            // can be below it even though its code is above the threshold code.
+            let coded_rows = self.codes.iter_mut().zip(rows.as_slice());
+            for (code, &row) in coded_rows.filter(|(code, _)| **code > threshold_code) {
+                let [value, _] =
+                    features.values([table.source_row(row as u32); 2], best_split.feature);
                 *code = if key::of(value) <= key::of(*threshold) { threshold_code } else { *code };
             }
         }
         threshold_code
     }
 
+    /// Gathers the rows' codes, changed so that exactly the rows that go left have a code at most
+    /// the returned one.
     #[inline(always)]
-    fn gather(&mut self, table: &Table, column: &Column, rows: RowIds, choice: &BestSplit) -> i32 {
-        let (len, missing_left) = (rows.as_slice().len(), choice.missing_left);
+    fn gather(
+        &mut self,
+        table: &Table,
+        column: &Column,
+        rows: RowIds,
+        best_split: &BestSplit,
+    ) -> i32 {
+        let len = rows.as_slice().len();
+        let missing_left = best_split.missing_left;
         self.codes.reserve(len);
         table.gather(column, rows, &mut self.codes);
-        match &choice.rule {
+        match &best_split.rule {
             CodeRule::Threshold(threshold_code) => {
                 if column.has_missing && missing_left {
                     let missing_code = column.missing_code();
                     self.codes[..len]
                         .iter_mut()
-                        .for_each(|c| *c = if *c == missing_code { -1 } else { *c });
+                        .for_each(|code| *code = if *code == missing_code { -1 } else { *code });
                 }
                 *threshold_code
             }
             CodeRule::Levels(listed) => {
-                let flags = &mut self.is_listed;
-                flags.resize(flags.len().max(column.largest as usize + 1), false);
-                listed.iter().for_each(|&code| flags[code as usize] = true);
+                let is_listed = &mut self.is_listed;
+                is_listed.resize(is_listed.len().max(column.largest as usize + 1), false);
+                listed.iter().for_each(|&code| is_listed[code as usize] = true);
                 self.codes[..len]
                     .iter_mut()
-                    .for_each(|c| *c = (flags[*c as usize] == missing_left).into());
-                listed.iter().for_each(|&code| flags[code as usize] = false);
+                    .for_each(|code| *code = (is_listed[*code as usize] == missing_left).into());
+                listed.iter().for_each(|&code| is_listed[code as usize] = false);
                 0
             }
         }
     }
 
-    /// Reorders the positions just routed, in each array. Returns how many went left.
+    /// Reorders the `positions` just routed, in each array. Returns how many rows went left.
     #[inline(always)]
     pub fn partition<S: Simd, const N: usize>(
         &mut self,
@@ -135,6 +148,6 @@ impl Partitioner {
         positions: Range<usize>,
         arrays: [&mut Buffer<i32>; N],
     ) -> usize {
-        partition(simd, &mut self.codes, threshold_code, positions, arrays, &mut self.spare)
+        partition(simd, &mut self.codes, threshold_code, positions, arrays, &mut self.scratch)
     }
 }

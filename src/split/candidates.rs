@@ -1,6 +1,11 @@
 //! The table of candidate splits, and the choice of the best.
 //!
-//! Ties go to the feature added first, then to missing values on the right, then to the lowest threshold.
+//! A kernel writes a feature's candidates through a [`CandidateWriter`]. The candidates of several
+//! features collect in the table and are scored together, which fills whole vectors even when each
+//! feature has only a few.
+//!
+//! Ties go to the feature added first, then to missing values on the right, then to the lowest
+//! threshold.
 
 use std::ops::Range;
 
@@ -13,57 +18,66 @@ use super::row_stats::RowStats;
 use crate::buffer::{Buffer, SLACK, steps};
 use crate::data::Table;
 
-/// A table with this many candidates is scored before it takes more, to stay in the first cache.
-const SCORE_AT: usize = 384;
-/// The most candidates that a kernel may add at once. With many statistics, as with many classes,
-/// it is fewer, so that the table stays small.
+/// Once the table has this many candidates, it is scored and emptied, to stay in the L1 cache.
+const MAX_UNSCORED: usize = 384;
+/// The most candidates that a kernel may add at once.
 const BATCH: usize = 4096;
+/// The same limit for a node with over [`MANY_STATISTICS`], which keeps the table small.
 const SMALL_BATCH: usize = 512;
 const MANY_STATISTICS: usize = 32;
 
 /// Which of a feature's codes go left.
 #[derive(Clone, Debug)]
 pub(crate) enum CodeRule {
-    /// Those up to and including this one.
+    /// The codes up to and including this one go left.
     Threshold(i32),
-    /// These go to the side that missing values do not.
+    /// The listed codes go to one side. All others go to the other side, with the missing values.
     Levels(Vec<i32>),
 }
 
 /// A node's best split, in codes.
 #[derive(Clone, Debug)]
 pub(crate) struct BestSplit {
-    /// The fall in weight × impurity.
+    /// The decrease in weight × impurity.
     pub gain: f64,
     pub feature: usize,
     pub rule: CodeRule,
     pub missing_left: bool,
-    /// The rows that go left, if the search counted rows.
+    /// The number of rows that go left, or zero if the search did not count rows.
     pub n_left: usize,
-    /// Their weight, which in boosting is their hessian.
+    /// The weight of the rows that go left, which in boosting is the sum of their hessians.
     pub left_weight: f64,
 }
 
 /// How to read the thresholds of a run of candidates.
 #[derive(Clone, Copy)]
 pub(super) enum ThresholdKind {
-    /// Codes, in a node where the feature has no missing values. They may be those of two levels.
+    /// The thresholds are codes, and the feature has no missing values in this node. A categorical
+    /// feature with only two levels is also searched this way.
     Codes,
-    /// Codes, with the missing values on the left or not.
+    /// The thresholds are codes, and `left` says where the missing values go.
     CodesAndMissing { left: bool },
-    /// Positions in a run of [`Candidates::orders`], or bit masks over that run.
+    /// The thresholds refer to the `len` levels at `start` in [`Candidates::orders`]. Each is the
+    /// position of the last level that goes left or, if `is_subsets`, a bit mask of those that do.
     Levels { start: u32, len: u32, is_subsets: bool },
 }
 
-/// Where a run of candidates came from.
+/// The feature that a run of candidates belongs to, and the meaning of their thresholds.
 #[derive(Clone, Copy)]
 pub(super) struct Source {
     pub feature: u32,
     pub kind: ThresholdKind,
 }
 
+/// Consecutive candidates in the table that have the same source.
+#[derive(Clone, Copy)]
+struct Run {
+    end: usize,
+    source: Source,
+}
+
 impl BestSplit {
-    /// The one with the higher gain, or the first of equals.
+    /// The split with the higher gain. A tie goes to `first`.
     pub fn better(first: Option<Self>, second: Option<Self>) -> Option<Self> {
         match (&first, &second) {
             (Some(a), Some(b)) if b.gain <= a.gain => first,
@@ -72,8 +86,9 @@ impl BestSplit {
     }
 }
 
+/// The best candidate scored so far, in quantized units.
 #[derive(Clone, Copy)]
-struct Best {
+struct BestCandidate {
     score: f64,
     source: Source,
     threshold: i64,
@@ -82,25 +97,26 @@ struct Best {
     left_weight: i64,
 }
 
+/// The candidates that wait to be scored, and the best of those already scored.
 #[derive(Default)]
 pub(super) struct Candidates<F: FixedPoint> {
     len: usize,
     stride: usize,
-    /// The thresholds, then each statistic's left sums, `stride` apart.
+    /// A row of thresholds, then a row of left sums for each statistic. Rows start `stride` apart.
     table: Buffer<F>,
     scores: Buffer<F::Float>,
-    /// Where each run of candidates ends, and where it came from.
-    runs: Vec<(usize, Source)>,
-    best: Option<Best>,
-    /// 1 if the right child's mean must be the higher, −1 if the lower, else 0.
+    runs: Vec<Run>,
+    best: Option<BestCandidate>,
+    /// The monotone constraint: 1 if the right child's mean must be higher, −1 if lower, else 0.
     pub direction: i8,
     /// Each statistic's sum over the missing values, for the feature being added.
     pub missing_sums: Vec<F>,
-    /// The codes of categorical features, in the order in which they were cut.
+    /// The codes of each categorical feature's levels, in the order that its thresholds refer to.
     pub orders: Vec<i32>,
 }
 
-/// The free part of the table, where a kernel writes candidates. It may write past the last of them.
+/// The free part of the table, where a kernel writes candidates. It may write past the last
+/// candidate, so that it can store whole vectors.
 pub(super) struct CandidateWriter<'a, F> {
     table: &'a mut Buffer<F>,
     start: usize,
@@ -118,7 +134,7 @@ impl<F: FixedPoint> CandidateWriter<'_, F> {
         &mut self.table[(statistic + 1) * self.stride + self.start..]
     }
 
-    /// Sets the first candidate.
+    /// Writes a single candidate.
     #[inline(always)]
     pub fn put(&mut self, threshold: F, sums: impl IntoIterator<Item = F>) {
         for (row, value) in std::iter::once(threshold).chain(sums).enumerate() {
@@ -126,6 +142,7 @@ impl<F: FixedPoint> CandidateWriter<'_, F> {
         }
     }
 
+    /// The left sums of the first three statistics, for `len` candidates.
     #[inline(always)]
     pub fn three_sums(&mut self, len: usize) -> [&mut [F]; 3] {
         let (first, rest) = self.table[self.stride + self.start..].split_at_mut(self.stride);
@@ -145,19 +162,23 @@ impl<F: FixedPoint> CandidateWriter<'_, F> {
 }
 
 impl<F: FixedPoint> Candidates<F> {
+    /// Empties the table, and sizes it for a node.
     #[inline(always)]
     pub fn start(&mut self, node: &RowStats<F>) {
         let n_statistics = node.statistics.len();
-        // An odd number of cache lines, so that the statistics do not compete for one set.
-        self.stride = SCORE_AT + 2 * Self::batch(node) + 3 * SLACK;
+        // A batch is stored twice if it has missing values. The padding keeps the rows of the table
+        // from competing for the same cache sets.
+        self.stride = MAX_UNSCORED + 2 * Self::batch(node) + 3 * SLACK;
         self.table.reserve((n_statistics + 1) * self.stride);
         self.scores.reserve(self.stride);
         self.orders.clear();
         self.runs.clear();
-        (self.len, self.best, self.direction) = (0, None, 0);
+        self.len = 0;
+        self.best = None;
+        self.direction = 0;
     }
 
-    /// Sets the direction of the candidates to come.
+    /// Sets the monotone constraint of the candidates that are added next.
     #[inline(always)]
     pub fn set_direction<S: Simd>(&mut self, simd: S, node: &RowStats<F>, direction: i8) {
         if direction != self.direction {
@@ -166,6 +187,7 @@ impl<F: FixedPoint> Candidates<F> {
         }
     }
 
+    /// The most candidates that a kernel may add at once in this node.
     #[inline(always)]
     pub fn batch(node: &RowStats<F>) -> usize {
         if node.statistics.len() > MANY_STATISTICS { SMALL_BATCH } else { BATCH }
@@ -177,19 +199,21 @@ impl<F: FixedPoint> Candidates<F> {
         CandidateWriter { table: &mut self.table, start: self.len, stride: self.stride }
     }
 
-    /// Keeps the first `count` candidates that were written. With missing values, each is tried both ways.
+    /// Keeps the first `count` candidates that were written. If there are missing values, each
+    /// candidate is tried with them on the right and on the left.
     #[inline(always)]
     pub fn add<S: Simd>(&mut self, simd: S, node: &RowStats<F>, source: Source, count: usize) {
         let ThresholdKind::CodesAndMissing { .. } = source.kind else {
             return self.add_as_given(simd, node, source, count);
         };
         self.len += count;
-        self.runs.push((self.len, source));
-        self.repeat_with_gaps_left(simd, count);
+        self.runs.push(Run { end: self.len, source });
+        self.repeat_with_missing_left(simd, count);
         let kind = ThresholdKind::CodesAndMissing { left: true };
         self.add_as_given(simd, node, Source { kind, ..source }, count);
     }
 
+    /// Keeps the first `count` candidates that were written, without moving any missing values.
     #[inline(always)]
     pub fn add_as_given<S: Simd>(
         &mut self,
@@ -199,59 +223,65 @@ impl<F: FixedPoint> Candidates<F> {
         count: usize,
     ) {
         self.len += count;
-        self.runs.push((self.len, source));
-        if self.len >= SCORE_AT {
+        self.runs.push(Run { end: self.len, source });
+        if self.len >= MAX_UNSCORED {
             self.score_early(simd, node);
         }
     }
 
+    /// Calls [`Self::score`] without inlining it into each kernel.
     #[simd]
     fn score_early<S: Simd>(&mut self, simd: S, node: &RowStats<F>) {
         self.score(simd, node);
     }
 
+    /// Writes a copy of the last `count` candidates, with the missing values added to the left
+    /// sums.
     #[simd]
-    fn repeat_with_gaps_left<S: Simd>(&mut self, simd: S, count: usize) {
-        let shifts = std::iter::once(F::default()).chain(self.missing_sums.iter().copied());
-        for (row, shift) in shifts.enumerate() {
+    fn repeat_with_missing_left<S: Simd>(&mut self, simd: S, count: usize) {
+        let offsets = std::iter::once(F::default()).chain(self.missing_sums.iter().copied());
+        for (row, offset) in offsets.enumerate() {
             let end = row * self.stride + self.len;
             for start in steps(count, F::lanes(simd)) {
                 let original: F::Ints<S> = self.table.load(simd, end - count + start);
-                self.table.store(end + start, original + shift);
+                self.table.store(end + start, original + offset);
             }
         }
     }
 
-    /// Scores and forgets the candidates so far, and says whether any has been valid.
+    /// Scores the candidates in the table, keeps the best and empties the table. Returns whether
+    /// any candidate since [`Self::start`] has been valid.
     #[inline(always)]
     pub fn score<S: Simd>(&mut self, simd: S, node: &RowStats<F>) -> bool {
-        let (len, stride, table) = (std::mem::take(&mut self.len), self.stride, &self.table);
+        let len = std::mem::take(&mut self.len);
+        let (table, stride) = (&self.table, self.stride);
         let score = criterion::score(
             simd,
             node,
             LeftSums { table, stride, len, direction: self.direction },
             &mut self.scores,
         );
-        let (tie_tolerance, exact) =
-            (if F::TIE_TOLERANCE > 0.0 { node.scoring.tie_tolerance } else { 0.0 }, score.into());
-        if exact >= 0.0 && self.best.is_none_or(|best| exact > best.score + tie_tolerance) {
-            let floor = if F::TIE_TOLERANCE > 0.0 {
-                F::narrow((exact - tie_tolerance).max(0.0))
+        let tie_tolerance = if F::TIE_TOLERANCE > 0.0 { node.scoring.tie_tolerance } else { 0.0 };
+        let highest: f64 = score.into();
+        if highest >= 0.0 && self.best.is_none_or(|best| highest > best.score + tie_tolerance) {
+            let min_score = if F::TIE_TOLERANCE > 0.0 {
+                F::to_score((highest - tie_tolerance).max(0.0))
             } else {
                 score
             };
-            let first = first_at_least::<S, F>(simd, &self.scores, 0..len, floor).unwrap_or(0);
-            let (end, source) = self.runs[self.runs.partition_point(|(end, _)| *end <= first)];
-            let (mut winner, mut rest) = (first, first + 1..end);
-            // A small node's thresholds are in the order of its rows. An exact search must not depend on
-            // that order, so it takes the lowest of the tied ones.
+            let first = first_at_least::<S, F>(simd, &self.scores, 0..len, min_score).unwrap_or(0);
+            let Run { end, source } = self.runs[self.runs.partition_point(|run| run.end <= first)];
+            let mut winner = first;
+            let mut rest = first + 1..end;
+            // A small node's thresholds are in the order of its rows. An exact search must not
+            // depend on that order, so it takes the lowest of the tied thresholds.
             while F::TIE_TOLERANCE > 0.0
-                && let Some(tied) = first_at_least::<S, F>(simd, &self.scores, rest, floor)
+                && let Some(tied) = first_at_least::<S, F>(simd, &self.scores, rest, min_score)
             {
                 winner = if table.at(tied) < table.at(winner) { tied } else { winner };
                 rest = tied + 1..end;
             }
-            let n_weights = if node.by_class() { node.scoring.n_scored } else { 1 };
+            let n_weights = if node.has_classes() { node.scoring.n_scored } else { 1 };
             let weights =
                 steps(n_weights, 1).map(|statistic| table.at((statistic + 1) * stride + winner));
             let on_left = weights.fold(F::default(), |sum, weight| sum + weight);
@@ -266,8 +296,8 @@ impl<F: FixedPoint> Candidates<F> {
             }
             let threshold = table.at(winner).as_();
             let left_weight = on_left.as_();
-            self.best = Some(Best {
-                score: exact,
+            self.best = Some(BestCandidate {
+                score: highest,
                 source,
                 threshold,
                 left_is_heavier,
@@ -279,12 +309,14 @@ impl<F: FixedPoint> Candidates<F> {
         self.best.is_some()
     }
 
-    /// The best of those scored.
+    /// The best of the candidates that have been scored.
     #[inline(always)]
-    pub fn choice(&self, node: &RowStats<F>, table: &Table) -> Option<BestSplit> {
-        let Best { score, source, threshold, left_is_heavier, n_left, left_weight } = self.best?;
+    pub fn best_split(&self, node: &RowStats<F>, table: &Table) -> Option<BestSplit> {
+        let BestCandidate { score, source, threshold, left_is_heavier, n_left, left_weight } =
+            self.best?;
         let feature = source.feature as usize;
         let (rule, missing_left) = match source.kind {
+            // Of two levels, list the one in the lighter child. Code 0 is the left child's.
             ThresholdKind::Codes if table.columns[feature].levels.is_some() => {
                 (CodeRule::Levels(vec![left_is_heavier.into()]), left_is_heavier)
             }
@@ -293,10 +325,8 @@ impl<F: FixedPoint> Candidates<F> {
                 (CodeRule::Threshold(threshold as i32), left)
             }
             ThresholdKind::Levels { start, len, is_subsets } => {
-                let (order, missing_code) = (
-                    &self.orders[start as usize..][..len as usize],
-                    table.columns[feature].missing_code(),
-                );
+                let order = &self.orders[start as usize..][..len as usize];
+                let missing_code = table.columns[feature].missing_code();
                 let goes_left = |position: usize| {
                     if is_subsets {
                         (threshold >> position) & 1 != 0
@@ -304,8 +334,8 @@ impl<F: FixedPoint> Candidates<F> {
                         position as i64 <= threshold
                     }
                 };
-                let seen = order.iter().position(|&code| code == missing_code);
-                let missing_left = seen.map_or(left_is_heavier, goes_left);
+                let missing_position = order.iter().position(|&code| code == missing_code);
+                let missing_left = missing_position.map_or(left_is_heavier, goes_left);
                 let listed =
                     (0..order.len()).filter(|&position| goes_left(position) != missing_left);
                 (CodeRule::Levels(listed.map(|position| order[position]).collect()), missing_left)
@@ -316,16 +346,17 @@ impl<F: FixedPoint> Candidates<F> {
     }
 }
 
+/// The first of `positions` whose score is at least `min_score`.
 #[inline(always)]
 fn first_at_least<S: Simd, F: FixedPoint>(
     simd: S,
     scores: &Buffer<F::Float>,
     positions: Range<usize>,
-    floor: F::Float,
+    min_score: F::Float,
 ) -> Option<usize> {
     for start in steps(positions.len(), F::lanes(simd)) {
         let vector: F::Floats<S> = scores.load(simd, positions.start + start);
-        let hits = vector.simd_ge(floor).to_bitmask();
+        let hits = vector.simd_ge(min_score).to_bitmask();
         if hits != 0 {
             let position = positions.start + start + hits.trailing_zeros() as usize;
             return (position < positions.end).then_some(position);

@@ -7,27 +7,33 @@ use num_traits::AsPrimitive;
 use crate::buffer::Buffer;
 use crate::math::ROUNDER;
 
-/// The integer in which a node's values are summed.
+/// The integer type in which a node's statistics are summed, with its matching float and vectors.
 pub(crate) trait FixedPoint:
     SimdIntElement + From<i32> + AsPrimitive<i64> + Send + Sync
 {
+    /// The float of the same width, in which candidates are scored.
     type Float: SimdFloatElement + Into<f64> + Send + Sync;
-    type Lanes<S: Simd>: SimdMask<S> + Select<Self::Ints<S>> + Select<Self::Floats<S>>;
-    type Ints<S: Simd>: SimdInt<S, Element = Self, Mask = Self::Lanes<S>>;
-    type Floats<S: Simd>: SimdFloat<S, Element = Self::Float, Mask = Self::Lanes<S>>;
+    type LaneMask<S: Simd>: SimdMask<S> + Select<Self::Ints<S>> + Select<Self::Floats<S>>;
+    type Ints<S: Simd>: SimdInt<S, Element = Self, Mask = Self::LaneMask<S>>;
+    type Floats<S: Simd>: SimdFloat<S, Element = Self::Float, Mask = Self::LaneMask<S>>;
 
-    /// A node's values are scaled so that their magnitudes add up to about this at most.
+    /// A node's statistics are scaled so that their magnitudes add up to at most about this.
     const MAX_SUM: f64;
-    /// Gains closer than this share of the node's impurity are tied, so rounding decides nothing.
+    /// Gains that differ by less than this share of the node's impurity count as tied, so that
+    /// rounding errors do not choose the split.
     const TIE_TOLERANCE: f64;
 
+    /// Converts by dropping any high bits that do not fit.
     fn wrap(value: i64) -> Self;
-    fn narrow(gain: f64) -> Self::Float;
+    /// Converts to the precision of scores.
+    fn to_score(gain: f64) -> Self::Float;
+    /// Converts each lane to a float.
     fn floats<S: Simd>(ints: Self::Ints<S>) -> Self::Floats<S>;
-    /// As many of `items` as there are lanes.
+    /// Loads one vector of items from `start` on, converting each to this type.
     fn widen<S: Simd>(simd: S, items: &Buffer<i32>, start: usize) -> Self::Ints<S>;
-    /// The running totals of the items, after `before`.
-    fn accumulate<S: Simd>(simd: S, items: &mut [Self; 4], before: &mut [Self; 4]);
+    /// Replaces the items by their running totals. `carry` holds the total of the earlier blocks
+    /// from one call to the next, and must start as zeros.
+    fn prefix_sums<S: Simd>(simd: S, items: &mut [Self; 4], carry: &mut [Self; 4]);
 
     #[inline(always)]
     fn lanes<S: Simd>(_: S) -> usize {
@@ -42,12 +48,12 @@ pub(crate) trait FixedPoint:
 
 impl FixedPoint for i32 {
     type Float = f32;
-    type Lanes<S: Simd> = S::mask32s;
+    type LaneMask<S: Simd> = S::mask32s;
     type Ints<S: Simd> = S::i32s;
     type Floats<S: Simd> = S::f32s;
 
     const MAX_SUM: f64 = (1u64 << 30) as f64;
-    // Splits that divide the rows alike still tie exactly.
+    // No tolerance is needed for splits that divide the rows alike: their integer sums are equal.
     const TIE_TOLERANCE: f64 = 0.0;
 
     #[inline(always)]
@@ -56,7 +62,7 @@ impl FixedPoint for i32 {
     }
 
     #[inline(always)]
-    fn narrow(gain: f64) -> f32 {
+    fn to_score(gain: f64) -> f32 {
         gain as f32
     }
 
@@ -70,20 +76,20 @@ impl FixedPoint for i32 {
         items.load(simd, start)
     }
 
-    /// Wider vectors gain nothing: moving lanes between their halves is slow.
+    /// Wider vectors would be no faster, because moving lanes between their halves is slow.
     #[inline(always)]
-    fn accumulate<S: Simd>(simd: S, items: &mut [i32; 4], before: &mut [i32; 4]) {
+    fn prefix_sums<S: Simd>(simd: S, items: &mut [i32; 4], carry: &mut [i32; 4]) {
         let mut sums = i32x4::load_array(simd, *items);
         sums += sums.shift_elements_right::<1>(0);
         sums += sums.shift_elements_right::<2>(0);
-        sums += i32x4::load_array(simd, *before);
-        (*items, *before) = (*sums, *i32x4::splat(simd, sums[3]));
+        sums += i32x4::load_array(simd, *carry);
+        (*items, *carry) = (*sums, *i32x4::splat(simd, sums[3]));
     }
 }
 
 impl FixedPoint for i64 {
     type Float = f64;
-    type Lanes<S: Simd> = S::mask64s;
+    type LaneMask<S: Simd> = S::mask64s;
     type Ints<S: Simd> = S::i64s;
     type Floats<S: Simd> = S::f64s;
 
@@ -96,11 +102,11 @@ impl FixedPoint for i64 {
     }
 
     #[inline(always)]
-    fn narrow(gain: f64) -> f64 {
+    fn to_score(gain: f64) -> f64 {
         gain
     }
 
-    /// As [`crate::math::float`].
+    /// The vector form of [`crate::math::float`].
     #[inline(always)]
     fn floats<S: Simd>(ints: S::i64s) -> S::f64s {
         (ints + ROUNDER.to_bits() as i64).bitcast::<S::f64s>() - ROUNDER
@@ -112,10 +118,10 @@ impl FixedPoint for i64 {
     }
 
     #[inline(always)]
-    fn accumulate<S: Simd>(_: S, items: &mut [i64; 4], before: &mut [i64; 4]) {
+    fn prefix_sums<S: Simd>(_: S, items: &mut [i64; 4], carry: &mut [i64; 4]) {
         for item in items {
-            before[0] += *item;
-            *item = before[0];
+            carry[0] += *item;
+            *item = carry[0];
         }
     }
 }

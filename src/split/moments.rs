@@ -1,18 +1,21 @@
-//! A numeric target's mean and spread in a node, and its deviations as integers.
+//! A numeric target's mean and variance in a node, and the quantization of its deviations.
 
 use super::FixedPoint;
 use crate::buffer::steps;
 use crate::data::Rows;
 use crate::math::{power_of_two_below, round};
 
+/// The total weight, mean and sum of squared deviations of a target over some rows.
 #[derive(Clone, Copy)]
 pub(crate) struct Moments {
     pub weight: f64,
-    /// One of the values. Measuring from it cancels any offset, and keeps a pure mean exact.
+    /// The first row's target. Measuring from it avoids cancellation when the targets have a large
+    /// offset, and makes the mean exact when they are all equal.
     origin: f64,
-    mean_distance: f64,
+    /// The mean minus `origin`.
+    mean_offset: f64,
     /// The weighted sum of squared deviations.
-    pub squares: f64,
+    pub sum_of_squares: f64,
 }
 
 impl Moments {
@@ -20,67 +23,81 @@ impl Moments {
     #[inline(always)]
     pub fn of(rows: Rows, targets: &[f64]) -> Self {
         let origin = targets[rows.id(0)];
-        let (mut weight, mut sum, mut squares) = (rows.weight(0), 0.0, 0.0);
+        let (mut weight, mut sum, mut sum_of_squares) = (rows.weight(0), 0.0, 0.0);
         if rows.len == 1 {
-            return Self { weight, origin, mean_distance: 0.0, squares };
+            return Self { weight, origin, mean_offset: 0.0, sum_of_squares };
         }
         for position in steps(rows.len - 1, 1).map(|position| position + 1) {
-            let (distance, row_weight) =
-                (targets[rows.id(position)] - origin, rows.weight(position));
+            let offset = targets[rows.id(position)] - origin;
+            let row_weight = rows.weight(position);
             weight += row_weight;
-            sum += row_weight * distance;
-            squares += row_weight * distance * distance;
+            sum += row_weight * offset;
+            sum_of_squares += row_weight * offset * offset;
         }
-        let mean_distance = sum / weight;
-        Self { weight, origin, mean_distance, squares: (squares - sum * mean_distance).max(0.0) }
+        let mean_offset = sum / weight;
+        Self {
+            weight,
+            origin,
+            mean_offset,
+            sum_of_squares: (sum_of_squares - sum * mean_offset).max(0.0),
+        }
     }
 
     #[inline(always)]
     pub fn mean(self) -> f64 {
-        self.origin + self.mean_distance
+        self.origin + self.mean_offset
     }
 
-    /// Writes each row's weighted deviation as an integer, and returns the factor by which it was
-    /// scaled. A deviation of `step` becomes a power of two, so that its multiples are exact.
+    /// Writes each row's weighted deviation from the mean as an integer, and returns the factor by
+    /// which it was scaled. A deviation of `unit` becomes a power of two, so that multiples of
+    /// `unit` are exact.
     #[inline]
     pub fn quantize<F: FixedPoint>(
         self,
         rows: Rows,
         targets: &[f64],
-        step: f64,
+        unit: f64,
         values: &mut [F],
     ) -> f64 {
-        let scale = self.scale::<F>(step);
-        self.write(rows, targets, scale, values);
+        let scale = self.scale::<F>(unit);
+        self.quantize_at_scale(rows, targets, scale, values);
         scale
     }
 
-    /// The same values, with their deviations measured from zero.
+    /// The moments of the same targets, with deviations measured from zero instead of the mean.
     pub fn about_zero(self) -> Self {
-        let squares = self.squares + self.weight * self.mean() * self.mean();
-        Self { origin: 0.0, mean_distance: 0.0, squares, ..self }
+        let sum_of_squares = self.sum_of_squares + self.weight * self.mean() * self.mean();
+        Self { origin: 0.0, mean_offset: 0.0, sum_of_squares, ..self }
     }
 
-    /// By Cauchy and Schwarz, the weighted deviations add up to at most this.
+    /// An upper bound on the sum of the absolute weighted deviations, by Cauchy–Schwarz.
     #[inline(always)]
-    pub fn bound(self) -> f64 {
-        self.weight.sqrt() * self.squares.sqrt()
+    pub fn deviation_bound(self) -> f64 {
+        self.weight.sqrt() * self.sum_of_squares.sqrt()
     }
 
+    /// The largest scale at which sums of deviations fit `F` and `unit` becomes a power of two.
     #[inline(always)]
-    pub fn scale<F: FixedPoint>(self, step: f64) -> f64 {
-        power_of_two_below(F::MAX_SUM * step / self.bound().max(f64::MIN_POSITIVE)) / step
+    pub fn scale<F: FixedPoint>(self, unit: f64) -> f64 {
+        power_of_two_below(F::MAX_SUM * unit / self.deviation_bound().max(f64::MIN_POSITIVE)) / unit
     }
 
+    /// Writes each row's weighted deviation, multiplied by `scale` and rounded.
     #[inline(always)]
-    pub fn write<F: FixedPoint>(self, rows: Rows, targets: &[f64], scale: f64, values: &mut [F]) {
-        let (distance, centre) =
-            (|position| targets[rows.id(position)] - self.origin, self.mean_distance);
+    pub fn quantize_at_scale<F: FixedPoint>(
+        self,
+        rows: Rows,
+        targets: &[f64],
+        scale: f64,
+        values: &mut [F],
+    ) {
+        let offset = |position| targets[rows.id(position)] - self.origin;
+        let centre = self.mean_offset;
         for position in steps(rows.len, 1) {
             values[position] = F::wrap(match rows.sample.weights {
-                Some(_) => round(rows.weight(position) * (distance(position) - centre) * scale),
-                // Rounded first, so that copies of a row add up to just what repeats of it would.
-                None => round(distance(position) * scale)
+                Some(_) => round(rows.weight(position) * (offset(position) - centre) * scale),
+                // Round before multiplying, so that a row with k copies equals k separate rows.
+                None => round(offset(position) * scale)
                     .wrapping_sub(round(centre * scale))
                     .wrapping_mul(rows.copies(position).into()),
             });

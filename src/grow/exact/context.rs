@@ -1,4 +1,4 @@
-//! What all trees of a fit share, and which features a node tries.
+//! The data and settings that all trees of a fit share, and the loop over a node's features.
 
 use fearless_simd::Simd;
 use fearless_simd_macros::simd;
@@ -16,6 +16,7 @@ use crate::{Progress, gain};
 /// A node's features are divided into at most this many tasks, which bounds the cost of scheduling.
 const MAX_TASKS: usize = 256;
 
+/// The read-only data and settings from which all trees of a fit are grown.
 pub(crate) struct ExactContext<'a> {
     pub features: &'a Features<'a>,
     pub table: Table,
@@ -23,14 +24,17 @@ pub(crate) struct ExactContext<'a> {
     pub targets: Targets,
     pub criterion: Criterion,
     pub thresholds: Thresholds,
+    /// Whether levels whose means differ only by noise are put in a random order.
     pub shuffles_levels: bool,
-    /// How many features are drawn for each node. With `None`, all are tried in their own order.
+    /// How many features are drawn for each node. With `None`, all are tried in column order.
     pub n_drawn: Option<usize>,
     pub min_rows_to_split: usize,
+    /// Whether each copy of a row counts towards `min_rows_to_split`.
     pub count_repeats: bool,
     pub min_leaf_rows: usize,
     pub min_leaf_weight_share: f64,
-    /// For each feature, or empty: 1 if predictions must rise with it, −1 if fall, else 0.
+    /// Each feature's monotone constraint: 1 for increasing, −1 for decreasing and 0 for none. It
+    /// is empty if there are no constraints.
     pub directions: &'a [i8],
     pub progress: &'a Progress,
 }
@@ -38,11 +42,12 @@ pub(crate) struct ExactContext<'a> {
 /// One thread's buffers for drawing a node's features.
 pub(super) struct FeatureDraws {
     sampler: Sampler,
+    /// Which sparse columns vary in the current node.
     varying: NodeEntries,
 }
 
 impl ExactContext<'_> {
-    pub(super) fn searcher<F: FixedPoint>(&self) -> ExactSearch<F> {
+    pub(super) fn new_search<F: FixedPoint>(&self) -> ExactSearch<F> {
         ExactSearch::new(self.criterion, self.thresholds, self.shuffles_levels)
     }
 
@@ -57,9 +62,9 @@ impl ExactContext<'_> {
     pub(super) fn may_split(&self, rows: Rows) -> bool {
         let n_copies =
             || (0..rows.len).map(|position| rows.copies(position) as usize).sum::<usize>();
-        let least = self.min_rows_to_split;
+        let min_rows = self.min_rows_to_split;
         rows.len / 2 >= self.min_leaf_rows
-            && (rows.len >= least || (self.count_repeats && n_copies() >= least))
+            && (rows.len >= min_rows || (self.count_repeats && n_copies() >= min_rows))
             && !self.targets.are_equal(rows)
     }
 
@@ -68,6 +73,7 @@ impl ExactContext<'_> {
         if self.n_drawn.is_some() { sampler.draw(rng) } else { n_tried }
     }
 
+    /// The best split of a node, among the features drawn for it.
     #[inline(always)]
     pub(super) fn search<S: Simd, F: FixedPoint>(
         &self,
@@ -78,13 +84,15 @@ impl ExactContext<'_> {
         stats: &RowStats<F>,
         search: &mut ExactSearch<F>,
     ) -> Option<BestSplit> {
-        let (n_features, ids) = (self.table.columns.len(), rows.ids(simd));
-        // All splits of two rows are equally good.
-        let enough = if rows.len == 2 { 1 } else { self.n_drawn.unwrap_or(n_features) };
+        let n_features = self.table.columns.len();
+        let ids = rows.ids(simd);
+        // All splits of two rows are equally good, so the first one found will do.
+        let min_features = if rows.len == 2 { 1 } else { self.n_drawn.unwrap_or(n_features) };
         search.start(stats);
         draws.sampler.reset();
-        self.index.read(ids.as_slice(), enough, n_features, &mut draws.varying);
-        // As in scikit-learn, constant features count, but the draws go on until a split is found.
+        self.index.read(ids.as_slice(), min_features, n_features, &mut draws.varying);
+        // As in scikit-learn, constant features count as drawn, but drawing continues until a valid
+        // split is found.
         for tried in 0..n_features {
             if self.progress.is_cancelled() {
                 return None;
@@ -101,15 +109,16 @@ impl ExactContext<'_> {
                     &mut rng,
                 );
             }
-            if tried + 1 >= enough && search.has_split(simd, stats) {
-                return search.choice(&self.table, stats);
+            if tried + 1 >= min_features && search.score_pending(simd, stats) {
+                return search.best_split(&self.table, stats);
             }
         }
         None
     }
 
-    /// The search of a large node, with a run of features for each task. It stops at the features first
-    /// drawn, and needs thresholds that are not random.
+    /// Searches a large node on several threads, with a run of features for each task. Unlike
+    /// [`Self::search`], it draws no further features if it finds no split. Thresholds must not be
+    /// random.
     pub(super) fn search_in_parallel<S: Simd, F: FixedPoint>(
         &self,
         simd: S,
@@ -120,26 +129,31 @@ impl ExactContext<'_> {
         searches: &mut [ExactSearch<F>],
     ) -> Option<BestSplit> {
         draws.sampler.reset();
-        let (n_features, ids) = (self.table.columns.len(), rows.ids(simd));
+        let n_features = self.table.columns.len();
+        let ids = rows.ids(simd);
         let n_tried = self.n_drawn.unwrap_or(n_features);
         self.index.read(ids.as_slice(), n_tried, n_features, &mut draws.varying);
         let FeatureDraws { sampler, varying } = draws;
-        let features = (0..n_tried).map(|n| self.next_feature(n, sampler, &mut rng));
-        let features: Vec<_> = features.filter(|&f| varying.may_vary(&self.table, f)).collect();
+        let features = (0..n_tried).map(|tried| self.next_feature(tried, sampler, &mut rng));
+        let features: Vec<_> =
+            features.filter(|&feature| varying.may_vary(&self.table, feature)).collect();
         let runs = features.chunks(features.len().div_ceil(MAX_TASKS).max(1));
         searches.iter_mut().for_each(|search| search.start(stats));
         let better =
             |a: BestSplit, b: BestSplit| if b.gain > a.gain + stats.tied_gain() { b } else { a };
-        let best = |search: &mut _, run: &[usize]| {
+        let best_of_run = |search: &mut _, run: &[usize]| {
             let features = run.iter().take_while(|_| !self.progress.is_cancelled());
-            let best_of = |&f| self.best_of(simd, ids, f, varying.others(f), stats, search);
-            features.filter_map(best_of).reduce(better)
+            let best_of_feature = |&feature| {
+                self.best_of_feature(simd, ids, feature, varying.others(feature), stats, search)
+            };
+            features.filter_map(best_of_feature).reduce(better)
         };
-        map_with_workers(searches, runs, best).into_iter().flatten().reduce(better)
+        map_with_workers(searches, runs, best_of_run).into_iter().flatten().reduce(better)
     }
 
+    /// The best split of one feature.
     #[simd]
-    fn best_of<S: Simd, F: FixedPoint>(
+    fn best_of_feature<S: Simd, F: FixedPoint>(
         &self,
         simd: S,
         rows: RowIds,
@@ -157,12 +171,13 @@ impl ExactContext<'_> {
             others,
             &mut Rng::unused(),
         );
-        search.has_split(simd, stats);
-        search.choice(&self.table, stats)
+        search.score_pending(simd, stats);
+        search.best_split(&self.table, stats)
     }
 
-    /// A third of a regression tree's splits are of two rows, and any feature that tells them apart
-    /// is best. `None` leaves the rare cases to the full search, which would make the same choice.
+    /// A shortcut for nodes of two rows, which make about a third of a full regression tree's
+    /// splits. Any feature that separates the rows is best. Returns `None` in the rare cases that
+    /// are left to the full search, which would make the same choice in the others.
     #[inline(always)]
     pub(super) fn split_two_rows(
         &self,
@@ -190,8 +205,8 @@ impl ExactContext<'_> {
             {
                 return None;
             }
-            let low = usize::from(second < first);
-            let (left, right) = (rows.weight(low), rows.weight(1 - low));
+            let left_position = usize::from(second < first);
+            let (left, right) = (rows.weight(left_position), rows.weight(1 - left_position));
             let difference = values[rows.id(0)] - values[rows.id(1)];
             let gain = gain::squared_error(left, right, difference);
             let rule = CodeRule::Threshold(first.min(second));

@@ -13,17 +13,20 @@ use crate::grow::Splitter;
 use crate::grow::partitioner::Partitioner;
 use crate::model::{Builder, Criterion, Entry, Split};
 use crate::rng::Rng;
-use crate::split::{BestSplit, ExactSearch, LeafLimits, Moments, RowStats, Thresholds};
+use crate::split::{BestSplit, ExactSearch, FixedPoint, LeafLimits, Moments, RowStats, Thresholds};
 
-/// Up to this many copies in a node, 32-bit sums keep enough precision for a bucketed search.
+/// A bucketed search sums in 32 bits if the node's rows have at most this many copies in all. With
+/// more, each row would keep too few bits.
 const MAX_NARROW_COPIES: f64 = (1 << 21) as f64;
 
-/// Quantized targets serve a node's descendants until those have this many times fewer rows.
+/// A node's descendants reuse its quantized targets until they have this many times fewer rows.
 const MAX_SHRINKAGE: usize = 256;
-/// In a node with more rows than this, each row gets so few bits that they serve only one halving.
+/// In a node with more rows than this, each target gets so few bits that descendants reuse them
+/// only down to half as many rows.
 const MANY_ROWS: usize = 1 << 17;
 
-/// A range of the sample. Each node has its own random stream, so the order of growth does not matter.
+/// A node, as a range of positions in the sample. Each node has its own random stream, so the order
+/// of growth cannot change a tree.
 #[derive(Clone)]
 pub(crate) struct ExactNode {
     pub(super) positions: Range<usize>,
@@ -31,11 +34,11 @@ pub(crate) struct ExactNode {
     quantization: Quantization,
 }
 
-/// How a numeric target was last quantized into the sample. Children inherit that.
+/// How a numeric target was last quantized into the sample. Children inherit it from their parent.
 #[derive(Clone, Copy)]
 struct Quantization {
     scale: f64,
-    /// A node with fewer rows than this writes its own.
+    /// A node with fewer rows than this quantizes its targets again.
     min_rows: usize,
 }
 
@@ -49,29 +52,46 @@ impl Quantization {
         positions: Range<usize>,
         targets: &[f64],
         range: f64,
-        spare: &mut Buffer<i32>,
+        scratch: &mut Buffer<i32>,
     ) -> Self {
-        let (rows, len) = (sample.rows(positions.clone()), positions.len());
-        spare.reserve(len);
-        let scale = Moments::of(rows, targets).quantize(rows, targets, range, spare);
-        sample.encoded_targets[positions].copy_from_slice(&spare[..len]);
+        let rows = sample.rows(positions.clone());
+        let len = positions.len();
+        scratch.reserve(len);
+        let scale = Moments::of(rows, targets).quantize(rows, targets, range, scratch);
+        sample.encoded_targets[positions].copy_from_slice(&scratch[..len]);
         Self { scale, min_rows: if len > MANY_ROWS { len / 2 } else { len / MAX_SHRINKAGE } }
     }
 }
 
+/// A node's statistics and the workspace that searches them, in one precision.
+struct SearchWorkspace<F: FixedPoint> {
+    stats: RowStats<F>,
+    search: ExactSearch<F>,
+}
+
+impl<F: FixedPoint> SearchWorkspace<F> {
+    fn new(context: &ExactContext) -> Self {
+        Self { stats: RowStats::new(context.criterion), search: context.new_search() }
+    }
+}
+
+/// One thread's state for growing trees with the exact engine. It is reused from tree to tree.
 pub(crate) struct ExactSplitter<'a, S> {
     pub(super) simd: S,
     pub(super) context: &'a ExactContext<'a>,
     pub sample: Sample<'a>,
     leaf_limits: LeafLimits,
+    /// Whether the whole sample exceeds [`MAX_NARROW_COPIES`], so that each node must be checked.
     has_many_copies: bool,
     draws: FeatureDraws,
     /// A bucketed search sums in 32 bits where that is precise enough, and any other search in 64.
-    narrow: (RowStats<i32>, ExactSearch<i32>),
-    wide: (RowStats<i64>, ExactSearch<i64>),
-    /// If there are any, an exact search shares out each node's features among them.
-    pub(super) helpers: Vec<ExactSearch<i64>>,
+    narrow: SearchWorkspace<i32>,
+    wide: SearchWorkspace<i64>,
+    /// A workspace for each thread that searches a large node's features. It is empty if nodes are
+    /// searched on one thread.
+    pub(super) parallel_searches: Vec<ExactSearch<i64>>,
     partitioner: Partitioner,
+    /// The buffer for a leaf's class shares or vector of values.
     entries: Vec<Entry>,
 }
 
@@ -84,9 +104,9 @@ impl<'a, S: Simd> ExactSplitter<'a, S> {
             leaf_limits: LeafLimits { rows: context.min_leaf_rows, weight: 0.0 },
             has_many_copies: false,
             draws: context.draws(),
-            narrow: (RowStats::new(context.criterion), context.searcher()),
-            wide: (RowStats::new(context.criterion), context.searcher()),
-            helpers: Vec::new(),
+            narrow: SearchWorkspace::new(context),
+            wide: SearchWorkspace::new(context),
+            parallel_searches: Vec::new(),
             partitioner: Partitioner::default(),
             entries: Vec::new(),
         }
@@ -103,14 +123,18 @@ impl<'a, S: Simd> ExactSplitter<'a, S> {
     /// Starts a subtree on a copy of another splitter's node.
     pub(super) fn adopt(&mut self, other: &Self, node: &ExactNode) -> ExactNode {
         self.sample.copy_from(&other.sample, node.positions.clone());
-        (self.leaf_limits, self.has_many_copies) = (other.leaf_limits, other.has_many_copies);
+        self.leaf_limits = other.leaf_limits;
+        self.has_many_copies = other.has_many_copies;
         ExactNode { positions: 0..self.sample.len, ..node.clone() }
     }
 
+    /// Searches a node with 64-bit sums.
     #[simd]
     fn find_split_wide(&mut self, simd: S, node: &ExactNode) -> Option<BestSplit> {
-        let (rows, (stats, search)) = (self.sample.rows(node.positions.clone()), &mut self.wide);
-        let (context, draws) = (self.context, &mut self.draws);
+        let rows = self.sample.rows(node.positions.clone());
+        let SearchWorkspace { stats, search } = &mut self.wide;
+        let context = self.context;
+        let draws = &mut self.draws;
         match &context.targets {
             Targets::Numbers { values, .. } => {
                 stats.load_numbers(simd, rows, values, self.leaf_limits)
@@ -122,32 +146,36 @@ impl<'a, S: Simd> ExactSplitter<'a, S> {
                     simd,
                     rows,
                     &vectors.components,
-                    vectors.searched(),
+                    vectors.search_criterion(),
                     is_poisson,
                     self.leaf_limits,
                 );
             }
         }
-        if rows.len > super::subtrees::MIN_ROWS && !self.helpers.is_empty() {
-            let choice = context.search_in_parallel(
+        if rows.len > super::subtrees::MIN_PARALLEL_ROWS && !self.parallel_searches.is_empty() {
+            let best_split = context.search_in_parallel(
                 simd,
                 rows,
                 draws,
                 node.rng.clone(),
                 stats,
-                &mut self.helpers,
+                &mut self.parallel_searches,
             );
-            if choice.is_some() {
-                return choice;
+            if best_split.is_some() {
+                return best_split;
             }
         }
         context.search(simd, rows, draws, node.rng.clone(), stats, search)
     }
 
+    /// Searches a node with 32-bit sums. If targets quantized for an ancestor give a gain that
+    /// rounding could explain, they are quantized for this node and the search is repeated.
     #[simd]
     fn find_split_narrow(&mut self, simd: S, node: &mut ExactNode) -> Option<BestSplit> {
-        let (positions, quantization) = (node.positions.clone(), &mut node.quantization);
-        let (sample, (stats, search)) = (&mut self.sample, &mut self.narrow);
+        let positions = node.positions.clone();
+        let quantization = &mut node.quantization;
+        let sample = &mut self.sample;
+        let SearchWorkspace { stats, search } = &mut self.narrow;
         loop {
             let mut is_inherited = false;
             if let Targets::Numbers { values, range, .. } = &self.context.targets {
@@ -158,7 +186,7 @@ impl<'a, S: Simd> ExactSplitter<'a, S> {
                         positions.clone(),
                         values,
                         *range,
-                        &mut self.partitioner.spare,
+                        &mut self.partitioner.scratch,
                     );
                 }
                 stats.load_quantized(
@@ -171,7 +199,7 @@ impl<'a, S: Simd> ExactSplitter<'a, S> {
                 stats.load_classes(simd, sample.rows(positions.clone()), self.leaf_limits);
             }
 
-            let choice = self.context.search(
+            let best_split = self.context.search(
                 simd,
                 sample.rows(positions.clone()),
                 &mut self.draws,
@@ -179,8 +207,8 @@ impl<'a, S: Simd> ExactSplitter<'a, S> {
                 stats,
                 search,
             )?;
-            if !is_inherited || stats.is_above_rounding(choice.gain) {
-                return Some(choice);
+            if !is_inherited || stats.is_above_rounding(best_split.gain) {
+                return Some(best_split);
             }
             *quantization = Quantization::NONE;
         }
@@ -191,19 +219,20 @@ impl<'a, S: Simd> ExactSplitter<'a, S> {
         &mut self,
         simd: S,
         node: ExactNode,
-        choice: BestSplit,
+        best_split: BestSplit,
     ) -> (Split, [ExactNode; 2]) {
         let ExactNode { positions: Range { start, end }, rng, quantization } = node;
         let ExactContext { ref table, features, thresholds, .. } = *self.context;
-        let (rows, is_random) =
-            (self.sample.rows(start..end).ids(simd), thresholds == Thresholds::Random);
+        let rows = self.sample.rows(start..end).ids(simd);
+        let is_random = thresholds == Thresholds::Random;
         let (split, threshold_code) =
-            self.partitioner.route(simd, table, features, rows, &choice, is_random);
+            self.partitioner.route(simd, table, features, rows, &best_split, is_random);
         let n_left =
             self.partitioner.partition(simd, threshold_code, start..end, self.sample.arrays());
         let [left_rng, right_rng] = rng.fork();
         let left = ExactNode { positions: start..start + n_left, rng: left_rng, quantization };
-        (split, [left, ExactNode { positions: start + n_left..end, rng: right_rng, quantization }])
+        let right = ExactNode { positions: start + n_left..end, rng: right_rng, quantization };
+        (split, [left, right])
     }
 }
 
@@ -212,7 +241,8 @@ impl<S: Simd> Splitter for ExactSplitter<'_, S> {
 
     #[inline(always)]
     fn find_split(&mut self, node: &mut ExactNode) -> Option<BestSplit> {
-        let (context, rows) = (self.context, self.sample.rows(node.positions.clone()));
+        let context = self.context;
+        let rows = self.sample.rows(node.positions.clone());
         if !context.may_split(rows) {
             return None;
         }
@@ -221,24 +251,27 @@ impl<S: Simd> Splitter for ExactSplitter<'_, S> {
             || matches!(context.targets, Targets::Vectors(_))
             || (self.has_many_copies && rows.total_weight() > MAX_NARROW_COPIES);
 
-        let mut choice = match (rows.len == 2)
-            .then(|| context.split_two_rows(rows, &mut self.draws, node.rng.clone()))
-        {
-            Some(Some(choice)) => choice,
-            _ if needs_wide => self.find_split_wide(self.simd, node)?,
-            _ => self.find_split_narrow(self.simd, node)?,
+        let shortcut = match rows.len {
+            2 => context.split_two_rows(rows, &mut self.draws, node.rng.clone()),
+            _ => None,
         };
+        let mut best_split = match shortcut {
+            Some(best_split) => best_split,
+            None if needs_wide => self.find_split_wide(self.simd, node)?,
+            None => self.find_split_narrow(self.simd, node)?,
+        };
+        // Convert the gain back to the units of the original targets.
         match &context.targets {
-            Targets::Numbers { unit, .. } => choice.gain = choice.gain * unit * unit,
-            Targets::Vectors(vectors) => choice.gain = vectors.loss(choice.gain),
+            Targets::Numbers { unit, .. } => best_split.gain = best_split.gain * unit * unit,
+            Targets::Vectors(vectors) => best_split.gain = vectors.loss(best_split.gain),
             Targets::Classes { .. } => {}
         }
-        Some(choice)
+        Some(best_split)
     }
 
     #[inline(always)]
-    fn apply_split(&mut self, node: ExactNode, choice: BestSplit) -> (Split, [ExactNode; 2]) {
-        self.apply_split_with(self.simd, node, choice)
+    fn apply_split(&mut self, node: ExactNode, best_split: BestSplit) -> (Split, [ExactNode; 2]) {
+        self.apply_split_with(self.simd, node, best_split)
     }
 
     #[inline(always)]

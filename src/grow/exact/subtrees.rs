@@ -1,5 +1,8 @@
-//! One tree on many threads: large nodes share out their features, and the subtrees below them
-//! are grown side by side. Sizes alone decide which is which, so the threads cannot matter.
+//! Growing one tree on many threads.
+//!
+//! The large nodes at the top are split one at a time, and an exact search divides their features
+//! among the threads. The subtrees below them are then grown in parallel. Only the sizes of nodes
+//! decide where the top ends, so the number of threads cannot change the tree.
 
 use fearless_simd::Simd;
 use rayon::prelude::*;
@@ -9,38 +12,37 @@ use crate::grow::{GrowthLimits, TopLevels, grow};
 use crate::model::{Builder, Tree};
 use crate::split::Thresholds;
 
-/// Smaller nodes are not worth sharing out.
-pub(super) const MIN_ROWS: usize = 2048;
-/// A subtree has at most one row in this many.
+/// A node with no more rows than this is not worth dividing among threads.
+pub(super) const MIN_PARALLEL_ROWS: usize = 2048;
+/// A subtree has at most one in this many of the rows, so that the threads' loads even out.
 const MIN_SUBTREES: usize = 32;
+/// Subtrees differ in size, so a task takes at most this many nodes of the top levels.
+const MAX_NODES_PER_TASK: usize = 4;
 
+/// Grows a tree from `root`. At most `n_searches` threads search the features of one node at once.
 pub(crate) fn grow_in_parallel<S: Simd>(
     splitter: &mut ExactSplitter<S>,
     root: ExactNode,
     limits: GrowthLimits,
-    n_helpers: usize,
+    n_searches: usize,
     builder: &mut Builder,
 ) -> Tree {
     let (simd, context) = (splitter.simd, splitter.context);
     if context.thresholds == Thresholds::All {
-        splitter.helpers.resize_with(n_helpers, || context.searcher());
+        splitter.parallel_searches.resize_with(n_searches, || context.new_search());
     }
     if limits.max_leaves.is_some() {
         return grow(splitter, root, limits, builder);
     }
-    let max_rows = (root.positions.len() / MIN_SUBTREES).max(MIN_ROWS);
+    let max_rows = (root.positions.len() / MIN_SUBTREES).max(MIN_PARALLEL_ROWS);
     let top = TopLevels::grow(splitter, root, limits, |node| node.positions.len() > max_rows);
-    let (root_splitter, worker) =
-        (&*splitter, || (ExactSplitter::new(simd, context), Builder::default()));
-    let frontier = top.frontier.par_iter().zip(&top.depths).with_max_len(4);
-    let subtrees = frontier.map_init(worker, |(splitter, builder), (leaf, depth)| {
+    let root_splitter = &*splitter;
+    let new_workspace = || (ExactSplitter::new(simd, context), Builder::default());
+    let frontier = top.frontier.par_iter().zip(&top.depths).with_max_len(MAX_NODES_PER_TASK);
+    let subtrees = frontier.map_init(new_workspace, |(splitter, builder), (leaf, depth)| {
         let root = splitter.adopt(root_splitter, leaf.as_ref()?);
-        let tree = grow(
-            splitter,
-            root,
-            GrowthLimits { max_depth: limits.max_depth - depth, ..limits },
-            builder,
-        );
+        let limits = GrowthLimits { max_depth: limits.max_depth - depth, ..limits };
+        let tree = grow(splitter, root, limits, builder);
         context.progress.advance(splitter.sample.len);
         Some(tree)
     });

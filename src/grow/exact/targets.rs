@@ -1,4 +1,4 @@
-//! The targets of a table's rows, and the leaves that they make.
+//! The targets of a table's rows, and the leaf values that are fitted to them.
 
 use super::vectors::Vectors;
 use crate::buffer::steps;
@@ -9,11 +9,14 @@ use crate::split::Moments;
 
 /// A target for each row of a table.
 pub(crate) enum Targets {
-    /// `values`, which are under 2 in magnitude, times `unit`, a power of two.
+    /// One number for each row, under squared error.
     Numbers {
+        /// The targets divided by `unit`, so that they are under 2 in magnitude.
         values: Vec<f64>,
+        /// A power of two, so that dividing by it is exact.
         unit: f64,
-        /// The range of `values`. Rounding to fractions of it is the same in any unit.
+        /// The range of `values`. Targets are quantized to fractions of it, so that the result does
+        /// not depend on their unit.
         range: f64,
     },
     Classes {
@@ -35,11 +38,12 @@ impl Targets {
             }
             Target::Numbers(values) => {
                 let mut values = table.select(values);
-                let unit = power_of_two_below(values.iter().fold(0.0, |most, y| y.abs().max(most)));
+                let unit =
+                    power_of_two_below(values.iter().fold(0.0, |largest, y| y.abs().max(largest)));
                 values.iter_mut().for_each(|value| *value /= unit);
-                let ends =
+                let [low, high] =
                     values.iter().fold([2.0, -2.0], |[low, high], y| [y.min(low), y.max(high)]);
-                Self::Numbers { values, unit, range: ends[1] - ends[0] }
+                Self::Numbers { values, unit, range: high - low }
             }
             Target::Classes { labels, n_classes } => {
                 Self::Classes { labels: table.select(labels), n_classes }
@@ -54,9 +58,11 @@ impl Targets {
         }
     }
 
-    /// Weights for the table's rows, in which each class of the sample has the same total.
+    /// A weight for each of the table's rows, such that each class has the same total in the
+    /// sample.
     pub fn balanced_weights(&self, sample: &Sample, n_rows: usize) -> Vec<f64> {
-        let (rows, mut weights) = (sample.rows(0..sample.len), vec![0.0; n_rows]);
+        let rows = sample.rows(0..sample.len);
+        let mut weights = vec![0.0; n_rows];
         (0..rows.len).for_each(|position| weights[rows.id(position)] = rows.weight(position));
         let mut balance = |positions: &[usize]| {
             let total: f64 = positions.iter().map(|&position| rows.weight(position)).sum();
@@ -67,13 +73,8 @@ impl Targets {
         let positions: Vec<_> = (0..rows.len).collect();
         if let Self::Vectors(Vectors { components, .. }) = self {
             for indicator in components {
-                balance(
-                    &positions
-                        .iter()
-                        .copied()
-                        .filter(|&position| indicator[rows.id(position)] > 0.0)
-                        .collect::<Vec<_>>(),
-                );
+                let in_class = |&position: &usize| indicator[rows.id(position)] > 0.0;
+                balance(&Vec::from_iter(positions.iter().copied().filter(in_class)));
             }
         } else {
             positions
@@ -85,6 +86,7 @@ impl Targets {
         weights
     }
 
+    /// Whether all rows have the same target, so that the node is pure.
     #[inline(always)]
     pub(super) fn are_equal(&self, rows: Rows) -> bool {
         match self {
@@ -101,8 +103,12 @@ impl Targets {
         let (value, weight, impurity) = match self {
             Self::Vectors(vectors) => return vectors.leaf(rows, entries),
             Self::Numbers { values, unit, .. } => {
-                let moments @ Moments { weight, squares, .. } = Moments::of(rows, values);
-                (Value::Scalar(moments.mean() * unit), weight, squares / weight * unit * unit)
+                let moments @ Moments { weight, sum_of_squares, .. } = Moments::of(rows, values);
+                (
+                    Value::Scalar(moments.mean() * unit),
+                    weight,
+                    sum_of_squares / weight * unit * unit,
+                )
             }
             Self::Classes { n_classes, .. } => {
                 let weight = class_shares(rows, entries);
@@ -113,11 +119,13 @@ impl Targets {
     }
 }
 
-/// Returns the total weight.
+/// Writes each class's share of the rows' weight, and returns the total weight. The rows must be
+/// sorted by class.
 #[inline(always)]
 fn class_shares(rows: Rows, shares: &mut Vec<Entry>) -> f64 {
     shares.clear();
-    let (mut entry, mut total) = (Entry { index: rows.encoded_target(0) as u32, value: 0.0 }, 0.0);
+    let mut entry = Entry { index: rows.encoded_target(0) as u32, value: 0.0 };
+    let mut total = 0.0;
     for position in steps(rows.len, 1) {
         let index = rows.encoded_target(position) as u32;
         if index != entry.index {

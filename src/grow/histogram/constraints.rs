@@ -2,17 +2,20 @@
 
 use crate::rng::{Rng, Sampler};
 
+/// Feature subsampling, interaction constraints and monotone constraints.
 pub(crate) struct Constraints {
     pub n_features: usize,
-    /// How many of the allowed features each node draws, as a share of them.
+    /// The share of its allowed features that each node draws.
     pub share_drawn: f64,
-    /// The interaction constraints: sets of features, one of which must hold all those on a path. Empty if any may meet.
+    /// The interaction constraints: all features on a path from the root must be in one of these
+    /// sets. If there are no sets, any features may interact.
     pub sets: Vec<Vec<usize>>,
-    /// For each feature, or empty: 1 if predictions must rise with it, −1 if fall, else 0.
+    /// Each feature's monotone constraint: 1 for increasing, −1 for decreasing and 0 for none. It
+    /// is empty if there are no constraints.
     pub directions: Vec<i8>,
 }
 
-/// The sets that hold every feature on the path to a node.
+/// The indices of the interaction sets that hold every feature on the path to a node.
 #[derive(Clone)]
 pub(super) struct AllowedSets(Vec<usize>);
 
@@ -21,11 +24,13 @@ impl Constraints {
         AllowedSets((0..self.sets.len()).collect())
     }
 
+    /// The sets that remain for the children of a split on `feature`.
     pub(super) fn below(&self, AllowedSets(sets): &AllowedSets, feature: usize) -> AllowedSets {
         AllowedSets(sets.iter().copied().filter(|&set| self.sets[set].contains(&feature)).collect())
     }
 
-    /// Whether a node tries each feature. Empty if it tries all.
+    /// Draws a node's features, and returns whether it tries each one. The result is empty if it
+    /// tries all.
     pub(super) fn draw(
         &self,
         AllowedSets(sets): &AllowedSets,

@@ -1,4 +1,4 @@
-//! Adding up the parts of a node's histogram: those of the threads' shards, and those of all workers.
+//! Adding up the parts of a node's histogram: first the threads' shards, then a cluster's workers.
 
 use fearless_simd::Simd;
 use fearless_simd_macros::simd;
@@ -6,19 +6,20 @@ use fearless_simd_macros::simd;
 use super::Workspace;
 use super::shard::Shard;
 use crate::parallel::Communicator;
-use crate::split::{Bin, FeatureBins, HistogramLayout, NodeSums, runs_of};
+use crate::split::{Bin, FeatureBins, HistogramLayout, NodeSums, used_ranges};
 
-/// A sum of squared gradients has up to 90 bits, so it travels as two halves of this many.
+/// A sum of squared gradients has up to 90 bits, so it is sent as two halves of this many bits.
 const HALF_BITS: u32 = 45;
 
 impl Workspace {
-    /// The shards whose histograms have yet to be added to that of the node which was summed last.
+    /// The index of the first shard whose histogram has yet to be added to that of the node summed
+    /// last. Shard 0 builds directly in the node's histogram.
     pub(super) fn first_unmerged_shard(&self) -> usize {
         if self.shards_are_merged { self.shards.len() } else { 1 }
     }
 
-    /// Replaces the sums and any histogram of the node just summed by those over all workers. In a
-    /// local fit it does nothing, and the threads merge the shards as they search.
+    /// Replaces the sums and any histogram of the node just summed by their totals over all
+    /// workers. A local fit skips this, and its threads merge the shards while they search.
     pub(super) fn all_reduce<S: Simd>(
         &mut self,
         simd: S,
@@ -31,23 +32,25 @@ impl Workspace {
         if communicator.is_local() {
             return;
         }
-        let (runs, histogram) = match histogram {
+        let (ranges, histogram) = match histogram {
             Some(histogram) => {
                 merge_shards(simd, &layout.slots, &self.shards[1..], histogram, None);
-                (&layout.runs[..], histogram)
+                (&layout.used_ranges[..], histogram)
             }
             None => Default::default(),
         };
         let halves =
             [sums.squared_gradients >> HALF_BITS, sums.squared_gradients % (1 << HALF_BITS)];
-        let mut numbers = [sums.bin.0, halves.map(|half| half as i64)].concat();
-        numbers.extend(runs.iter().flat_map(|run| &histogram[run.clone()]).flat_map(|bin| bin.0));
-        communicator.all_reduce_sum(&mut numbers);
-        let mut totals = numbers.as_chunks().0.iter().copied().map(Bin);
+        let mut message = [sums.bin.0, halves.map(|half| half as i64)].concat();
+        message.extend(
+            ranges.iter().flat_map(|range| &histogram[range.clone()]).flat_map(|bin| bin.0),
+        );
+        communicator.all_reduce_sum(&mut message);
+        let mut totals = message.as_chunks().0.iter().copied().map(Bin);
         let [bin, Bin([high, low])] = [(); 2].map(|()| totals.next().unwrap_or_default());
         *sums = NodeSums { bin, squared_gradients: ((high as u128) << HALF_BITS) + low as u128 };
-        for run in runs {
-            histogram[run.clone()]
+        for range in ranges {
+            histogram[range.clone()]
                 .iter_mut()
                 .zip(&mut totals)
                 .for_each(|(bin, total)| *bin = total);
@@ -55,8 +58,8 @@ impl Workspace {
     }
 }
 
-/// Adds the shards' bins of some features to `summed`, and subtracts the result from `sibling`, which
-/// holds the parent's bins until then. Both start at the first of those features.
+/// Adds the shards' bins of `slots` to `summed`, and subtracts the result from `sibling`, which
+/// holds the parent's bins until then. Both slices start at the first bin of `slots`.
 #[simd]
 pub(super) fn merge_shards<S: Simd>(
     _: S,
@@ -65,17 +68,20 @@ pub(super) fn merge_shards<S: Simd>(
     summed: &mut [Bin],
     mut sibling: Option<&mut [Bin]>,
 ) {
-    for run in runs_of(slots) {
-        let own = run.start - slots[0].bins.start..run.end - slots[0].bins.start;
-        let summed = &mut summed[own.clone()];
+    for range in used_ranges(slots) {
+        let relative = range.start - slots[0].bins.start..range.end - slots[0].bins.start;
+        let summed = &mut summed[relative.clone()];
         for shard in shards {
             summed
                 .iter_mut()
-                .zip(&shard.histogram[run.clone()])
+                .zip(&shard.histogram[range.clone()])
                 .for_each(|(bin, &part)| *bin = *bin + part);
         }
         if let Some(sibling) = &mut sibling {
-            sibling[own].iter_mut().zip(summed).for_each(|(bin, summed)| *bin = *bin - *summed);
+            sibling[relative]
+                .iter_mut()
+                .zip(summed)
+                .for_each(|(bin, summed)| *bin = *bin - *summed);
         }
     }
 }

@@ -1,7 +1,8 @@
-//! Rounding a node's gradients again, when its tree's scales are too coarse for it.
+//! Quantizing a node's gradients again, when its tree's scales are too coarse for it.
 //!
-//! A tree's scales suit the bulk of its rows. A group of rows with far smaller weights, targets or
-//! counts can round to zero, and would never be split. Such a node and its subtree get their own.
+//! A tree's scales suit the bulk of its rows. In a group of rows with far smaller weights, targets
+//! or counts, all gradients can round to zero, and the group would never be split. Such a node gets
+//! scales of its own, which its subtree inherits.
 
 use super::Scales;
 use crate::gain;
@@ -10,23 +11,27 @@ use crate::parallel::Communicator;
 use crate::quantile::total_weight;
 use crate::split::{BestSplit, Bin, BinTotals, HistogramLayout, QuantizedPair, SplitRules};
 
-/// A gain is trusted if it is more than noise of this variance would give, in rounding units.
+/// A gain is trusted if it exceeds what noise of this variance would give, in quantized units.
 /// Ordinary gradients have a variance of over 100,000.
 const MIN_TRUSTED_VARIANCE: f64 = 64.0;
-/// Hessians are rounded up to one unit, which understates the gains where their mean is below this.
+/// Hessians are rounded up to at least one unit, which understates the gains in a node whose mean
+/// hessian is below this.
 const MIN_MEAN_HESSIAN: i64 = 16;
-/// A smaller rise in both scales is not worth another histogram.
-const MIN_RISE: f64 = 256.0;
+/// Unless one of the two scales grows by this factor, it is not worth building another histogram.
+const MIN_SCALE_INCREASE: f64 = 256.0;
 
-/// Rows on one side of their quantile share a leaf if its value is at least this share of their mean
-/// residual.
+/// Rows that all lie on one side of their predicted quantile may share a leaf if its value is at
+/// least this share of their mean residual.
 const MIN_ONE_SIDED_PROGRESS: f64 = 0.5;
 
+/// Decides which nodes need finer gradients, and quantizes those.
 #[derive(Clone, Copy)]
 pub(crate) struct Refiner<'a> {
+    /// Each row's gradient pair before quantization.
     pub pairs: &'a [GradientPair],
     pub layout: &'a HistogramLayout,
     pub l2: f64,
+    /// Whether to refine a node whose mean hessian is below [`MIN_MEAN_HESSIAN`].
     pub small_hessians_matter: bool,
     /// Present if leaf values are quantiles of the residuals of `scores`.
     pub leaf_refit: Option<&'a dyn LeafRefit>,
@@ -35,42 +40,44 @@ pub(crate) struct Refiner<'a> {
 }
 
 impl Refiner<'_> {
-    /// The most that a split may gain if rounding has hidden it from the search that found `choice`.
-    /// `None` if that search can be trusted.
-    pub(super) fn assess(
+    /// The most that a split may gain if quantization has hidden it from the search that found
+    /// `best_split`, or `None` if that search can be trusted.
+    pub(super) fn hidden_gain(
         &self,
         rules: &SplitRules,
         sums: Bin,
-        choice: Option<&BestSplit>,
+        best_split: Option<&BestSplit>,
     ) -> Option<f64> {
         let BinTotals { negative_gradient, hessian, n_rows } = self.layout.unpack(sums);
         if self.small_hessians_matter && hessian + rules.l2 < MIN_MEAN_HESSIAN * n_rows {
             return Some(f64::INFINITY);
         }
         let min_trusted = MIN_TRUSTED_VARIANCE * n_rows as f64 / hessian as f64;
-        let if_one_sided = self.leaf_refit.map_or(0.0, |refit| {
+        let one_sided_gain = self.leaf_refit.map_or(0.0, |refit| {
             rules.leaf_score(sums) * refit.one_sided_factor(negative_gradient > 0).powi(2)
         });
-        match choice {
-            Some(choice) if choice.gain >= min_trusted => {
-                (choice.gain < self.gain_of_bias(rules, sums, choice)).then_some(choice.gain)
-            }
-            _ => Some(min_trusted.max(if_one_sided)),
+        match best_split {
+            Some(best_split) if best_split.gain >= min_trusted => (best_split.gain
+                < self.gain_from_rounding(rules, sums, best_split))
+            .then_some(best_split.gain),
+            _ => Some(min_trusted.max(one_sided_gain)),
         }
     }
 
-    /// What a split would gain if each row's gradient were one unit off, in its side's favour.
-    fn gain_of_bias(&self, rules: &SplitRules, sums: Bin, choice: &BestSplit) -> f64 {
+    /// The gain that rounding alone could give this split, if every gradient were off by one unit,
+    /// upward in one child and downward in the other.
+    fn gain_from_rounding(&self, rules: &SplitRules, sums: Bin, best_split: &BestSplit) -> f64 {
         let [hessian, _, n_rows] = self.layout.unpack(sums).as_statistics().map(|sum| sum as f64);
-        let left = choice.left_weight + rules.l2 as f64;
-        let right = hessian - choice.left_weight + rules.l2 as f64;
-        let n_left = choice.n_left as f64;
+        let left = best_split.left_weight + rules.l2 as f64;
+        let right = hessian - best_split.left_weight + rules.l2 as f64;
+        let n_left = best_split.n_left as f64;
         gain::squared_error(left, right, n_left / left + (n_rows - n_left) / right)
     }
 
-    /// Rounds this worker's `rows` of a node of `n_rows` as finely as can be, and returns the
-    /// scales. `None`, with nothing changed, if that would show no more than `old` did.
-    pub(super) fn round_again(
+    /// Quantizes this worker's `rows` of a node as finely as possible, and returns the new scales.
+    /// `n_rows` counts the node's rows on all workers. Returns `None` and changes nothing if the
+    /// new scales would reveal no more than `old` did.
+    pub(super) fn requantize(
         &self,
         rows: &[i32],
         n_rows: usize,
@@ -82,8 +89,8 @@ impl Refiner<'_> {
         let pairs =
             one_sided.unwrap_or_else(|| rows.iter().map(|&row| self.pairs[row as usize]).collect());
         let new = Scales::finest(self.layout, self.bounds(&pairs, n_rows)?, n_rows, self.l2);
-        let rise = (new.gradient / old.gradient).max(new.hessian / old.hessian);
-        if rise < MIN_RISE && !is_one_sided {
+        let increase = (new.gradient / old.gradient).max(new.hessian / old.hessian);
+        if increase < MIN_SCALE_INCREASE && !is_one_sided {
             return None;
         }
         for (&row, &pair) in rows.iter().zip(&pairs) {
@@ -92,38 +99,40 @@ impl Refiner<'_> {
         Some(new)
     }
 
-    /// Gradient pairs by which to split rows that all lie on one side of their quantile.
+    /// Substitute gradient pairs for rows that all lie on one side of their predicted quantile.
     ///
-    /// Their true gradients are equal, so they would share one leaf, whose value suits only the rows
-    /// nearest to the prediction. These gradients grow with the residuals instead. `None` if the rows
-    /// lie on both sides, or if one leaf serves them well enough.
+    /// The true gradients of such rows are equal, so they would share one leaf, whose value suits
+    /// only the rows nearest to the prediction. The substitutes grow with the residuals instead.
+    /// Returns `None` if the rows lie on both sides, or if one leaf serves them well enough.
     fn one_sided_pairs(&self, rows: &[i32]) -> Option<Vec<GradientPair>> {
         let refit = self.leaf_refit?;
         let mut residuals: Vec<_> =
             rows.iter().map(|&row| self.scores.residual(row as usize)).collect();
-        let side = residuals[0].value.signum();
-        if residuals.iter().any(|residual| residual.value * side < 0.0) {
+        let sign = residuals[0].value.signum();
+        if residuals.iter().any(|residual| residual.value * sign < 0.0) {
             return None;
         }
-        let (weight, factor) = (total_weight(&residuals), refit.one_sided_factor(side > 0.0));
+        let weight = total_weight(&residuals);
+        let factor = refit.one_sided_factor(sign > 0.0);
         let mean: f64 =
             residuals.iter().map(|residual| residual.value * (residual.weight / weight)).sum();
-        let stretched = rows.iter().zip(&residuals).map(|(&row, residual)| {
+        let scaled_pairs = rows.iter().zip(&residuals).map(|(&row, residual)| {
             let GradientPair { gradient, hessian } = self.pairs[row as usize];
             GradientPair { gradient: gradient * (factor * residual.value / mean) as f32, hessian }
         });
-        let stretched = stretched.collect();
+        let scaled_pairs = scaled_pairs.collect();
         (refit.leaf_value(&mut residuals, self.scores) / mean < MIN_ONE_SIDED_PROGRESS)
-            .then_some(stretched)
+            .then_some(scaled_pairs)
     }
 
-    /// Over all workers. `None` if all pairs are equal, so that no split can gain.
+    /// The bounds of a node's gradient pairs over all workers, or `None` if the pairs are all
+    /// equal, so that no split can gain anything.
     fn bounds(&self, pairs: &[GradientPair], n_rows: usize) -> Option<GradientBounds> {
-        // Minima are kept as the maxima of the negatives.
+        // Minima are kept as maxima of the negated values, so that one all-reduce finds all four.
         let mut maxima = [f32::MIN; 4];
         for &GradientPair { gradient, hessian } in pairs {
-            let own = [gradient, -gradient, hessian, -hessian];
-            maxima = std::array::from_fn(|index| maxima[index].max(own[index]));
+            let values = [gradient, -gradient, hessian, -hessian];
+            maxima = std::array::from_fn(|index| maxima[index].max(values[index]));
         }
         let [gradient, negated_gradient, hessian, negated_hessian] =
             self.communicator.max(maxima.map(f64::from));

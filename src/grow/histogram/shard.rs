@@ -11,31 +11,33 @@ use crate::grow::partitioner::Partitioner;
 use crate::model::Split;
 use crate::split::{BestSplit, Bin, HistogramBuilder, HistogramLayout, NodeSums, QuantizedPair};
 
-/// Rows, in an order that makes each node a range.
+/// Row indices, ordered so that each node's rows are contiguous.
 #[derive(Default)]
 struct RowPartition {
     ids: Buffer<i32>,
-    /// By the node's number.
+    /// Each node's range of `ids`, indexed by the node's number.
     spans: Vec<Range<usize>>,
 }
 
+/// A range of the table's rows, which one thread partitions and sums.
 #[derive(Default)]
 pub(crate) struct Shard {
     /// The rows that the tree is grown on.
     drawn: RowPartition,
-    /// The rows that were held out or not drawn, which only need their leaves.
+    /// The rows that were held out or not drawn. They are partitioned only to find their leaves.
     undrawn: RowPartition,
-    /// This shard's part of the histogram that was built last. The first shard builds its part in the
-    /// node's own histogram instead.
+    /// This shard's part of the histogram that was built last. The first shard builds its part in
+    /// the node's own histogram instead.
     pub(super) histogram: Vec<Bin>,
     partitioner: Partitioner,
     builder: HistogramBuilder,
 }
 
 impl Shard {
-    /// Starts a tree on those of `rows` that are drawn, or on all.
+    /// Starts a tree on the `rows` that `is_drawn` marks, or on all of them if it is `None`.
     pub fn fill(&mut self, rows: Range<usize>, is_drawn: Option<&[bool]>) {
-        let (Self { drawn, undrawn, .. }, mut n_drawn) = (self, rows.len());
+        let Self { drawn, undrawn, .. } = self;
+        let mut n_drawn = rows.len();
         drawn.ids.reserve(rows.len());
         if let Some(is_drawn) = is_drawn {
             undrawn.ids.reserve(rows.len());
@@ -63,12 +65,13 @@ impl Shard {
         &self.drawn.ids[self.drawn.spans[node].clone()]
     }
 
-    /// The other rows in a node.
+    /// The rows in a node that were held out or not drawn.
     pub fn undrawn_rows(&self, node: usize) -> &[i32] {
         &self.undrawn.ids[self.undrawn.spans[node].clone()]
     }
 
-    /// The children take the next two numbers.
+    /// Partitions a node's rows, and returns the model's form of the split. The children take the
+    /// next two node numbers.
     #[simd]
     pub(super) fn apply_split<S: Simd>(
         &mut self,
@@ -76,12 +79,12 @@ impl Shard {
         table: &Table,
         features: &Features,
         node: usize,
-        choice: &BestSplit,
+        best_split: &BestSplit,
     ) -> Split {
         let (drawn, undrawn) = (&mut self.drawn, &mut self.undrawn);
         let rows = RowIds::new(simd, &drawn.ids, drawn.spans[node].start, drawn.spans[node].len());
         let (split, threshold_code) =
-            self.partitioner.route(simd, table, features, rows, choice, false);
+            self.partitioner.route(simd, table, features, rows, best_split, false);
         drawn.partition(simd, &mut self.partitioner, node, threshold_code);
 
         let span = undrawn.spans[node].clone();
@@ -89,13 +92,14 @@ impl Shard {
             undrawn.spans.extend([0..0, 0..0]);
         } else {
             let rows = RowIds::new(simd, &undrawn.ids, span.start, span.len());
-            let threshold_code = self.partitioner.follow(table, features, rows, choice, &split);
+            let threshold_code = self.partitioner.follow(table, features, rows, best_split, &split);
             undrawn.partition(simd, &mut self.partitioner, node, threshold_code);
         }
         split
     }
 
-    /// Sums a node's drawn rows. With a histogram, that goes into `own`, or else into the shard's.
+    /// Sums a node's drawn rows. If `with_histogram`, it also fills `node_histogram`, or the
+    /// shard's own histogram if that is `None`.
     pub(super) fn sum<S: Simd>(
         &mut self,
         simd: S,
@@ -103,12 +107,12 @@ impl Shard {
         gradients: &[QuantizedPair],
         node: usize,
         with_histogram: bool,
-        own: Option<&mut [Bin]>,
+        node_histogram: Option<&mut [Bin]>,
     ) -> NodeSums {
-        if with_histogram && own.is_none() && self.histogram.is_empty() {
+        if with_histogram && node_histogram.is_none() && self.histogram.is_empty() {
             self.histogram = layout.histogram();
         }
-        let histogram = own.or(with_histogram.then_some(&mut self.histogram));
+        let histogram = node_histogram.or(with_histogram.then_some(&mut self.histogram));
         let RowPartition { ids, spans } = &self.drawn;
         self.builder.build(simd, layout, &ids[spans[node].clone()], gradients, histogram)
     }

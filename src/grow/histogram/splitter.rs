@@ -1,14 +1,17 @@
 //! The splitter of boosted trees.
 //!
-//! The rows are dealt into *shards*, one for each thread, which partition their own rows and fill
+//! The rows are divided into *shards*, one for each thread, which partition their own rows and fill
 //! their own histograms. The sums are integers, so the number of shards cannot change a tree.
+//!
+//! A node is searched as soon as it is made. Only the smaller child of a split is summed from its
+//! rows, and the larger child's histogram is the parent's minus the smaller's.
 
 use fearless_simd::Simd;
 
 use super::constraints::{AllowedSets, Constraints};
 use super::reduce::merge_shards;
 use super::shard::Shard;
-use super::workspace::MAX_KEPT_BYTES;
+use super::workspace::{FeatureGroup, MAX_KEPT_BYTES};
 use super::{Refiner, Scales, Workspace};
 use crate::Progress;
 use crate::data::{Features, RowIds};
@@ -18,33 +21,36 @@ use crate::parallel::{Communicator, map_low_latency};
 use crate::rng::Rng;
 use crate::split::{BestSplit, Bin, BinTotals, NodeRows, NodeSearch, NodeSums, SplitRules};
 
-/// Less work than this, in updates of a bin, is not worth another thread.
+/// Work is estimated in updates of a bin. Less work than this is not worth another thread.
 const MIN_SHARED_WORK: usize = 12_000;
-/// In the same unit: partitioning a row, and searching one feature of a row without a histogram.
+/// The work of partitioning one row.
 const PARTITION_WORK: usize = 2;
+/// The work of searching one feature of one row without a histogram.
 const ROW_SEARCH_WORK: usize = 8;
 /// Packed bins let this many dense features of a row be summed in about the time of one update.
 const FEATURES_PER_UPDATE: usize = 3;
-/// Searching a bin counts as this many updates if it must first be merged from several shards.
+/// The work of searching a bin that must first be merged from several shards.
 const MERGED_BIN_WORK: usize = 5;
 
-/// The penalties and limits of a tree's splits, in the units of its unrounded gradients.
+/// The penalties and limits of a tree's splits, in the units of its gradients before quantization.
 #[derive(Clone, Copy)]
 pub(crate) struct Penalties {
     pub l2: f64,
     pub min_hessian: f64,
-    /// Whether a split of a category pays for its levels.
+    /// Whether the gain of a categorical split is penalized for its number of levels.
     pub charges_levels: bool,
 }
 
-/// A leaf's number, which finds its rows in each shard, and how many they are.
+/// A leaf of the tree just grown.
 pub(crate) struct GrownLeaf {
+    /// The node's number in order of creation, by which each shard finds its rows.
     pub number: usize,
     pub n_rows: u32,
 }
 
-/// A node of a boosted tree. Its number finds its rows in each shard.
+/// A node of a boosted tree that has been neither split nor made a leaf.
 pub(crate) struct HistogramNode {
+    /// The node's number in order of creation, by which each shard finds its rows.
     number: usize,
     sums: NodeSums,
     scales: Scales,
@@ -52,21 +58,31 @@ pub(crate) struct HistogramNode {
     rng: Rng,
     allowed: AllowedSets,
     histogram: Option<Vec<Bin>>,
-    choice: Option<BestSplit>,
-    /// Present if rounding may have hidden a better split than `choice`: the most that it may gain.
+    best_split: Option<BestSplit>,
+    /// If quantization may have hidden a better split than `best_split`, the most that it may gain.
     hidden_gain: Option<f64>,
 }
 
 impl HistogramNode {
     fn new(number: usize, scales: Scales, depth: usize, rng: Rng, allowed: AllowedSets) -> Self {
-        let (sums, histogram, choice, hidden_gain) = Default::default();
-        Self { number, sums, scales, depth, rng, allowed, histogram, choice, hidden_gain }
+        Self {
+            number,
+            sums: NodeSums::default(),
+            scales,
+            depth,
+            rng,
+            allowed,
+            histogram: None,
+            best_split: None,
+            hidden_gain: None,
+        }
     }
 }
 
+/// The state of one boosted tree while it is grown.
 pub(crate) struct HistogramSplitter<'a, S> {
     pub simd: S,
-    /// Each node fills in the fields that depend on its scales and sums.
+    /// The rules common to all nodes. Each node fills in those that depend on its scales and sums.
     pub rules: SplitRules<'a>,
     pub penalties: Penalties,
     pub refiner: Refiner<'a>,
@@ -77,11 +93,11 @@ pub(crate) struct HistogramSplitter<'a, S> {
     pub progress: &'a Progress,
     pub communicator: Communicator<'a>,
     pub workspace: &'a mut Workspace,
-    /// From left to right.
+    /// The leaves so far, from left to right.
     pub leaves: Vec<GrownLeaf>,
 }
 
-/// Runs `job` on each item, on other threads too if the `work` is worth it.
+/// Runs `job` on each item, in parallel if the estimated `work` is large enough.
 fn map_if_worthwhile<T: Send, R: Send>(
     items: Vec<T>,
     work: usize,
@@ -94,7 +110,7 @@ fn map_if_worthwhile<T: Send, R: Send>(
 }
 
 impl<'a, S: Simd> HistogramSplitter<'a, S> {
-    /// Starts a tree on the shards' rows, whose gradients have been rounded at these scales.
+    /// Starts a tree on the shards' rows, whose gradients have been quantized at `scales`.
     pub fn root(&mut self, scales: Scales, rng: Rng) -> HistogramNode {
         let mut root = HistogramNode::new(0, scales, 0, rng, self.constraints.at_root());
         self.sum_and_search(&mut root, self.rules.table.n_rows as i64);
@@ -106,28 +122,33 @@ impl<'a, S: Simd> HistogramSplitter<'a, S> {
         self.search(node, None);
     }
 
-    /// Sums a node's rows, and builds its histogram if it `is_binned`. If the node is `made_by` a split
-    /// of its parent, each shard first applies that split, which is returned.
+    /// Sums a node's rows, and builds its histogram if `with_histogram`. If `parent_split` is
+    /// given, each shard first applies that split to the parent, and the model's form of it is
+    /// returned.
     fn sum(
         &mut self,
         node: &mut HistogramNode,
-        is_binned: bool,
-        made_by: Option<(&HistogramNode, &BestSplit)>,
+        with_histogram: bool,
+        parent_split: Option<(&HistogramNode, &BestSplit)>,
     ) -> Option<Split> {
         let Self { simd, rules: SplitRules { layout, table, .. }, features, .. } = *self;
-        let n_rows = made_by
+        let n_rows = parent_split
             .map_or(table.n_rows, |(parent, _)| layout.unpack(parent.sums.bin).n_rows as usize);
         let work = n_rows * (PARTITION_WORK + layout.n_dense / FEATURES_PER_UPDATE) + layout.n_bins;
-        node.histogram = is_binned.then(|| self.workspace.histogram(layout));
-        let mut own = node.histogram.as_deref_mut();
+        node.histogram = with_histogram.then(|| self.workspace.histogram(layout));
+        // The first shard takes the node's histogram, and builds its part directly in it.
+        let mut node_histogram = node.histogram.as_deref_mut();
         let Workspace { shards, quantized, .. } = &mut *self.workspace;
-        let shards = shards.iter_mut().map(|shard| (shard, own.take())).collect();
-        let results = map_if_worthwhile(shards, work, |(shard, own): (&mut Shard, _)| {
-            let split = made_by.map(|(parent, choice)| {
-                shard.apply_split(simd, table, features, parent.number, choice)
+        let shards = shards.iter_mut().map(|shard| (shard, node_histogram.take())).collect();
+        let results =
+            map_if_worthwhile(shards, work, |(shard, node_histogram): (&mut Shard, _)| {
+                let split = parent_split.map(|(parent, best_split)| {
+                    shard.apply_split(simd, table, features, parent.number, best_split)
+                });
+                let sums =
+                    shard.sum(simd, layout, quantized, node.number, with_histogram, node_histogram);
+                (split, sums)
             });
-            (split, shard.sum(simd, layout, quantized, node.number, is_binned, own))
-        });
         node.sums = results.iter().fold(NodeSums::default(), |total, (_, sums)| total + *sums);
         self.workspace.all_reduce(
             simd,
@@ -139,31 +160,31 @@ impl<'a, S: Simd> HistogramSplitter<'a, S> {
         results.into_iter().next()?.0
     }
 
-    /// Finds the best split of the node just summed, and of any sibling. If the first has a
-    /// histogram, that is subtracted from the parent's, which the sibling holds.
+    /// Finds the best split of the node just summed, and of its sibling if one is given. If
+    /// `summed` has a histogram, `sibling` must hold the parent's, from which it is subtracted.
     fn search(&mut self, summed: &mut HistogramNode, sibling: Option<&mut HistogramNode>) {
         let mut nodes: Vec<_> = std::iter::once(summed).chain(sibling).collect();
         let searches: Vec<_> = nodes.iter().map(|node| self.prepare(node)).collect();
-        let is_binned = nodes[0].histogram.is_some();
-        let best = if is_binned { self.search_bins(&mut nodes, &searches) } else { [None, None] };
+        let with_histogram = nodes[0].histogram.is_some();
+        let best =
+            if with_histogram { self.search_bins(&mut nodes, &searches) } else { [None, None] };
         for ((node, search), best) in nodes.into_iter().zip(searches).zip(best) {
             if let Some(search) = search {
                 let best = BestSplit::better(best, self.search_rows(node, &search));
-                node.choice = search.rules.with_l2_penalty(best, search.sums);
-
+                node.best_split = search.rules.with_l2_penalty(best, search.sums);
                 node.hidden_gain =
-                    self.refiner.assess(&search.rules, search.sums, node.choice.as_ref());
+                    self.refiner.hidden_gain(&search.rules, search.sums, node.best_split.as_ref());
             }
-            let kept = self.workspace.n_histograms - self.workspace.spare_histograms.len();
-            if node.choice.is_none()
-                || node.histogram.as_deref().is_some_and(|h| kept * size_of_val(h) > MAX_KEPT_BYTES)
-            {
+            let n_in_use = self.workspace.n_histograms - self.workspace.spare_histograms.len();
+            let bytes_in_use = n_in_use * node.histogram.as_deref().map_or(0, size_of_val);
+            if node.best_split.is_none() || bytes_in_use > MAX_KEPT_BYTES {
                 self.workspace.spare_histograms.extend(node.histogram.take());
             }
         }
     }
 
-    /// The best split in each node's histogram. Threads take groups of features.
+    /// The best split in each node's histogram. Each task merges, subtracts and searches the bins
+    /// of one group of features.
     fn search_bins(
         &mut self,
         nodes: &mut [&mut HistogramNode],
@@ -171,23 +192,24 @@ impl<'a, S: Simd> HistogramSplitter<'a, S> {
     ) -> [Option<BestSplit>; 2] {
         let (simd, layout) = (self.simd, self.rules.layout);
         let first_unmerged = self.workspace.first_unmerged_shard();
-        let Workspace { shards, scanners, has_helpers, .. } = &mut *self.workspace;
+        let Workspace { shards, groups, has_spare_threads, .. } = &mut *self.workspace;
         let unmerged = &shards[first_unmerged..];
-        let mut rests: Vec<_> =
+        let mut remaining_bins: Vec<_> =
             nodes.iter_mut().filter_map(|node| node.histogram.as_deref_mut()).collect();
-        // A histogram that one thread built is slow to read from another, so it is shared less readily.
+        // A histogram that one thread built is slow to read from another thread's cache, so it must
+        // be larger before its search is shared.
         let work_per_bin =
-            if shards.len() > 1 { MERGED_BIN_WORK } else { usize::from(*has_helpers) };
-        let groups =
-            scanners.iter_mut().filter(|(_, range)| !range.is_empty()).map(|(scanner, range)| {
-                let slots = &layout.slots[range.clone()];
-                let end = layout.slots.get(range.end).map(|next| next.bins.start);
-                let len = end.unwrap_or(slots[slots.len() - 1].bins.end) - slots[0].bins.start;
-                let mut parts = rests.iter_mut().filter_map(|rest| rest.split_off_mut(..len));
-                (scanner, slots, [parts.next(), parts.next()])
-            });
+            if shards.len() > 1 { MERGED_BIN_WORK } else { usize::from(*has_spare_threads) };
+        let nonempty = groups.iter_mut().filter(|group| !group.slots.is_empty());
+        let tasks = nonempty.map(|FeatureGroup { scanner, slots: range }| {
+            let slots = &layout.slots[range.clone()];
+            let end = layout.slots.get(range.end).map(|next| next.bins.start);
+            let len = end.unwrap_or(slots[slots.len() - 1].bins.end) - slots[0].bins.start;
+            let mut parts = remaining_bins.iter_mut().filter_map(|bins| bins.split_off_mut(..len));
+            (scanner, slots, [parts.next(), parts.next()])
+        });
         let work = layout.n_bins * searches.len() * work_per_bin;
-        let found = map_if_worthwhile(groups.collect(), work, |(scanner, slots, mut parts)| {
+        let found = map_if_worthwhile(tasks.collect(), work, |(scanner, slots, mut parts)| {
             if let [Some(summed), sibling] = &mut parts {
                 merge_shards(simd, slots, unmerged, summed, sibling.as_deref_mut());
             }
@@ -195,8 +217,9 @@ impl<'a, S: Simd> HistogramSplitter<'a, S> {
                 scanner.scan_bins(simd, searches.get(side)?.as_ref()?, slots, parts[side].as_mut()?)
             })
         });
-        let better =
-            |[a, b]: [_; 2], [c, d]: [_; 2]| [BestSplit::better(a, c), BestSplit::better(b, d)];
+        let better = |[summed, sibling]: [_; 2], [next_summed, next_sibling]: [_; 2]| {
+            [BestSplit::better(summed, next_summed), BestSplit::better(sibling, next_sibling)]
+        };
         found.into_iter().fold([None, None], better)
     }
 
@@ -205,14 +228,16 @@ impl<'a, S: Simd> HistogramSplitter<'a, S> {
     }
 
     fn may_split(&self, n_rows: i64, depth: usize) -> bool {
-        let has_capacity = self.splits_left > 0 && depth < self.max_depth;
-        has_capacity && n_rows as usize / 2 >= self.rules.min_rows && !self.progress.is_cancelled()
+        let is_within_limits = self.splits_left > 0 && depth < self.max_depth;
+        is_within_limits
+            && n_rows as usize / 2 >= self.rules.min_rows
+            && !self.progress.is_cancelled()
     }
 
-    /// `None` if it may not be split.
+    /// The rules and the allowed features of a node's search, or `None` if it may not be split.
     fn prepare(&mut self, node: &HistogramNode) -> Option<NodeSearch<'a>> {
-        let (Penalties { l2, min_hessian, charges_levels }, layout) =
-            (self.penalties, self.rules.layout);
+        let Penalties { l2, min_hessian, charges_levels } = self.penalties;
+        let layout = self.rules.layout;
         let BinTotals { hessian, n_rows, .. } = layout.unpack(node.sums.bin);
         let min_hessian = (min_hessian * node.scales.hessian) as i64;
         if !self.may_split(n_rows, node.depth) || hessian / 2 < min_hessian {
@@ -238,14 +263,23 @@ impl<'a, S: Simd> HistogramSplitter<'a, S> {
         let mut features = rules.layout.unbinned.clone();
         features.extend(slots.iter().map(|slot| slot.feature));
         features.retain(|&feature| search.allows(feature));
-        features.first()?;
+        if features.is_empty() {
+            return None;
+        }
         let Workspace {
-            shards, quantized, scanners, rows, row_bins, row_stats, has_helpers, ..
+            shards,
+            quantized,
+            groups,
+            rows,
+            row_bins,
+            row_stats,
+            has_spare_threads,
+            ..
         } = &mut *self.workspace;
         let len = rules.layout.unpack(sums).n_rows as usize;
         rows.reserve(len);
-        let own = shards.iter().flat_map(|shard| shard.rows(node.number));
-        rows.iter_mut().zip(own).for_each(|(position, &row)| *position = row);
+        let node_rows = shards.iter().flat_map(|shard| shard.rows(node.number));
+        rows.iter_mut().zip(node_rows).for_each(|(id, &row)| *id = row);
         row_bins.clear();
         row_bins.extend(rows[..len].iter().map(|&row| rules.layout.bin(quantized[row as usize])));
         let needs_row_stats =
@@ -254,13 +288,14 @@ impl<'a, S: Simd> HistogramSplitter<'a, S> {
         let rows = RowIds::new(simd, rows, 0, len);
         let loaded = NodeRows { rows, bins: row_bins, stats: row_stats };
         let work = ROW_SEARCH_WORK * len * features.len();
-        // The division into parts breaks ties, so it must not depend on the number of threads.
-        let n_parts = (work / MIN_SHARED_WORK).clamp(1, scanners.len());
-        let parts = features.chunks(features.len().div_ceil(n_parts)).zip(scanners).collect();
+        // The division into parts affects how ties are broken, so it must not depend on the number
+        // of threads.
+        let n_parts = (work / MIN_SHARED_WORK).clamp(1, groups.len());
+        let parts = features.chunks(features.len().div_ceil(n_parts)).zip(groups).collect();
         let found = map_if_worthwhile(
             parts,
-            work * usize::from(*has_helpers),
-            |(features, (scanner, _))| {
+            work * usize::from(*has_spare_threads),
+            |(features, FeatureGroup { scanner, .. })| {
                 let features = features.iter().take_while(|_| !progress.is_cancelled());
                 scanner.scan_rows(simd, search, loaded, features.copied())
             },
@@ -273,8 +308,8 @@ impl<S: Simd> Splitter for HistogramSplitter<'_, S> {
     type Node = HistogramNode;
 
     fn find_split(&mut self, node: &mut HistogramNode) -> Option<BestSplit> {
-        let choice = node.choice.take()?;
-        Some(BestSplit { gain: choice.gain * node.scales.gain_unit(), ..choice })
+        let best_split = node.best_split.take()?;
+        Some(BestSplit { gain: best_split.gain * node.scales.gain_unit(), ..best_split })
     }
 
     fn hidden_gain(&self, node: &HistogramNode) -> Option<f64> {
@@ -287,56 +322,52 @@ impl<S: Simd> Splitter for HistogramSplitter<'_, S> {
             shards.iter().flat_map(|shard| shard.rows(node.number)).copied().collect();
         let n_rows = self.rules.layout.unpack(node.sums.bin).n_rows;
         if let Some(scales) =
-            self.refiner.round_again(&rows, n_rows as usize, node.scales, quantized)
+            self.refiner.requantize(&rows, n_rows as usize, node.scales, quantized)
         {
             node.scales = scales;
             spare_histograms.extend(node.histogram.take());
-            node.choice = None;
+            node.best_split = None;
             self.sum_and_search(node, n_rows);
         }
         node.hidden_gain = None;
     }
 
-    /// Only the child with fewer rows is summed: the other is what remains of the parent.
+    /// Also sums and searches the children. Only the child with fewer rows is summed from them,
+    /// unless the parent has kept no histogram.
     fn apply_split(
         &mut self,
         mut parent: HistogramNode,
-        choice: BestSplit,
+        best_split: BestSplit,
     ) -> (Split, [HistogramNode; 2]) {
         self.splits_left -= 1;
-        let (first, depth) = (self.workspace.shards[0].n_nodes(), parent.depth + 1);
-        let allowed = self.constraints.below(&parent.allowed, choice.feature);
-        let mut numbers = first..;
-        let mut children = parent.rng.clone().fork().map(|rng| {
-            HistogramNode::new(
-                numbers.next().unwrap_or(first),
-                parent.scales,
-                depth,
-                rng,
-                allowed.clone(),
-            )
-        });
-        let n_left = choice.n_left as i64;
+        let first = self.workspace.shards[0].n_nodes();
+        let depth = parent.depth + 1;
+        let allowed = self.constraints.below(&parent.allowed, best_split.feature);
+        let child =
+            |number, rng| HistogramNode::new(number, parent.scales, depth, rng, allowed.clone());
+        let [left_rng, right_rng] = parent.rng.clone().fork();
+        let mut children = [child(first, left_rng), child(first + 1, right_rng)];
+        let n_left = best_split.n_left as i64;
         let n_right = self.rules.layout.unpack(parent.sums.bin).n_rows - n_left;
         let is_searched = self.may_split(n_left.max(n_right), depth);
         let [left, right] = &mut children;
-        let (small, large) = if n_left <= n_right { (left, right) } else { (right, left) };
-        let is_binned = is_searched && self.needs_histogram(n_left.max(n_right));
-        let split = self.sum(small, is_binned, Some((&parent, &choice)));
-        large.sums = parent.sums - small.sums;
-        large.histogram = parent.histogram.take_if(|_| is_binned);
+        let (smaller, larger) = if n_left <= n_right { (left, right) } else { (right, left) };
+        let with_histogram = is_searched && self.needs_histogram(n_left.max(n_right));
+        let split = self.sum(smaller, with_histogram, Some((&parent, &best_split)));
+        larger.sums = parent.sums - smaller.sums;
+        larger.histogram = parent.histogram.take_if(|_| with_histogram);
         self.workspace.spare_histograms.extend(parent.histogram);
-        if is_binned && large.histogram.is_none() {
-            self.search(small, None);
-            self.sum(large, true, None);
-            self.search(large, None);
+        if with_histogram && larger.histogram.is_none() {
+            self.search(smaller, None);
+            self.sum(larger, true, None);
+            self.search(larger, None);
         } else if is_searched {
-            self.search(small, Some(large));
+            self.search(smaller, Some(larger));
         }
         (split.expect("there is at least one shard"), children)
     }
 
-    /// Its value comes later, when the whole tree is known.
+    /// Adds a placeholder. Leaf values are computed later, once the whole tree is known.
     fn leaf(&mut self, node: HistogramNode, builder: &mut Builder) {
         self.workspace.spare_histograms.extend(node.histogram);
         let n_rows = self.rules.layout.unpack(node.sums.bin).n_rows;

@@ -1,4 +1,4 @@
-//! The kernel for large nodes: add each row to a bucket, then accumulate the buckets.
+//! The kernel for large nodes: add each row to a bucket, then take the buckets' running totals.
 
 use std::cell::Cell;
 
@@ -10,14 +10,20 @@ use crate::buffer::{Buffer, steps};
 use crate::data::{Codes, RowIds};
 use crate::split::FixedPoint;
 use crate::split::candidates::CandidateWriter;
-use crate::split::row_stats::{RowStats, SUMS, WEIGHTS};
+use crate::split::row_stats::{RowStats, TARGETS, WEIGHTS};
+
+/// The codes that fit a byte. A slice of this many buckets needs no bounds check on a byte index.
+pub(super) const N_BYTE_CODES: usize = 256;
+/// [`FixedPoint::prefix_sums`] takes this many buckets at a time.
+const BLOCK: usize = 4;
 
 /// The buckets of every statistic, one statistic after another. They are zero between calls.
 #[derive(Default)]
 pub(super) struct Buckets<F: FixedPoint>(Buffer<F>);
 
 impl<F: FixedPoint> Buckets<F> {
-    /// From gathered codes, which it overwrites. Those past the grid fall into one more bucket.
+    /// Writes the grid's candidates from gathered codes, which it overwrites. Codes above the grid,
+    /// such as missing values, fall into one extra bucket.
     #[simd]
     pub fn of_codes<S: Simd>(
         &mut self,
@@ -27,24 +33,27 @@ impl<F: FixedPoint> Buckets<F> {
         grid: ThresholdGrid,
         writer: CandidateWriter<F>,
     ) {
-        let (len, stride) = (stats.len, (grid.count + 1).next_multiple_of(4));
+        let len = stats.len;
+        let stride = (grid.count + 1).next_multiple_of(BLOCK);
         self.0.reserve(stats.statistics.len() * stride);
         let last = S::i32s::splat(simd, grid.count as i32);
-        let class_stride = if stats.by_class() { stride as i32 } else { 0 };
+        let class_stride = if stats.has_classes() { stride as i32 } else { 0 };
+        // Replace each code by the index of its bucket, among those of the row's class if any.
         for start in steps(len, S::i32s::LEN) {
-            let here: S::i32s = codes.load(simd, start);
-            let buckets = here.simd_gt(grid.high).select(last, (here - grid.low) >> grid.shift);
+            let row_codes: S::i32s = codes.load(simd, start);
+            let buckets =
+                row_codes.simd_gt(grid.high).select(last, (row_codes - grid.low) >> grid.shift);
             let classes: S::i32s = stats.statistic_of.load(simd, start);
             codes.store(start, buckets + classes * class_stride);
         }
         let (buckets, weights) = (&codes[..len], &stats.arrays[WEIGHTS][..len]);
-        if stats.by_class() {
+        if stats.has_classes() {
             for (&bucket, &weight) in buckets.iter().zip(weights) {
                 *self.0.at_mut(bucket as usize) += weight;
             }
         } else {
             for ((&bucket, &weight), &sum) in
-                buckets.iter().zip(weights).zip(&stats.arrays[SUMS][..len])
+                buckets.iter().zip(weights).zip(&stats.arrays[TARGETS][..len])
             {
                 *self.0.at_mut(bucket as usize) += weight;
                 *self.0.at_mut(stride + bucket as usize) += sum;
@@ -62,7 +71,8 @@ impl<F: FixedPoint> Buckets<F> {
         self.drain(simd, stats, stride, grid, writer);
     }
 
-    /// Straight from a column whose codes fit a byte, with a bucket for each.
+    /// Writes the grid's candidates straight from a column whose codes fit a byte, with a bucket
+    /// for each code.
     #[simd]
     pub fn of_bytes<S: Simd>(
         &mut self,
@@ -73,13 +83,13 @@ impl<F: FixedPoint> Buckets<F> {
         grid: ThresholdGrid,
         writer: CandidateWriter<F>,
     ) {
-        let stride = (grid.high as usize + 1).next_multiple_of(4);
-        self.0.reserve(stats.statistics.len() * stride + 256);
+        let stride = (grid.high as usize + 1).next_multiple_of(BLOCK);
+        self.0.reserve(stats.statistics.len() * stride + N_BYTE_CODES);
         let mut first = 0;
-        if !stats.by_class() {
+        if !stats.has_classes() {
             let buckets = Cell::from_mut(&mut self.0[..]).as_slice_of_cells();
-            let (weights, sums) = (&buckets[..256], &buckets[stride..][..256]);
-            let values = [&stats.arrays[WEIGHTS][..], &stats.arrays[SUMS][..]];
+            let (weights, sums) = (&buckets[..N_BYTE_CODES], &buckets[stride..][..N_BYTE_CODES]);
+            let values = [&stats.arrays[WEIGHTS][..], &stats.arrays[TARGETS][..]];
             codes.for_each_byte(rows, 0..stats.len, values, |code, [weight, sum]| {
                 weights[usize::from(code)].update(|total| total + weight);
                 sums[usize::from(code)].update(|total| total + sum);
@@ -87,8 +97,8 @@ impl<F: FixedPoint> Buckets<F> {
             first = 2;
         }
         for (index, statistic) in stats.statistics.iter().enumerate().skip(first) {
-            let (buckets, values) =
-                (&mut self.0[index * stride..][..256], stats.array(statistic.array));
+            let buckets = &mut self.0[index * stride..][..N_BYTE_CODES];
+            let values = stats.array(statistic.array);
             codes.for_each_byte(rows, statistic.rows.clone(), [values], |code, [value]| {
                 buckets[usize::from(code)] += value;
             });
@@ -96,6 +106,7 @@ impl<F: FixedPoint> Buckets<F> {
         self.drain(simd, stats, stride, grid, writer);
     }
 
+    /// Writes the grid's thresholds and the buckets' running totals, and zeroes the buckets.
     #[inline(always)]
     fn drain<S: Simd>(
         &mut self,
@@ -105,15 +116,16 @@ impl<F: FixedPoint> Buckets<F> {
         grid: ThresholdGrid,
         mut writer: CandidateWriter<F>,
     ) {
-        let zeros = [F::default(); 4];
+        let zeros = [F::default(); BLOCK];
         let n_statistics = stats.statistics.len();
         let statistics = self.0[..n_statistics * stride].chunks_exact_mut(stride);
         for (statistic, buckets) in statistics.enumerate() {
-            let (buckets, mut before) = (buckets.as_chunks_mut::<4>().0, zeros);
+            let buckets = buckets.as_chunks_mut::<BLOCK>().0;
+            let mut carry = zeros;
             for (buckets, sums) in buckets.iter_mut().zip(writer.sums(statistic).as_chunks_mut().0)
             {
                 *sums = std::mem::replace(buckets, zeros);
-                F::accumulate(simd, sums, &mut before);
+                F::prefix_sums(simd, sums, &mut carry);
             }
         }
         for start in steps(grid.count, F::lanes(simd)) {

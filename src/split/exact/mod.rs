@@ -1,7 +1,10 @@
 //! The exact engine, which searches a node from its own rows.
 //!
 //! For each feature, [`search`] gathers the rows' codes and picks the kernel that suits the node's
-//! size: comparing all pairs or sweeping sorted rows ([`sums`]), or [`buckets`] over the node's range.
+//! size. Small nodes compare every row with every threshold, and larger ones sweep the sorted rows
+//! (both in [`sums`]) or add the rows to [`buckets`] that span the node's range of codes.
+//! [`levels`] first orders the levels of a categorical feature, and [`medians`] handles absolute
+//! error.
 
 mod buckets;
 mod levels;

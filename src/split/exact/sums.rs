@@ -1,16 +1,18 @@
 //! The kernels that find each statistic's sum to the left of each threshold.
-//! `codes` has a code for each row, and slack after them.
+//!
+//! In all of them, `codes` has a code for each row, and padding for a whole vector after those.
 
 use fearless_simd::prelude::*;
 
-use super::levels::MAX_FOR_ALL_SUBSETS;
+use super::levels::MAX_SUBSET_LEVELS;
 use crate::buffer::{Buffer, steps};
 use crate::simd::lane_numbers;
 use crate::split::FixedPoint;
 use crate::split::candidates::CandidateWriter;
-use crate::split::row_stats::{RowStats, SUMS, Statistic, WEIGHTS};
+use crate::split::row_stats::{RowStats, Statistic, TARGETS, WEIGHTS};
 
-/// `count` thresholds, each `1 << shift` codes after the last, of which the first keeps `low` left.
+/// `count` evenly spaced thresholds. They divide the codes from `low` on into buckets of `1 <<
+/// shift` codes: each is the last code of its bucket, but at most `high`.
 #[derive(Clone, Copy)]
 pub(in crate::split) struct ThresholdGrid {
     pub low: i32,
@@ -20,15 +22,17 @@ pub(in crate::split) struct ThresholdGrid {
 }
 
 impl ThresholdGrid {
+    /// One vector of thresholds, from the one with index `start`.
     #[inline(always)]
     pub fn lanes<S: Simd, F: FixedPoint>(self, simd: S, start: usize) -> F::Ints<S> {
-        let numbers = lane_numbers::<S, F::Ints<S>>(simd) + F::from(start as i32 + 1);
-        ((numbers << self.shift) + F::from(self.low - 1)).min(F::from(self.high))
+        let bucket_numbers = lane_numbers::<S, F::Ints<S>>(simd) + F::from(start as i32 + 1);
+        ((bucket_numbers << self.shift) + F::from(self.low - 1)).min(F::from(self.high))
     }
 }
 
-/// Compares every row with every threshold, a threshold in each lane. It has no branch and no sort, so it
-/// is fastest for few rows or few thresholds. Without a grid, the thresholds are the rows' own codes.
+/// Compares every row with every threshold, with a threshold in each lane. It needs no branch and
+/// no sort, so it is fastest for few rows or few thresholds. Without a grid, the thresholds are the
+/// rows' own codes.
 #[inline(always)]
 pub(super) fn by_comparing<S: Simd, F: FixedPoint>(
     simd: S,
@@ -37,7 +41,8 @@ pub(super) fn by_comparing<S: Simd, F: FixedPoint>(
     grid: Option<ThresholdGrid>,
     mut writer: CandidateWriter<F>,
 ) {
-    let (zero, len) = (F::splat(simd, F::default()), stats.len);
+    let zero = F::splat(simd, F::default());
+    let len = stats.len;
     let weights = &stats.arrays[WEIGHTS][..len];
     for start in steps(grid.map_or(len, |grid| grid.count), F::lanes(simd)) {
         let thresholds = match grid {
@@ -45,16 +50,20 @@ pub(super) fn by_comparing<S: Simd, F: FixedPoint>(
             None => F::widen(simd, codes, start),
         };
         writer.store_thresholds(start, thresholds);
-        let (codes, mut weight) = (&codes[..len], zero);
-        if stats.by_class() {
-            let (continues, statistic_of) = (&stats.continues[..len], &stats.statistic_of[..len]);
+        let codes = &codes[..len];
+        let mut weight = zero;
+        if stats.has_classes() {
+            let (same_class_mask, statistic_of) =
+                (&stats.same_class_mask[..len], &stats.statistic_of[..len]);
             for row in steps(len, 1) {
-                weight &= continues[row];
+                // The sum restarts at each class, and the class's last row stores its final sum.
+                weight &= same_class_mask[row];
                 weight += if_left(simd, codes[row], thresholds, weights[row]);
                 writer.store_sums(statistic_of[row] as usize, start, weight);
             }
         } else {
-            let (targets, mut sum) = (&stats.arrays[SUMS][..len], zero);
+            let targets = &stats.arrays[TARGETS][..len];
+            let mut sum = zero;
             for row in steps(len, 1) {
                 weight += if_left(simd, codes[row], thresholds, weights[row]);
                 sum += if_left(simd, codes[row], thresholds, targets[row]);
@@ -63,7 +72,8 @@ pub(super) fn by_comparing<S: Simd, F: FixedPoint>(
             writer.store_sums(1, start, sum);
         }
         for statistic in stats.first_extra()..stats.statistics.len() {
-            let (values, mut sum) = (&stats.array(stats.statistics[statistic].array)[..len], zero);
+            let values = &stats.array(stats.statistics[statistic].array)[..len];
+            let mut sum = zero;
             for row in steps(len, 1) {
                 sum += if_left(simd, codes[row], thresholds, values[row]);
             }
@@ -72,6 +82,7 @@ pub(super) fn by_comparing<S: Simd, F: FixedPoint>(
     }
 }
 
+/// `value` in the lanes whose threshold sends `code` left, and zero in the others.
 #[inline(always)]
 fn if_left<S: Simd, F: FixedPoint>(
     simd: S,
@@ -83,36 +94,41 @@ fn if_left<S: Simd, F: FixedPoint>(
     is_right.select(F::splat(simd, F::default()), F::splat(simd, value))
 }
 
-/// Sweeps `sorted[..len]`, items of code and position, with a threshold wherever the next item's code
-/// differs. `before` holds each statistic's sum over earlier items. Returns how many thresholds it made.
+/// Sweeps `sorted[..len]`, and writes a candidate wherever the next item's code differs. Returns
+/// the number of candidates.
+///
+/// Each item has a row's code in its high half and its position in its low half. `running_sums`
+/// carries each statistic's sum from one call to the next.
 pub(super) fn by_sweeping<F: FixedPoint>(
     stats: &RowStats<F>,
     sorted: &[u64],
     len: usize,
-    before: &mut [F],
+    running_sums: &mut [F],
     mut writer: CandidateWriter<F>,
 ) -> usize {
-    let steps = || sorted[..=len].windows(2).map(|pair| (pair[0], pair[0] >> 32 != pair[1] >> 32));
-    for (index, (statistic, before)) in stats.statistics.iter().zip(before).enumerate() {
+    let items = || sorted[..=len].windows(2).map(|pair| (pair[0], pair[0] >> 32 != pair[1] >> 32));
+    for (index, (statistic, running_sum)) in stats.statistics.iter().zip(running_sums).enumerate() {
         let (values, sums) = (stats.values(statistic), writer.sums(index));
-        let (mut sum, mut count, none) = (*before, 0, F::default());
-        for (item, is_threshold) in steps() {
+        let mut sum = *running_sum;
+        let mut count = 0;
+        for (item, is_threshold) in items() {
             let position = (item as u32 as usize).wrapping_sub(statistic.rows.start);
-            // Chosen without a branch: the classes of neighbouring rows are unpredictable.
+            // A row of another class adds zero. The classes of neighbouring rows are unpredictable,
+            // so this must not branch.
             let value = values[position.min(values.len() - 1)];
-            sum += std::hint::select_unpredictable(position < values.len(), value, none);
+            sum += std::hint::select_unpredictable(position < values.len(), value, F::default());
             sums[count] = sum;
             count += usize::from(is_threshold);
         }
-        *before = sum;
+        *running_sum = sum;
     }
-    steps().fold(0, |count, (item, is_threshold)| {
+    items().fold(0, |count, (item, is_threshold)| {
         writer.thresholds()[count] = ((item >> 32) as i32).into();
         count + usize::from(is_threshold)
     })
 }
 
-/// One statistic's sum for one threshold, a row in each lane.
+/// One statistic's sum to the left of one threshold. The compiler vectorises it over the rows.
 #[inline(always)]
 pub(super) fn at_threshold<F: FixedPoint>(
     stats: &RowStats<F>,
@@ -121,12 +137,13 @@ pub(super) fn at_threshold<F: FixedPoint>(
     threshold: i32,
 ) -> F {
     let pairs = codes[statistic.rows.clone()].iter().zip(stats.values(statistic));
-    let none = F::default();
-    pairs.fold(none, |sum, (&code, &value)| sum + if code <= threshold { value } else { none })
+    let zero = F::default();
+    pairs.fold(zero, |sum, (&code, &value)| sum + if code <= threshold { value } else { zero })
 }
 
-/// Every way to divide codes `0..n_levels` in two, each as the bit mask of one side.
-/// The last level stays on the right, since a mirror image is the same split.
+/// Writes a candidate for every way to divide the codes `0..n_levels` in two, and returns their
+/// number. Each threshold is the bit mask of the left levels. The last level stays on the right,
+/// since a mirror image is the same split.
 #[inline(always)]
 pub(super) fn of_subsets<F: FixedPoint>(
     stats: &RowStats<F>,
@@ -136,13 +153,13 @@ pub(super) fn of_subsets<F: FixedPoint>(
 ) -> usize {
     let count = 1 << (n_levels - 1);
     for (index, statistic) in stats.statistics.iter().enumerate() {
-        let mut of_level = [F::default(); MAX_FOR_ALL_SUBSETS];
+        let mut level_sums = [F::default(); MAX_SUBSET_LEVELS];
         for (&code, &value) in codes[statistic.rows.clone()].iter().zip(stats.values(statistic)) {
-            of_level[code as usize] += value;
+            level_sums[code as usize] += value;
         }
         let sums = &mut writer.sums(index)[..count];
         sums[0] = F::default();
-        for (level, &value) in of_level[..n_levels - 1].iter().enumerate() {
+        for (level, &value) in level_sums[..n_levels - 1].iter().enumerate() {
             let (without, with) = sums.split_at_mut(1 << level);
             with.iter_mut().zip(without).for_each(|(with, without)| *with = *without + value);
         }

@@ -1,4 +1,4 @@
-//! The exact engine's kernels against a search that tries each threshold on each row.
+//! Tests of the exact engine's kernels against a brute-force search of every threshold.
 
 use fearless_simd::Simd;
 use ndarray::Array2;
@@ -62,14 +62,14 @@ impl Node {
     }
 
     fn brute_force_gain(&self, feature: usize, criterion: Criterion) -> Option<f64> {
-        let (value, whole) =
-            (|row: u32| self.x[[row as usize, feature]], self.loss(&self.rows, criterion));
+        let value = |row: u32| self.x[[row as usize, feature]];
+        let node_loss = self.loss(&self.rows, criterion);
         let gain = |threshold: f64, missing_left: bool| {
             let goes_left =
                 |row: &u32| value(*row) <= threshold || (value(*row).is_nan() && missing_left);
             let (left, right): (Vec<_>, Vec<_>) = self.rows.iter().copied().partition(goes_left);
             (left.len().min(right.len()) >= self.min_leaf_rows)
-                .then(|| whole - self.loss(&left, criterion) - self.loss(&right, criterion))
+                .then(|| node_loss - self.loss(&left, criterion) - self.loss(&right, criterion))
         };
         self.rows
             .iter()
@@ -87,8 +87,8 @@ impl Node {
     ) -> Option<f64> {
         let (mut sample, mut stats) = (Sample::default(), RowStats::<F>::new(criterion));
         sample.fill(&self.rows, Some(&self.labels), Self::copies, None);
-        let (rows, limits) =
-            (sample.rows(0..sample.len), LeafLimits { rows: self.min_leaf_rows, weight: 0.0 });
+        let rows = sample.rows(0..sample.len);
+        let limits = LeafLimits { rows: self.min_leaf_rows, weight: 0.0 };
         match criterion {
             Criterion::SquaredError => stats.load_numbers(simd, rows, &self.numbers, limits),
             _ => stats.load_classes(simd, rows, limits),
@@ -97,14 +97,14 @@ impl Node {
         search.start(&stats);
         let searched = SearchedRows { table, rows: rows.ids(simd), stats: &stats };
         search.add_feature(simd, searched, feature, None, &mut Rng::unused());
-        search.has_split(simd, &stats);
-        search.choice(table, &stats).map(|split| split.gain)
+        search.score_pending(simd, &stats);
+        search.best_split(table, &stats).map(|split| split.gain)
     }
 }
 
 #[test]
 fn each_kernel_finds_the_best_gain_in_both_precisions() {
-    // On both sides of the sizes at which the search changes its kernel.
+    // The sizes lie on both sides of those at which the search changes its kernel.
     for (n_rows, min_leaf_rows) in
         [(2, 1), (8, 1), (9, 2), (24, 1), (25, 1), (192, 5), (193, 1), (450, 1)]
     {

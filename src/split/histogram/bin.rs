@@ -5,8 +5,8 @@ use fearless_simd::prelude::*;
 
 use super::HistogramLayout;
 
-/// A row's gradient and hessian, scaled and rounded. The gradient is negated, so that it can serve as
-/// the weighted target of a regression tree.
+/// A row's gradient and hessian, scaled and rounded. The gradient is negated, so that it can serve
+/// as the weighted target of a regression tree.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub(crate) struct QuantizedPair {
@@ -23,22 +23,22 @@ pub(crate) struct BinTotals {
 }
 
 impl BinTotals {
-    /// In the order of the arrays of `RowStats`: weight, weighted target and count.
+    /// The sums in the order of the arrays of `RowStats`: weight, weighted target and count.
     #[inline(always)]
     pub fn as_statistics(self) -> [i64; 3] {
         [self.hessian, self.negative_gradient, self.n_rows]
     }
 }
 
-/// Sums over rows. The first word is the negative gradient. The second is the hessian, with the count
-/// of rows in the bits above it.
-/// One vector addition updates all three, and no sum can overflow.
+/// Three sums over rows, in two words so that one vector addition updates them all. The first word
+/// is the negative gradient. The second has the hessian in its low bits and the count of rows above
+/// them. Gradients are scaled so that no sum can overflow.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[repr(align(16))]
 pub(crate) struct Bin(pub [i64; 2]);
 
 impl Bin {
-    /// The sum, in one vector instruction.
+    /// Adds two bins in one vector instruction.
     #[inline(always)]
     pub(super) fn plus<S: Simd>(self, simd: S, other: Self) -> Self {
         Self(*(i64x2::load_array(simd, self.0) + i64x2::load_array(simd, other.0)))
@@ -71,13 +71,14 @@ pub(crate) struct NodeSums {
 }
 
 impl NodeSums {
-    /// No subset of the rows has a larger sum of gradients, by the Cauchy–Schwarz inequality.
+    /// An upper bound on the absolute sum of gradients of any subset of the rows, by
+    /// Cauchy–Schwarz.
     pub fn gradient_bound(self, layout: &HistogramLayout) -> i64 {
         let n_rows = layout.unpack(self.bin).n_rows;
         (self.squared_gradients as f64 * n_rows as f64).sqrt() as i64 + 1
     }
 
-    /// What a split of two levels would gain on average if the gradients were noise.
+    /// The expected gain of a split of two levels if the gradients were pure noise.
     pub fn chance_gain(self, layout: &HistogramLayout) -> f64 {
         let [hessian, gradient, n_rows] =
             layout.unpack(self.bin).as_statistics().map(|sum| sum as f64);
@@ -86,7 +87,7 @@ impl NodeSums {
 }
 
 impl From<Bin> for NodeSums {
-    /// `bin` is that of one row.
+    /// The sums of a single row, whose gradient pair is `bin`.
     #[inline(always)]
     fn from(bin: Bin) -> Self {
         Self { bin, squared_gradients: (bin.0[0].pow(2) as u64).into() }

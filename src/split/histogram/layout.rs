@@ -1,4 +1,11 @@
-//! The layout of a histogram of all binned features, which boosting keeps to subtract siblings.
+//! Where each feature's bins are in a histogram, and the copies of the codes that fill it.
+//!
+//! One histogram holds the bins of all binned features, so that a node's histogram can be found by
+//! subtracting its sibling's from its parent's. A feature's *slot* is its entry in
+//! [`HistogramLayout::slots`].
+//!
+//! A *dense* feature has one byte for each row. For the other features, which are sparse or have
+//! too many codes for a byte, each row has a list of the bins that it adds to.
 
 use std::ops::Range;
 
@@ -10,24 +17,29 @@ use crate::Result;
 use crate::data::{ByRow, Table};
 use crate::memory::{ensure_memory, huge_pages};
 
-/// The bins from one dense feature to the next: constant, so that the kernel needs no table of
-/// starts, and not 256, so that features do not compete for the same cache sets.
+/// The distance in bins from one dense feature to the next. It is constant, so that the kernel
+/// needs no table of offsets, and not 256, so that features do not compete for the same cache sets.
 pub(super) const STRIDE: usize = 260;
-/// Features whose codes make one word of a row.
+/// The number of one-byte codes in a word. Each row's codes are padded to whole words.
 pub(super) const WORD: usize = 8;
-/// Fewer sparse columns than this do not repay a second lookup for each row.
+/// The most combinations of bins that one byte can tell apart.
+const MAX_COMBINATIONS: usize = 256;
+/// With fewer sparse columns than this, they are stored as dense, to save a second lookup per row.
 const MIN_SPARSE: usize = 8;
 
-/// A task transposes this many rows, whose codes stay in the first cache.
+/// A task transposes this many rows, whose codes stay in the L1 cache.
 const ROWS_PER_TASK: usize = 256;
-/// Bundling features must leave at most this share of the bytes to repay a second copy of the codes.
+/// Bundling needs a second copy of the codes, so it must shrink a row below this share of its
+/// bytes.
 const MAX_BUNDLED_SHARE: f64 = 7.0 / 8.0;
 
-/// About the cycles that a search takes for each bin of a histogram, and without a histogram for each
-/// row of a feature and to start a feature.
+/// The approximate costs of searching a node, in CPU cycles.
 struct Costs {
+    /// With a histogram, for each bin.
     per_bin: usize,
+    /// Without a histogram, for each row of each feature.
     per_row: usize,
+    /// Without a histogram, to start each feature.
     per_feature: usize,
 }
 
@@ -37,10 +49,11 @@ const COSTS_OF_ONE_THRESHOLD: Costs = Costs { per_bin: 2, per_row: 3, per_featur
 /// Which searches use histograms. The others read the node's rows.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Binning {
+    /// No search uses a histogram.
     Never,
-    /// For the features whose codes fit a byte, in the nodes where that is faster.
+    /// Features whose codes fit a byte use one, in the nodes where that is faster.
     WhereFaster,
-    /// Every search does, as it must when other workers have some of the rows.
+    /// Every search uses one, as it must when other workers hold some of the rows.
     Always,
 }
 
@@ -48,24 +61,25 @@ pub(crate) enum Binning {
 pub(crate) struct FeatureBins {
     pub feature: usize,
     pub bins: Range<usize>,
-    /// In a sparse column, the code whose bin is left empty and follows from the others.
+    /// In a sparse column, the commonest code. Its bin is not filled from rows, but found by
+    /// subtracting the other bins from the node's sums.
     pub skipped: Option<usize>,
 }
 
-/// The runs of bins that these slots use.
-pub(crate) fn runs_of(slots: &[FeatureBins]) -> impl Iterator<Item = Range<usize>> {
+/// The ranges of bins that these slots use, with adjacent ranges joined.
+pub(crate) fn used_ranges(slots: &[FeatureBins]) -> impl Iterator<Item = Range<usize>> {
     slots
         .chunk_by(|a, b| a.bins.end == b.bins.start)
         .map(|run| run[0].bins.start..run[run.len() - 1].bins.end)
 }
 
-/// Dense features' codes by rows, in whole words.
+/// The dense features' codes in row-major order, with each row padded to whole words.
 pub(super) struct RowMajorCodes {
     pub memory: MmapMut,
-    /// For each byte of a row, the slots of the features that are bundled in it. Their codes are the
-    /// digits of a mixed-radix number, from the highest.
+    /// For each byte of a row, the slots of the features that are bundled in it. Their codes are
+    /// the digits of a mixed-radix number, most significant first.
     pub members: Vec<Vec<usize>>,
-    /// The bins that its histograms have, in all.
+    /// The number of values that each byte of a row can take, summed over the bytes.
     pub n_bins: usize,
 }
 
@@ -76,40 +90,42 @@ impl RowMajorCodes {
             slots.iter().map(|slot| table.columns[slot.feature].bytes(table.n_rows)).collect();
         let mut memory = huge_pages(table.n_rows * n_words * WORD)?;
         let words = &mut memory.as_chunks_mut::<WORD>().0[..table.n_rows * n_words];
-        words.par_chunks_mut(ROWS_PER_TASK * n_words.max(1)).enumerate().for_each(
-            |(index, rows)| {
-                for (position, members) in members.iter().enumerate() {
-                    for (FeatureBins { bins, .. }, codes) in
-                        members.iter().map(|&slot| (&slots[slot], &codes[slot]))
-                    {
-                        let codes = &codes[index * ROWS_PER_TASK..];
-                        let bytes =
-                            rows.as_flattened_mut()[position..].iter_mut().step_by(n_words * WORD);
-                        bytes.zip(codes).for_each(|(byte, &code)| {
-                            *byte = byte.wrapping_mul(bins.len() as u8) + code
-                        });
-                    }
+        let tasks = words.par_chunks_mut(ROWS_PER_TASK * n_words.max(1));
+        tasks.enumerate().for_each(|(task, rows)| {
+            for (position, members) in members.iter().enumerate() {
+                for &slot in members {
+                    let radix = slots[slot].bins.len() as u8;
+                    let codes = &codes[slot][task * ROWS_PER_TASK..];
+                    let bytes =
+                        rows.as_flattened_mut()[position..].iter_mut().step_by(n_words * WORD);
+                    bytes
+                        .zip(codes)
+                        .for_each(|(byte, &code)| *byte = byte.wrapping_mul(radix) + code);
                 }
-            },
-        );
+            }
+        });
         let n_bins = members.iter().map(|members| n_combinations(slots, members)).sum();
         Ok(Self { memory, members, n_bins })
     }
 }
 
+/// The number of values of the byte in which the slots `members` are bundled.
 pub(super) fn n_combinations(slots: &[FeatureBins], members: &[usize]) -> usize {
     members.iter().map(|&slot| slots[slot].bins.len()).product()
 }
 
-/// Bundles features with few bins, so that one update serves several. It fills each byte with the widest feature left, and then the narrowest while they fit.
+/// Bundles features with few bins into shared bytes, so that one histogram update serves several.
+/// Each byte takes the remaining feature with the most bins, and then those with the fewest for as
+/// long as they fit.
 fn bundles(slots: &[FeatureBins]) -> Vec<Vec<usize>> {
     let mut by_size: Vec<_> = (0..slots.len()).collect();
     by_size.sort_by_key(|&slot| slots[slot].bins.len());
-    let (mut waiting, mut bundles) = (&by_size[..], Vec::new());
+    let mut waiting = &by_size[..];
+    let mut bundles = Vec::new();
     while let Some(&widest) = waiting.split_off_last() {
         let mut members = vec![widest];
-        while let Some(&next) = waiting.first()
-            && n_combinations(slots, &members) * slots[next].bins.len() <= 256
+        while let Some(&narrowest) = waiting.first()
+            && n_combinations(slots, &members) * slots[narrowest].bins.len() <= MAX_COMBINATIONS
         {
             members.extend(waiting.split_off_first());
         }
@@ -118,30 +134,31 @@ fn bundles(slots: &[FeatureBins]) -> Vec<Vec<usize>> {
     bundles
 }
 
-/// The table by rows, in the form that fills histograms fastest.
+/// The positions of all features' bins, and the table's codes in the form that fills them fastest.
 pub(crate) struct HistogramLayout {
-    /// Dense features first, with their bins in this order.
+    /// The binned features in the order of their bins. Dense features come first.
     pub slots: Vec<FeatureBins>,
     /// The features without bins, which are searched from their rows.
     pub unbinned: Vec<usize>,
-    /// The bins in use, without the unused ones between dense features.
+    /// The number of bins in use, which excludes the padding between dense features.
     pub n_bins: usize,
     pub n_dense: usize,
     /// The ranges of a histogram that are in use.
-    pub runs: Vec<Range<usize>>,
+    pub used_ranges: Vec<Range<usize>>,
     binning: Binning,
-    /// The lowest bit of the count in a [`Bin`].
+    /// The position of the lowest bit of the row count in the second word of a [`Bin`].
     pub count_shift: u32,
-    /// A byte for each dense feature.
+    /// The codes with one byte for each dense feature.
     pub(super) dense: RowMajorCodes,
-    /// The same with features of few bins sharing bytes, if that saves enough updates.
+    /// The same codes with features of few bins sharing bytes, if that saves enough updates.
     pub(super) bundled: Option<RowMajorCodes>,
     /// Each row's bins in the features that are not dense, except for the skipped bins.
     pub(super) listed_bins: ByRow<u32>,
 }
 
 impl HistogramLayout {
-    /// Leaves out the features that cannot give both children `min_rows`. No node has over `max_rows`.
+    /// Leaves out the features that cannot give both children `min_rows` rows. `max_rows` is the
+    /// most rows that any node will have.
     pub fn new(table: &Table, binning: Binning, min_rows: usize, max_rows: usize) -> Result<Self> {
         let columns = &table.columns;
         let is_useful = |&feature: &usize| {
@@ -161,12 +178,11 @@ impl HistogramLayout {
         };
         let is_dense = |feature: usize| skipped(feature).is_none() && fits_a_byte(feature);
         binned.sort_by_key(|&feature| !is_dense(feature));
-        let mut next = 0;
+        let mut next_bin = 0;
         let slot = |feature: usize| {
-            let (bins, skipped) =
-                (next..next + columns[feature].largest as usize + 1, skipped(feature));
-            next += if is_dense(feature) { STRIDE } else { bins.len() };
-            FeatureBins { feature, bins, skipped }
+            let bins = next_bin..next_bin + columns[feature].largest as usize + 1;
+            next_bin += if is_dense(feature) { STRIDE } else { bins.len() };
+            FeatureBins { feature, bins, skipped: skipped(feature) }
         };
         let slots: Vec<_> = binned.into_iter().map(slot).collect();
         let n_bins = slots.iter().map(|slot| slot.bins.len()).sum();
@@ -184,13 +200,13 @@ impl HistogramLayout {
             .transpose()?;
         let listed_bins = list_bins(table, &slots[n_dense..])?;
         let count_shift = (max_rows as u64).leading_zeros() - 1;
-        let runs = runs_of(&slots).collect();
+        let used_ranges = used_ranges(&slots).collect();
         Ok(Self {
             slots,
             unbinned,
             n_bins,
             n_dense,
-            runs,
+            used_ranges,
             count_shift,
             dense,
             bundled,
@@ -199,8 +215,8 @@ impl HistogramLayout {
         })
     }
 
-    /// Whether a node is searched from a histogram. One with far fewer rows than bins is searched
-    /// faster from its rows.
+    /// Whether a node is searched from a histogram. A node with far fewer rows than bins is
+    /// searched faster from its rows.
     pub fn needs_histogram(&self, n_rows: usize, random_thresholds: bool) -> bool {
         let costs =
             if random_thresholds { COSTS_OF_ONE_THRESHOLD } else { COSTS_OF_ALL_THRESHOLDS };
@@ -217,36 +233,40 @@ impl HistogramLayout {
         self.slots.last().map_or(0, |slot| slot.bins.end).max(self.n_dense * STRIDE)
     }
 
-    /// The sums of one row.
+    /// The bin that holds just one row with this gradient pair.
     #[inline(always)]
     pub fn bin(&self, pair: QuantizedPair) -> Bin {
         Bin([pair.negative_gradient.into(), i64::from(pair.hessian) + (1 << self.count_shift)])
     }
 
     #[inline(always)]
-    pub fn unpack(&self, Bin([negative_gradient, rest]): Bin) -> BinTotals {
-        let hessian = rest & ((1 << self.count_shift) - 1);
-        BinTotals { negative_gradient, hessian, n_rows: rest >> self.count_shift }
+    pub fn unpack(&self, Bin([negative_gradient, hessian_and_count]): Bin) -> BinTotals {
+        let hessian = hessian_and_count & ((1 << self.count_shift) - 1);
+        BinTotals { negative_gradient, hessian, n_rows: hessian_and_count >> self.count_shift }
     }
 }
 
+/// Lists, for each row, the bins that it adds to in these slots.
 fn list_bins(table: &Table, slots: &[FeatureBins]) -> Result<ByRow<u32>> {
     if slots.is_empty() {
         return Ok(ByRow::default());
     }
     let n_unskipped = slots.iter().filter(|slot| slot.skipped.is_none()).count();
-    ensure_memory([4 * table.n_sparse_codes() + (8 + 4 * n_unskipped) * table.n_rows])?;
+    let n_entries = table.n_sparse_codes() + n_unskipped * table.n_rows;
+    ensure_memory([size_of::<u32>() * n_entries + size_of::<u64>() * table.n_rows])?;
     let entries = || {
         slots.iter().flat_map(|slot| {
             let column = &table.columns[slot.feature];
             let sparse = column.sparse.as_ref().filter(|_| slot.skipped.is_some());
-            let of_sparse = sparse
+            let sparse_entries = sparse
                 .into_iter()
                 .flat_map(|sparse| &sparse.others)
                 .map(|&(row, code)| (row as usize, code));
             let n_listed_rows = if sparse.is_some() { 0 } else { table.n_rows };
-            let of_dense = (0..n_listed_rows).map(move |row| (row, table.code(column, row)));
-            of_sparse.chain(of_dense).map(|(row, code)| (row, slot.bins.start as u32 + code as u32))
+            let dense_entries = (0..n_listed_rows).map(move |row| (row, table.code(column, row)));
+            sparse_entries
+                .chain(dense_entries)
+                .map(|(row, code)| (row, slot.bins.start as u32 + code as u32))
         })
     };
     Ok(ByRow::new(table.n_rows, entries))

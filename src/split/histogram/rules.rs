@@ -1,20 +1,21 @@
 //! The limits and penalties of a boosted node's split search.
 //!
-//! With the hessian as weight and the negative gradient as weighted target, the second-order gain is
-//! the squared-error gain less a constant. So candidates are scored as in any regression tree.
+//! With the hessian as weight and the negative gradient as weighted target, the second-order gain
+//! is the squared-error gain minus a constant. So candidates are scored as in any regression tree.
 
 use super::{Bin, BinTotals, HistogramLayout};
 use crate::data::{Column, Table};
 use crate::gain;
 use crate::model::Criterion;
 use crate::rng::Rng;
-use crate::split::row_stats::{COUNTS, SUMS, Scoring, Statistic, WEIGHTS};
+use crate::split::row_stats::{COUNTS, Scoring, Statistic, TARGETS, WEIGHTS};
 use crate::split::{BestSplit, FixedPoint, RowStats};
 
-/// Random subsets alone learn a strong category slowly, so this share of nodes searches its levels.
-const SHARE_OF_LEVELS_IN_ORDER: f64 = 0.3;
+/// With random thresholds, this share of nodes still searches a category's levels in order of their
+/// means. Random subsets alone would learn a strong category slowly.
+const SHARE_OF_ORDERED_SEARCHES: f64 = 0.3;
 
-/// A gain below this share of the node's score is only rounding.
+/// A gain below this share of the node's leaf score is taken for a rounding error.
 const MIN_RELATIVE_GAIN: f64 = 1e-12;
 
 /// The bits by which sums are shifted right, so that they fit the precision of a search.
@@ -24,7 +25,7 @@ pub(super) struct Shifts {
     pub gradient: u32,
 }
 
-/// The rules of one node's search, in the units of its rounded gradients.
+/// The limits and penalties of one node's search, in the units of its quantized gradients.
 #[derive(Clone, Copy)]
 pub(crate) struct SplitRules<'a> {
     pub table: &'a Table,
@@ -32,20 +33,21 @@ pub(crate) struct SplitRules<'a> {
     pub l2: i64,
     pub min_hessian: i64,
     pub min_rows: usize,
-    /// A level's mean is shrunk as if it had this many more rows without gradient.
+    /// A level's mean is shrunk as if it had this many more rows with a gradient of zero.
     pub level_prior: f64,
-    /// What splitting two levels of noise would gain. Each level past `free_levels` takes a multiple of
-    /// this from a split's gain. It is zero if levels cost nothing.
+    /// The expected gain from splitting two levels of pure noise. A categorical split pays a
+    /// multiple of this for each level beyond `free_levels`. Zero turns that penalty off.
     pub chance_gain: f64,
+    /// The number of levels that a categorical split does not pay for.
     pub free_levels: usize,
     /// Whether a node tries one random threshold of each feature.
     pub is_random: bool,
-    /// No subset of the node's rows has a larger sum of gradients.
+    /// An upper bound on the absolute sum of gradients of any subset of the node's rows.
     pub gradient_bound: i64,
-    /// Where the node has no missing values, new ones go to the child with the larger hessian if this
-    /// is true, and else to the child with more rows.
+    /// If the node has no missing values, those seen later go to the larger child. This says
+    /// whether children are compared by hessian instead of by rows.
     pub hessian_is_weight: bool,
-    /// For each feature, or empty: 1 if predictions must rise with it, −1 if fall, else 0.
+    /// Each feature's monotone constraint (1, −1 or 0), or empty if there are none.
     pub directions: &'a [i8],
 }
 
@@ -55,7 +57,8 @@ impl SplitRules<'_> {
         gain::leaf_score(negative_gradient as f64, hessian as f64, self.l2 as f64)
     }
 
-    /// Gives `stats` the totals and the limits of a node that has `len` rows in them.
+    /// Gives `stats` the node's totals and limits, shifted right by `shifts`. `len` is the number
+    /// of rows that the caller has loaded into `stats`.
     #[inline(always)]
     pub(super) fn load_totals<F: FixedPoint>(
         &self,
@@ -70,7 +73,7 @@ impl SplitRules<'_> {
         stats.len = len;
         stats.statistics.clear();
         let statistic = |array: usize| Statistic { rows: 0..len, array, total: totals[array] };
-        stats.statistics.extend([WEIGHTS, SUMS, COUNTS].map(statistic));
+        stats.statistics.extend([WEIGHTS, TARGETS, COUNTS].map(statistic));
         stats.scoring = Scoring {
             criterion: Criterion::SquaredError,
             n_scored: 2,
@@ -96,27 +99,28 @@ impl SplitRules<'_> {
         self.load_totals(stats, sums, rows.len(), Shifts::default());
     }
 
-    /// A bin's sums, at the scale of [`Self::load_totals`].
+    /// A bin's hessian, gradient and count in 32 bits, at the scale of [`Self::load_totals`].
     #[inline(always)]
     pub(super) fn narrow(&self, bin: Bin, shifts: Shifts) -> [i32; 3] {
-        // The bits that are kept are the same without the sign, for which AVX2 has no shift.
-        let ([hessian, gradient, _], rest) = (self.layout.unpack(bin).as_statistics(), bin.0[1]);
-        let low = |sum: i64, shift: u32| (sum as u64 >> shift) as i32;
+        let [hessian, gradient, _] = self.layout.unpack(bin).as_statistics();
+        let hessian_and_count = bin.0[1];
+        // AVX2 has no 64-bit arithmetic shift. A logical one gives the same low 32 bits.
+        let shifted = |sum: i64, shift: u32| (sum as u64 >> shift) as i32;
         [
-            low(hessian, shifts.hessian),
-            low(gradient, shifts.gradient),
-            low(rest, self.layout.count_shift),
+            shifted(hessian, shifts.hessian),
+            shifted(gradient, shifts.gradient),
+            shifted(hessian_and_count, self.layout.count_shift),
         ]
     }
 
-    /// Whether a node tries one random subset of a category's levels. A random half of hundreds of
-    /// levels would tell next to nothing.
+    /// Decides whether a node tries one random subset of a category's levels. It never does with
+    /// hundreds of levels, of which a random half would gain next to nothing.
     #[inline(always)]
     pub(super) fn draws_levels(&self, column: &Column, rng: &mut Rng) -> bool {
-        self.is_random && !column.has_many_levels() && rng.unit() >= SHARE_OF_LEVELS_IN_ORDER
+        self.is_random && !column.has_many_levels() && rng.unit() >= SHARE_OF_ORDERED_SEARCHES
     }
 
-    /// Takes the L2 penalty from the gain of a node's split. `None` if no real gain is left.
+    /// Subtracts the L2 penalty from the gain of a node's split. Returns `None` if no gain is left.
     pub fn with_l2_penalty(&self, split: Option<BestSplit>, sums: Bin) -> Option<BestSplit> {
         let BinTotals { negative_gradient, hessian, .. } = self.layout.unpack(sums);
         let penalty = gain::l2_penalty(negative_gradient as f64, hessian as f64, self.l2 as f64);

@@ -16,14 +16,20 @@ use crate::split::exact::ThresholdGrid;
 use crate::split::row_stats::COUNTS;
 use crate::split::{BestSplit, ExactSearch, RowStats, SearchedRows, Thresholds};
 
-/// Sums over bins are shifted until they have at most this many bits, and then scored as `i32`.
+/// Sums over bins are shifted right until they have at most this many bits, and scored as `i32`.
 const SCANNED_BITS: u32 = 30;
+/// Running sums are narrowed in multiples of this many, so that the vectorised loop has no tail.
+const NARROWED_AT_ONCE: usize = 8;
+/// A deep node has long runs of empty bins, so bins are first skipped this many at a time.
+const SKIPPED_AT_ONCE: usize = 8;
+/// The most bins of a numeric feature, whose codes fit a byte.
+const MAX_BINS: usize = 256;
 
 /// What the search of one node needs to know.
 pub(crate) struct NodeSearch<'a> {
     pub rules: SplitRules<'a>,
     pub sums: Bin,
-    /// Whether it may try each feature. If this is empty, it tries all.
+    /// Whether the node may split on each feature. If this is empty, all are allowed.
     pub allowed: Vec<bool>,
     pub rng: Rng,
 }
@@ -39,34 +45,39 @@ impl NodeSearch<'_> {
 #[derive(Clone, Copy)]
 pub(crate) struct NodeRows<'a> {
     pub rows: RowIds<'a>,
-    /// The sums of each row alone.
+    /// Each row's gradient pair, as a bin of its own.
     pub bins: &'a [Bin],
-    /// The same, from [`SplitRules::load_rows`]. It has no rows if no feature needs them.
+    /// The same values, from [`SplitRules::load_rows`]. It has no rows if no feature needs them.
     pub stats: &'a RowStats<i64>,
 }
 
-/// The buffers for searching some of the features.
+/// The workspace for searching one group of features.
 pub(crate) struct HistogramScanner {
     candidates: Candidates<i32>,
+    /// The node's totals and limits, without any rows.
     totals: RowStats<i32>,
     search: ExactSearch<i64>,
     levels: LevelSearch,
     /// One feature's sums up to each threshold.
-    running: Box<[Bin; 256]>,
+    running_sums: Box<[Bin; MAX_BINS]>,
 }
 
 impl Default for HistogramScanner {
     fn default() -> Self {
         let criterion = Criterion::SquaredError;
-        let (search, candidates) =
-            (ExactSearch::new(criterion, Thresholds::All, false), Candidates::default());
-        let (totals, levels) = (RowStats::new(criterion), LevelSearch::default());
-        Self { candidates, totals, search, levels, running: Box::new([Bin::default(); 256]) }
+        Self {
+            candidates: Candidates::default(),
+            totals: RowStats::new(criterion),
+            search: ExactSearch::new(criterion, Thresholds::All, false),
+            levels: LevelSearch::default(),
+            running_sums: Box::new([Bin::default(); MAX_BINS]),
+        }
     }
 }
 
 impl HistogramScanner {
-    /// The best split of the allowed `slots`, whose bins `histogram` starts with.
+    /// The best split of the allowed features among `slots`. `histogram` starts at the first bin of
+    /// the first slot.
     #[simd]
     pub fn scan_bins<S: Simd>(
         &mut self,
@@ -76,8 +87,9 @@ impl HistogramScanner {
         histogram: &mut [Bin],
     ) -> Option<BestSplit> {
         let &NodeSearch { ref rules, sums, ref rng, .. } = node;
-        let (first, layout) = (slots.first()?.bins.start, rules.layout);
-        // Sums, not rows, are rounded to 32 bits, which costs next to no precision.
+        let first_bin = slots.first()?.bins.start;
+        let layout = rules.layout;
+        // Only the running sums are cut to 32 bits, not each row, so little precision is lost.
         let shift_for = |bound: i64| bit_length(bound as u64).saturating_sub(SCANNED_BITS);
         let shifts = Shifts {
             hessian: shift_for(layout.unpack(sums).hessian + 2 * rules.l2),
@@ -85,12 +97,12 @@ impl HistogramScanner {
         };
         rules.load_totals(&mut self.totals, sums, 0, shifts);
         self.candidates.start(&self.totals);
-        let mut best_of_levels = None;
-        let has_one_subset = |bins: &[Bin]| {
+        let mut best_categorical = None;
+        let has_at_most_two_levels = |bins: &[Bin]| {
             bins.iter().filter(|bin| layout.unpack(**bin).n_rows > 0).nth(2).is_none()
         };
         for slot in slots.iter().filter(|slot| node.allows(slot.feature)) {
-            let bins = &mut histogram[slot.bins.start - first..slot.bins.end - first];
+            let bins = &mut histogram[slot.bins.start - first_bin..slot.bins.end - first_bin];
             if let Some(skipped) = slot.skipped {
                 let others = steps(bins.len(), 1).fold(Bin::default(), |sum, bin| sum + bins[bin])
                     - bins[skipped];
@@ -103,18 +115,19 @@ impl HistogramScanner {
             let column = &rules.table.columns[slot.feature];
             if column.levels.is_none() {
                 self.add_bins(simd, rules, slot.feature, bins, shifts, &mut rng);
-            } else if rules.draws_levels(column, &mut rng) || has_one_subset(bins) {
+            } else if rules.draws_levels(column, &mut rng) || has_at_most_two_levels(bins) {
                 self.add_random_subset(simd, rules, slot.feature, bins, shifts, &mut rng);
             } else {
                 self.levels.load_bins(rules, bins);
-                let choice = self.levels.best(simd, rules, sums, slot.feature);
-                best_of_levels = BestSplit::better(best_of_levels, choice);
+                let best_split = self.levels.best(simd, rules, sums, slot.feature);
+                best_categorical = BestSplit::better(best_categorical, best_split);
             }
         }
         self.candidates.score(simd, &self.totals);
-        BestSplit::better(self.candidates.choice(&self.totals, rules.table), best_of_levels)
+        BestSplit::better(self.candidates.best_split(&self.totals, rules.table), best_categorical)
     }
 
+    /// Adds the candidates of a numeric feature from its bins.
     #[inline(always)]
     fn add_bins<S: Simd>(
         &mut self,
@@ -125,9 +138,9 @@ impl HistogramScanner {
         shifts: Shifts,
         rng: &mut Rng,
     ) {
-        let Self { candidates, totals, running, .. } = self;
+        let Self { candidates, totals, running_sums, .. } = self;
         let narrow = |bin: Bin| rules.narrow(bin, shifts);
-        // The last bin is either the missing values or one that can only go right.
+        // The last bin gives no threshold: it holds the missing values, or else can only go right.
         let (&last, bins) = bins.split_last().expect("a slot has two bins or more");
         let mut source = Source { feature: feature as u32, kind: ThresholdKind::Codes };
         if rules.table.columns[feature].has_missing && narrow(last)[COUNTS] > 0 {
@@ -139,12 +152,15 @@ impl HistogramScanner {
         // Only the thresholds that can leave enough rows on both sides are worth scoring.
         let count = |bin: Bin| rules.layout.unpack(bin).n_rows;
         let n_missing = if rules.table.columns[feature].has_missing { count(last) } else { 0 };
-        let is_short = |sums: Bin| count(sums) + n_missing < rules.min_rows as i64;
-        let (mut left, low) = short_run::<false>(bins, Bin::default(), is_short);
-        let beyond = if n_missing > 0 { Bin::default() } else { last };
-        let n_short = short_run::<true>(&bins[low..], beyond, is_short).1;
-        let len = (bins.len() - low - n_short).saturating_sub(is_short(beyond).into());
-        let (bins, mut writer) = (&bins[low..low + len], candidates.writer());
+        let is_too_small = |sums: Bin| count(sums) + n_missing < rules.min_rows as i64;
+        let (mut left, low) = skip_while_too_small::<false>(bins, Bin::default(), is_too_small);
+        let always_right = if n_missing > 0 { Bin::default() } else { last };
+        let n_skipped_at_end =
+            skip_while_too_small::<true>(&bins[low..], always_right, is_too_small).1;
+        let len =
+            (bins.len() - low - n_skipped_at_end).saturating_sub(is_too_small(always_right).into());
+        let bins = &bins[low..low + len];
+        let mut writer = candidates.writer();
         if rules.is_random {
             if len > 0 {
                 let position = rng.below(len);
@@ -154,13 +170,14 @@ impl HistogramScanner {
             }
             return;
         }
-        // Two loops, so that the second vectorises.
-        for (sums, &bin) in running.iter_mut().zip(bins) {
+        // The running sums have a loop of their own, so that the loop that narrows them vectorises.
+        for (sums, &bin) in running_sums.iter_mut().zip(bins) {
             left = left.plus(simd, bin);
             *sums = left;
         }
-        let [hessians, gradients, counts] = writer.three_sums(len.next_multiple_of(8));
-        for (position, &sums) in running[..hessians.len()].iter().enumerate() {
+        let [hessians, gradients, counts] =
+            writer.three_sums(len.next_multiple_of(NARROWED_AT_ONCE));
+        for (position, &sums) in running_sums[..hessians.len()].iter().enumerate() {
             [hessians[position], gradients[position], counts[position]] = narrow(sums);
         }
         let grid = ThresholdGrid { low: low as i32, high: i32::MAX, shift: 0, count: len };
@@ -170,7 +187,8 @@ impl HistogramScanner {
         candidates.add(simd, totals, source, grid.count);
     }
 
-    /// One random division of the levels that have rows, in which all sizes are equally likely.
+    /// Adds one candidate that sends a random subset of the node's levels left. All sizes of the
+    /// subset are equally likely.
     #[inline(always)]
     fn add_random_subset<S: Simd>(
         &mut self,
@@ -181,9 +199,10 @@ impl HistogramScanner {
         shifts: Shifts,
         rng: &mut Rng,
     ) {
-        let (Self { candidates, totals, .. }, mut left) = (self, Bin::default());
+        let Self { candidates, totals, .. } = self;
         candidates.set_direction(simd, totals, 0);
-        let (start, mut len) = (candidates.orders.len(), 0);
+        let start = candidates.orders.len();
+        let mut len = 0;
         candidates.orders.resize(start + bins.len(), 0);
         let order = &mut candidates.orders[start..];
         for (code, &bin) in (0..).zip(bins) {
@@ -192,6 +211,7 @@ impl HistogramScanner {
         }
         if len > 1 {
             let threshold = rng.below(len - 1);
+            let mut left = Bin::default();
             for position in 0..=threshold {
                 order.swap(position, position + rng.below(len - position));
                 left = left + bins[order[position] as usize];
@@ -203,7 +223,7 @@ impl HistogramScanner {
         }
     }
 
-    /// The best split of features without a histogram.
+    /// The best split of `features`, found from the node's rows instead of a histogram.
     #[simd]
     pub fn scan_rows<S: Simd>(
         &mut self,
@@ -213,12 +233,15 @@ impl HistogramScanner {
         features: impl Iterator<Item = usize>,
     ) -> Option<BestSplit> {
         let &NodeSearch { ref rules, sums, ref rng, .. } = node;
-        let (table, search, mut ordered_categories) = (rules.table, &mut self.search, Vec::new());
+        let table = rules.table;
+        let search = &mut self.search;
+        let mut ordered_categories = Vec::new();
         search.start(stats);
         search.codes.reserve(bins.len());
         search.set_random(rules.is_random);
         for feature in features {
-            let (column, rng) = (&table.columns[feature], &mut rng.child(feature as u64));
+            let column = &table.columns[feature];
+            let rng = &mut rng.child(feature as u64);
             if column.levels.is_some() && !rules.draws_levels(column, rng) {
                 ordered_categories.push(feature);
                 continue;
@@ -226,8 +249,8 @@ impl HistogramScanner {
             search.set_direction(simd, stats, rules.directions.get(feature));
             search.add_feature(simd, SearchedRows { table, rows, stats }, feature, None, rng);
         }
-        search.has_split(simd, stats);
-        let mut best = search.choice(table, stats);
+        search.score_pending(simd, stats);
+        let mut best = search.best_split(table, stats);
         for feature in ordered_categories {
             let column = &table.columns[feature];
             table.gather(column, rows, &mut search.codes);
@@ -238,24 +261,23 @@ impl HistogramScanner {
     }
 }
 
-/// Adds bins from one end to `sums` for as long as they have too few rows for a child. Returns those
-/// sums and the number of bins.
+/// Adds bins from one end to `sums`, for as long as the total has too few rows for a child. Returns
+/// that total and the number of bins added.
 #[inline(always)]
-fn short_run<const FROM_END: bool>(
+fn skip_while_too_small<const FROM_END: bool>(
     bins: &[Bin],
     mut sums: Bin,
-    is_short: impl Fn(Bin) -> bool,
+    is_too_small: impl Fn(Bin) -> bool,
 ) -> (Bin, usize) {
     let mut len = 0;
-    // A deep node leaves long runs of bins empty.
-    for step in [8, 1] {
+    for step in [SKIPPED_AT_ONCE, 1] {
         while len + step <= bins.len() {
             let run = &bins[if FROM_END { bins.len() - len - step } else { len }..][..step];
-            let more = run.iter().fold(sums, |sum, &bin| sum + bin);
-            if !is_short(more) {
+            let extended = run.iter().fold(sums, |sum, &bin| sum + bin);
+            if !is_too_small(extended) {
                 break;
             }
-            (sums, len) = (more, len + step);
+            (sums, len) = (extended, len + step);
         }
     }
     (sums, len)

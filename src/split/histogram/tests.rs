@@ -1,4 +1,4 @@
-//! The histogram engine's kernels against sums of each row, and a search of each threshold.
+//! Tests of the histogram engine against row-by-row sums and a brute-force search of thresholds.
 
 use ndarray::Array2;
 
@@ -10,8 +10,9 @@ use crate::{Progress, gain};
 const N_ROWS: usize = 9000;
 const MANY_LEVELS: u32 = 700;
 
-/// Enough features for several passes: wide ones, some with missing values, narrow ones that are
-/// bundled, sparse ones, and last a category whose codes do not fit a byte.
+/// A table with enough features for several passes: some with many bins, a few of those with
+/// missing values, some with few bins that are bundled, some sparse, and last a category whose
+/// codes do not fit a byte.
 fn table() -> Table {
     let mut rng = rng(0);
     let cell = |(_, column): (usize, usize)| match column {
@@ -71,19 +72,18 @@ fn a_histogram_is_the_sum_of_each_row() {
     for (n_rows, large_every) in
         [(0, 1), (1, 50), (300, 50), (4095, 50), (4096, N_ROWS), (4500, 2), (N_ROWS, 50)]
     {
-        let (rows, pairs) = (
-            Vec::from_iter((0..n_rows).map(|index| (index * N_ROWS / n_rows) as i32)),
-            gradients(large_every),
-        );
+        let rows = Vec::from_iter((0..n_rows).map(|index| (index * N_ROWS / n_rows) as i32));
+        let pairs = gradients(large_every);
         let expected = sum_each_row(&table, &layout, &rows, &pairs);
         let total = rows.iter().fold(NodeSums::default(), |total, &row| {
             total + layout.bin(pairs[row as usize]).into()
         });
         for_each_simd!(simd => {
             let (mut builder, mut histogram) = (HistogramBuilder::default(), layout.histogram());
-            // The second time, the buffers hold what the first left.
+            // The second build checks that the first left nothing behind in the buffers.
             for _ in 0..2 {
-                assert_eq!(builder.build(simd, &layout, &rows, &pairs, Some(&mut histogram)), total);
+                let sums = builder.build(simd, &layout, &rows, &pairs, Some(&mut histogram));
+                assert_eq!(sums, total);
                 assert!(histogram == expected, "{n_rows} rows");
             }
         });
@@ -97,7 +97,8 @@ fn brute_force_gain(
     rows: &[i32],
     pairs: &[QuantizedPair],
 ) -> Option<f64> {
-    let (SplitRules { table, layout, .. }, column) = (rules, &rules.table.columns[feature]);
+    let SplitRules { table, layout, .. } = rules;
+    let column = &table.columns[feature];
     let sum = |is_in: &dyn Fn(i32) -> bool| {
         let rows =
             rows.iter().map(|&row| row as usize).filter(|&row| is_in(table.code(column, row)));
@@ -147,9 +148,11 @@ fn a_scan_finds_the_best_threshold() {
             let node = NodeSearch { rules, sums: sums.bin, allowed, rng: rng(0) };
             for_each_simd!(simd => {
                 let mut histogram = sum_each_row(&table, &layout, &rows, &pairs);
-                let best = HistogramScanner::default().scan_bins(simd, &node, &layout.slots, &mut histogram);
+                let mut scanner = HistogramScanner::default();
+                let best = scanner.scan_bins(simd, &node, &layout.slots, &mut histogram);
                 let found = rules.with_l2_penalty(best, sums.bin).unwrap().gain;
-                assert!((found / expected - 1.0).abs() < 1e-4, "feature {feature}: {found} and {expected}");
+                let error = (found / expected - 1.0).abs();
+                assert!(error < 1e-4, "feature {feature}: {found} and {expected}");
             });
         }
     }
