@@ -57,9 +57,9 @@ impl Refiner<'_> {
             rules.leaf_score(sums) * refit.one_sided_factor(negative_gradient > 0).powi(2)
         });
         match best_split {
-            Some(best_split) if best_split.gain >= min_trusted => (best_split.gain
-                < self.gain_from_rounding(rules, sums, best_split))
-            .then_some(best_split.gain),
+            Some(split) if split.gain >= min_trusted => {
+                (split.gain < self.gain_from_rounding(rules, sums, split)).then_some(split.gain)
+            }
             _ => Some(min_trusted.max(one_sided_gain)),
         }
     }
