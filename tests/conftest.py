@@ -1,3 +1,5 @@
+"""Fixtures and settings that all tests share."""
+
 import signal
 
 import matplotlib
@@ -19,7 +21,7 @@ def close_figures():
 
 @pytest.fixture
 def ctrl_c():
-    """Makes SIGINT raise even where it is ignored, as in a shell's background job."""
+    """Makes SIGINT raise KeyboardInterrupt, even in a background job where it is ignored."""
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, before)
@@ -27,24 +29,27 @@ def ctrl_c():
 
 @pytest.fixture
 def instruction_sets():
-    """Forces each of this CPU's instruction sets in turn."""
+    """Gives a generator function that forces each of this CPU's instruction sets in turn."""
 
-    def each():
+    def force_each():
         for name in _native.instruction_sets():
             _native.force_instruction_set(name)
             yield name
 
-    yield each
+    yield force_each
     _native.force_instruction_set(_native.instruction_sets()[-1])
 
 
 @pytest.fixture
 def threads_and_instructions(instruction_sets):
-    """Yields one thread with each instruction set forced in turn, and then several threads."""
+    """Gives a generator function that yields values for `n_jobs`.
 
-    def each():
+    It yields 1 with each instruction set forced in turn, and then 2 and 5.
+    """
+
+    def thread_counts():
         for _ in instruction_sets():
             yield 1
         yield from (2, 5)
 
-    return each
+    return thread_counts

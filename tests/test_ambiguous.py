@@ -27,7 +27,7 @@ def reloaded(model):
     return fr.load(io.BytesIO(file.getvalue()))
 
 
-INTEGERS = {
+INTEGER_TABLES = {
     "pandas": lambda ids: pd.DataFrame({"id": pd.array(ids, "Int64")}),
     "pandas on Arrow": lambda ids: pd.DataFrame({"id": pd.array(ids, "int64[pyarrow]")}),
     "pandas category": lambda ids: pd.DataFrame({"id": pd.array(ids, "Int64")}).astype("category"),
@@ -41,9 +41,10 @@ INTEGERS = {
 
 
 @pytest.mark.parametrize("repeats", [1, 40])
-@pytest.mark.parametrize("library", INTEGERS)
+@pytest.mark.parametrize("library", INTEGER_TABLES)
 def test_large_integers_beside_a_null_are_exact_levels(library, repeats):
-    ids, table = [10**18 + 7, 10**18 + 8, 9 * 10**18 + 7] * repeats, INTEGERS[library]
+    table = INTEGER_TABLES[library]
+    ids = [10**18 + 7, 10**18 + 8, 9 * 10**18 + 7] * repeats
     y = [1, 2, 3] * repeats
     for extra in ([], [None]):
         model = Tree(categorical_features=[0]).fit(table(ids + extra), y + [9] * len(extra))
@@ -53,8 +54,8 @@ def test_large_integers_beside_a_null_are_exact_levels(library, repeats):
         model.predict_one([float(ids[0])])
 
 
-class Stream:
-    """What DuckDB's results have, and it can be read only once."""
+class ArrowStream:
+    """A table that, like a DuckDB result, offers only an Arrow stream that can be read once."""
 
     def __init__(self, frame):
         self.reader = pa.Table.from_pandas(frame, preserve_index=False).to_reader(64)
@@ -63,7 +64,9 @@ class Stream:
         return self.reader.__arrow_c_stream__(requested_schema)
 
 
-class Named:
+class UnknownTable:
+    """A table of an unknown library, with named columns and a conversion to an array."""
+
     def __init__(self, frame):
         self.frame, self.columns = frame, frame.columns
 
@@ -81,29 +84,29 @@ def as_named_tuples(frame):
     return [*map(collections.namedtuple("Row", frame.columns)._make, frame.to_numpy(object))]
 
 
-FRAMES = {
+NAMED_TABLES = {
     "narwhals": nw.from_native,
     "narwhals on polars": lambda frame: nw.from_native(pl.from_pandas(frame)),
-    "stream": Stream,
-    "named": Named,
+    "stream": ArrowStream,
+    "named": UnknownTable,
     "records": lambda frame: frame.to_dict("records"),
     "named tuples": as_named_tuples,
     "structured": lambda frame: frame.to_records(index=False),
 }
 
 
-@pytest.mark.parametrize("container", FRAMES)
+@pytest.mark.parametrize("container", NAMED_TABLES)
 def test_any_named_table_is_read_by_name(container):
-    model, wrap = Tree().fit(X, Y), FRAMES[container]
+    model, wrap = Tree().fit(X, Y), NAMED_TABLES[container]
     assert_array_equal(model.predict(wrap(X.iloc[:, ::-1])), model.predict(X))
     assert trees_of(Tree().fit(wrap(X), Y)) == trees_of(model)
 
 
 @pytest.mark.parametrize("container", ["narwhals", "stream", "records"])
-def test_tools_take_such_tables_too(container):
-    wrap, how = FRAMES[container], {"grid": {}, "cv": 3}
-    tuned = fr.tune(Tree(), wrap(X), Y, **how)
-    assert tuned.best_score_ == fr.tune(Tree(), X, Y, **how).best_score_
+def test_tuning_importance_and_splitting_take_any_named_table(container):
+    wrap, options = NAMED_TABLES[container], {"grid": {}, "cv": 3}
+    tuned = fr.tune(Tree(), wrap(X), Y, **options)
+    assert tuned.best_score_ == fr.tune(Tree(), X, Y, **options).best_score_
     assert fr.permutation_importance(tuned, wrap(X), Y).importances_mean.argmax() in (0, 2, 3)
     train, test, *_ = fr.train_test_split(wrap(X), Y)
     assert (len(tuned.predict(train)), len(tuned.predict(test))) == (150, 50)
@@ -121,7 +124,8 @@ def test_a_frame_without_columns_names_the_separator():
 
 
 BOOSTER = small(fr.GradientBoostingRegressor).fit(X, Y)
-PAIRED = {
+# Each call pairs the rows of X with those of another argument.
+CALLS_WITH_A_SERIES = {
     "fit": lambda other: Tree().fit(X, other),
     "weights": lambda other: Tree().fit(X, Y, other),
     "groups": lambda other: Tree().fit(X, Y, groups=other),
@@ -139,19 +143,20 @@ PAIRED = {
 }
 
 
-@pytest.mark.parametrize("call", PAIRED)
+@pytest.mark.parametrize("call", CALLS_WITH_A_SERIES)
 def test_the_same_index_in_another_order_is_refused(call):
     other = pd.Series(abs(Y))
     with pytest.raises(ValueError, match="index labels of X in another order"):
-        PAIRED[call](other[::-1])
-    PAIRED[call](other)
-    PAIRED[call](other.set_axis(other.index + 1))
+        CALLS_WITH_A_SERIES[call](other[::-1])
+    CALLS_WITH_A_SERIES[call](other)
+    CALLS_WITH_A_SERIES[call](other.set_axis(other.index + 1))
 
 
-@pytest.mark.parametrize("kind", [*ESTIMATORS, fr.LinearBaseline])
-def test_a_target_that_is_still_in_the_table(kind):
-    y = np.where(Y > 1, "high", "low") if hasattr(kind, "predict_proba") else Y
-    frame, model = X.assign(y=y), kind() if kind is fr.LinearBaseline else small(kind)
+@pytest.mark.parametrize("cls", [*ESTIMATORS, fr.LinearBaseline])
+def test_a_target_that_is_still_in_the_table_is_refused(cls):
+    y = np.where(Y > 1, "high", "low") if hasattr(cls, "predict_proba") else Y
+    frame = X.assign(y=y)
+    model = cls() if cls is fr.LinearBaseline else small(cls)
     polars = pl.from_pandas(frame)
     for table, target in [(frame, frame["y"]), (frame, frame[["y"]]), (polars, polars["y"])]:
         with pytest.raises(ValueError, match="still has the target, 'y'"):
@@ -159,7 +164,7 @@ def test_a_target_that_is_still_in_the_table(kind):
     assert model.fit(frame, pd.Series(y[::-1], name="y")).n_features_in_ == 9
 
 
-def test_a_number_that_is_one_columns_name_and_anothers_position():
+def test_a_number_that_is_one_columns_name_and_anothers_position_is_refused():
     frame = pd.DataFrame(np.random.default_rng(0).integers(0, 4, (50, 3)), columns=[1, 2, 3])
     model = Tree().fit(frame, Y[:50])
     for call in [
@@ -173,18 +178,20 @@ def test_a_number_that_is_one_columns_name_and_anothers_position():
     assert fr.partial_dependence(model, frame, [0, 3]).features_ == ["1", "3"]
 
 
-def sized(codes):
+def size_frame(codes):
     return pd.DataFrame({"size": pd.Categorical.from_codes(codes, SIZES, ordered=True)})
 
 
 @pytest.mark.parametrize("container", [pd.DataFrame, pa.table], ids=["pandas", "pyarrow"])
-@pytest.mark.parametrize("kind", ESTIMATORS)
-def test_an_ordered_category_is_cut_in_its_order(kind, container):
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_an_ordered_category_is_split_in_its_order(cls, container):
     codes = np.repeat([0, 1, 2, 3, -1], [60, 20, 20, 20, 10])
     y = (codes == 3) * 1
-    model = memorising(kind, monotonic_cst={"size": 1}).fit(container(sized(codes)), y)
+    model = memorising(cls, monotonic_cst={"size": 1}).fit(container(size_frame(codes)), y)
     for each in (model, reloaded(model), pickle.loads(pickle.dumps(model))):
-        extra_large, large, medium, missing = each.predict(container(sized([4, 3, 2, -1] * 50)))[:4]
+        extra_large, large, medium, missing = each.predict(
+            container(size_frame([4, 3, 2, -1] * 50))
+        )[:4]
         assert extra_large == large > 0.9 > 0.2 > max(medium, missing)
         found = [each.predict_one([size]) for size in ("XL", "?", "XXL")]
         assert found == [large, missing, missing]
@@ -192,12 +199,12 @@ def test_an_ordered_category_is_cut_in_its_order(kind, container):
 
 
 def test_an_ordered_category_shows_its_levels():
-    frame, y = sized([0, 1, 2, 3] * 5), [0, 0, 1, 1] * 5
+    frame, y = size_frame([0, 1, 2, 3] * 5), [0, 0, 1, 1] * 5
     tree = Tree().fit(frame, y)
     assert "size <= S" in fr.export_text(tree)
     assert [*fr.partial_dependence(tree, frame, "size").grid_values[0]] == SIZES[:4]
     assert_allclose(
-        fr.LinearBaseline().fit(frame, y).predict(sized([0, 3, -1])), [0, 1, 0.5], atol=1e-9
+        fr.LinearBaseline().fit(frame, y).predict(size_frame([0, 3, -1])), [0, 1, 0.5], atol=1e-9
     )
     unordered = Tree(categorical_features=["size"], max_depth=1).fit(frame, [0, 1, 0, 1] * 5)
     assert_array_equal(unordered.predict(frame[:4]), [0, 1, 0, 1])
@@ -249,21 +256,20 @@ def test_times_with_and_without_a_zone_do_not_mix(container):
         Tree().fit(mixed, [0, 1])
 
 
-@pytest.mark.parametrize(
-    "kind", [kind for kind in ESTIMATORS if "warm_start" in kind().get_params()]
-)
-def test_a_warm_start_refuses_new_levels(kind):
-    y = target_for(kind, Y)
-    model = small(kind, warm_start=True).fit(X, y).set_params(n_estimators=13)
+@pytest.mark.parametrize("cls", [cls for cls in ESTIMATORS if "warm_start" in cls().get_params()])
+def test_a_warm_start_refuses_new_levels(cls):
+    y = target_for(cls, Y)
+    model = small(cls, warm_start=True).fit(X, y).set_params(n_estimators=13)
     with pytest.raises(ValueError, match=r"'colour' of X: .* 'pink', and warm_start cannot"):
         model.fit(X.replace("red", "pink"), y)
     assert np.isfinite(outputs(model.fit(X, y), X.replace("red", "pink"))).all()
 
 
-@pytest.mark.parametrize("kind", [*ESTIMATORS, fr.LinearBaseline])
-def test_on_unknown_can_change_after_the_fit(kind):
-    is_linear, new = kind is fr.LinearBaseline, X.replace("red", "pink")
-    model = kind().fit(X, Y) if is_linear else reloaded(small(kind).fit(X, target_for(kind, Y)))
+@pytest.mark.parametrize("cls", [*ESTIMATORS, fr.LinearBaseline])
+def test_on_unknown_can_change_after_the_fit(cls):
+    is_linear = cls is fr.LinearBaseline
+    new = X.replace("red", "pink")
+    model = cls().fit(X, Y) if is_linear else reloaded(small(cls).fit(X, target_for(cls, Y)))
     model.set_params(on_unknown="raise")
     for each in [pickle.loads(pickle.dumps(model)), model if is_linear else reloaded(model)]:
         with pytest.raises(ValueError, match="'pink', and on_unknown is 'raise'"):
@@ -284,7 +290,7 @@ def dictionary(indices, values):
     return pa.DictionaryArray.from_arrays(pa.array(indices, pa.int8()), pa.array(values))
 
 
-ARROW = {
+ARROW_COLUMNS = {
     "string view": lambda: pa.array(["x", "y", None, "x"], pa.string_view()),
     "run ends": lambda: pc.run_end_encode(pa.array(["x", "y", None, "x"])),
     "run ends of numbers": lambda: pc.run_end_encode(pa.array([1, 2, None, 1])),
@@ -298,14 +304,14 @@ ARROW = {
 }
 
 
-@pytest.mark.parametrize("name", ARROW)
-def test_arrows_rarer_types(name):
-    table = pa.table({"a": ARROW[name]()})
+@pytest.mark.parametrize("name", ARROW_COLUMNS)
+def test_rare_arrow_types_are_read(name):
+    table = pa.table({"a": ARROW_COLUMNS[name]()})
     assert_array_equal(Tree().fit(table, [1, 2, 3, 1]).predict(table), [1, 2, 3, 1])
     assert len(Tree().fit(table, range(4)).predict(table[:0])) == 0
 
 
-def test_an_arrow_type_that_has_no_reading_is_refused_by_name():
+def test_an_unsupported_arrow_type_is_refused_by_name():
     table = pa.table({"wait": pa.array([(1, 0, 0)], pa.month_day_nano_interval())})
     with pytest.raises(TypeError, match="'wait' of X: its type is month"):
         Tree().fit(table, [1])

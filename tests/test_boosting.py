@@ -1,3 +1,5 @@
+"""Gradient boosting, checked against R's gbm, scikit-learn and the textbook algorithm."""
+
 import pickle
 
 import forestrs as fr
@@ -23,12 +25,12 @@ METRICS = {
 
 
 def booster(loss, n_estimators=30, **params):
-    return (Classifier if loss == "log_loss" else Regressor)(
-        n_estimators, loss=loss, **{"random_state": 0} | params
-    )
+    cls = Classifier if loss == "log_loss" else Regressor
+    return cls(n_estimators, loss=loss, **{"random_state": 0} | params)
 
 
 def target(loss, signal, rng, n_classes=2):
+    """Draws a noisy target of the type that `loss` expects."""
     if loss == "log_loss":
         return target_for(None, signal + rng.logistic(size=len(signal)), n_classes)
     if loss == "poisson":
@@ -44,9 +46,10 @@ def problem(loss, n_rows, n_classes=2):
     return X, target(loss, X[:, 0] * X[:, 1] / 2 + np.sin(2 * X[:, 2]) + X[:, 3], rng, n_classes)
 
 
-def like_gbm(kind, case):
+def like_gbm(cls, case):
+    """Returns a booster with the settings that R's gbm had in `case`."""
     control = case["control"]
-    return kind(
+    return cls(
         control["n.trees"],
         learning_rate=control["shrinkage"],
         max_leaf_nodes=control["interaction.depth"] + 1,
@@ -56,7 +59,7 @@ def like_gbm(kind, case):
 
 
 @pytest.mark.parametrize("name", ["boston_1_split", "boston_3_splits"])
-def test_gbm_gaussian(name):
+def test_squared_error_matches_r_gbm(name):
     case = GBM[name]
     X, y = case_data(case)
     model = like_gbm(Regressor, case).fit(X, y)
@@ -70,7 +73,7 @@ def test_gbm_gaussian(name):
     )
 
 
-def test_gbm_bernoulli():
+def test_log_loss_matches_r_gbm():
     case = GBM["carseats_high_2_splits"]
     X_val, y_val = case_data(case, "test_rows")
     model = like_gbm(Classifier, case).fit(*case_data(case), X_val=X_val, y_val=y_val)
@@ -79,13 +82,12 @@ def test_gbm_bernoulli():
 
 
 @pytest.mark.parametrize("max_bins", [None, 255])
-def test_the_textbook_algorithm_from_zero(max_bins):
+def test_boosting_from_zero_matches_the_textbook_algorithm(max_bins):
     X, y = mixed_frame(200)
-    X, residuals = X[["normal", "count", "gappy", "rare"]], y.copy()
+    X, residuals = X[["normal", "count", "incomplete", "rare"]], y.copy()
     for _ in range(8):
-        residuals -= 0.3 * fr.DecisionTreeRegressor(max_leaf_nodes=5, min_samples_leaf=3).fit(
-            X, residuals
-        ).predict(X)
+        tree = fr.DecisionTreeRegressor(max_leaf_nodes=5, min_samples_leaf=3).fit(X, residuals)
+        residuals -= 0.3 * tree.predict(X)
     model = Regressor(
         8, learning_rate=0.3, max_leaf_nodes=5, min_samples_leaf=3, init="zero", max_bins=max_bins
     )
@@ -94,36 +96,37 @@ def test_the_textbook_algorithm_from_zero(max_bins):
 
 @pytest.mark.parametrize("max_bins", [None, 255])
 @pytest.mark.parametrize("loss", ["squared_error", "poisson", "gamma", "log_loss"])
-def test_newton_trees_with_l2_weights_and_gaps_are_scikit_learns(loss, max_bins):
+def test_l2_weights_and_missing_values_match_scikit_learn(loss, max_bins):
     X, y = problem(loss, 1000)
-    X, weights = np.where(X > 1.5, np.nan, X.round(1)), np.random.default_rng(1).uniform(1, 3, 1000)
+    X = np.where(X > 1.5, np.nan, X.round(1))
+    weights = np.random.default_rng(1).uniform(1, 3, 1000)
     params = {"loss": loss, "max_leaf_nodes": 6, "l2_regularization": 25.0, "min_samples_leaf": 30}
     ours = booster(n_estimators=5, max_bins=max_bins, **params).fit(X, y, weights)
-    theirs = getattr(ensemble, f"Hist{type(ours).__name__}")(max_iter=5, **params).fit(
-        X, y, weights
-    )
+    their_class = getattr(ensemble, f"Hist{type(ours).__name__}")
+    theirs = their_class(max_iter=5, **params).fit(X, y, weights)
     assert_allclose(outputs(ours, X), outputs(theirs, X), atol=1e-5)
 
 
 @pytest.mark.parametrize(("loss", "n_classes"), [*((loss, 2) for loss in LOSSES), ("log_loss", 4)])
-def test_held_out_loss_is_scikit_learns_and_the_curves_report_it(loss, n_classes):
+def test_held_out_loss_matches_scikit_learn_and_the_curves_report_it(loss, n_classes):
     X, y = problem(loss, 12_000, n_classes)
-    (X, X_val), (y, y_val), metric = np.split(X, [4000]), np.split(y, [4000]), METRICS[loss]
+    X, X_val = np.split(X, [4000])
+    y, y_val = np.split(y, [4000])
+    metric = METRICS[loss]
     params = {"loss": loss, "max_leaf_nodes": 8, "min_samples_leaf": 20, "max_depth": None}
     ours = booster(n_estimators=60, **params).fit(X, y, X_val=X_val, y_val=y_val)
     if loss == "huber":
         theirs = ensemble.GradientBoostingRegressor(n_estimators=60, **params)
     else:
-        more = {"quantile": 0.9} if loss == "quantile" else {}
-        theirs = getattr(ensemble, f"Hist{type(ours).__name__}")(max_iter=60, **params, **more)
+        extra = {"quantile": 0.9} if loss == "quantile" else {}
+        theirs = getattr(ensemble, f"Hist{type(ours).__name__}")(max_iter=60, **params, **extra)
         assert ours.train_score_[-1] == pytest.approx(metric(y, outputs(ours, X)))
         assert ours.validation_score_[-1] == pytest.approx(metric(y_val, outputs(ours, X_val)))
-    assert metric(y_val, outputs(ours, X_val)) < 1.015 * metric(
-        y_val, outputs(theirs.fit(X, y), X_val)
-    )
+    theirs.fit(X, y)
+    assert metric(y_val, outputs(ours, X_val)) < 1.015 * metric(y_val, outputs(theirs, X_val))
 
 
-def test_rounding_does_not_harm_a_heavy_tailed_target():
+def test_quantized_gradients_do_not_harm_a_heavy_tailed_target():
     rng = np.random.default_rng(0)
     X = rng.integers(0, 30, (20_000, 2))
     y = np.where(X[:, 0] == 0, 1e7, X[:, 1] >= 15)
@@ -131,7 +134,7 @@ def test_rounding_does_not_harm_a_heavy_tailed_target():
     assert_allclose(model.predict(X), y, atol=0.01)
 
 
-def test_rounding_does_not_harm_a_rare_class():
+def test_quantized_gradients_do_not_harm_a_rare_class():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(150_000, 4)).round(1)
     y = rng.logistic(size=150_000) + 1.5 * X[:, 0] - X[:, 1] > 8.5
@@ -165,7 +168,7 @@ def test_saturated_scores_stay_finite(n_classes):
 def test_monotone_constraints_always_hold(loss, max_bins):
     X, signal = mixed_frame(800)
     y = target(loss, signal / 3 + np.sin(4 * X["normal"].to_numpy()), np.random.default_rng(0))
-    directions = {"normal": 1, "gappy": -1}
+    directions = {"normal": 1, "incomplete": -1}
     model = booster(loss, monotonic_cst=directions, max_bins=max_bins, learning_rate=0.3).fit(X, y)
     for column, direction in directions.items():
         grid = [
@@ -176,7 +179,7 @@ def test_monotone_constraints_always_hold(loss, max_bins):
     assert model.feature_importances_[0] > 0.01
 
 
-def test_a_true_constraint_costs_no_more_than_in_scikit_learn():
+def test_a_valid_monotone_constraint_costs_no_more_than_in_scikit_learn():
     X, y = problem("squared_error", 9000)
     params = {"monotonic_cst": [0, 0, 0, 1, -1], "max_leaf_nodes": 15, "min_samples_leaf": 20}
     models = Regressor(100, **params), ensemble.HistGradientBoostingRegressor(**params)
@@ -205,30 +208,20 @@ def test_interaction_constraints(given, allowed, max_bins):
 def test_the_best_round_is_kept():
     X = np.array([[0], [1]] * 10)
     y = X[:, 0] * 1.0
-    # After three rounds, the step has grown to just that of the validation rows.
-    model = Regressor(50, learning_rate=0.5, init="zero", n_iter_no_change=4).fit(
-        X, y, X_val=X, y_val=0.875 * y
-    )
-    assert (
-        model.n_estimators_
-        == model.n_iter_
-        == len(model.validation_score_)
-        == len(model.train_score_)
-        == 3
-    )
+    # Three rounds predict 1 - 0.5³ = 0.875 times y, which is exactly the validation target.
+    validation = {"X_val": X, "y_val": 0.875 * y}
+    model = Regressor(50, learning_rate=0.5, init="zero", n_iter_no_change=4)
+    model.fit(X, y, **validation)
+    assert model.n_estimators_ == model.n_iter_ == 3
+    assert len(model.validation_score_) == len(model.train_score_) == 3
     assert_allclose(pickle.loads(pickle.dumps(model)).predict(X), 0.875 * y)
-    assert (
-        model.set_params(n_iter_no_change=None).fit(X, y, X_val=X, y_val=0.875 * y).n_estimators_
-        == 50
-    )
+    assert model.set_params(n_iter_no_change=None).fit(X, y, **validation).n_estimators_ == 50
 
 
 def test_many_levels_do_not_leak_into_the_validation_loss():
     rng = np.random.default_rng(0)
-    X, y = (
-        pd.DataFrame({"id": pd.Categorical(rng.integers(0, 500, 4000))}),
-        rng.integers(0, 2, 4000),
-    )
+    X = pd.DataFrame({"id": pd.Categorical(rng.integers(0, 500, 4000))})
+    y = rng.integers(0, 2, 4000)
     model = Classifier(early_stopping=True, validation_fraction=0.25, random_state=0).fit(X, y)
     assert model.validation_score_.min() > 0.688
     assert model.n_estimators_ < 5
@@ -239,12 +232,8 @@ def test_categories_of_any_cardinality(n_levels):
     rng = np.random.default_rng(0)
     codes, means = rng.integers(0, n_levels, 20_000), rng.integers(0, 2, n_levels)
     X = pd.DataFrame({"level": pd.Categorical(codes), "noise": rng.normal(size=20_000)})
-    assert (
-        Regressor(10, learning_rate=0.5, max_leaf_nodes=4)
-        .fit(X, means[codes])
-        .score(X, means[codes])
-        > 0.999
-    )
+    model = Regressor(10, learning_rate=0.5, max_leaf_nodes=4).fit(X, means[codes])
+    assert model.score(X, means[codes]) > 0.999
 
 
 @pytest.mark.parametrize("loss", ["poisson", "gamma", "squared_error", "absolute_error"])
@@ -252,10 +241,9 @@ def test_an_offset_is_on_the_raw_scale(loss):
     X, y = problem("gamma", 500)
     offset = np.random.default_rng(0).normal(size=500)
     if loss in ("poisson", "gamma"):
-        rates = booster(loss, 8).fit(
-            X, y / np.exp(offset), np.exp(offset) if loss == "poisson" else None
-        )
-        expected = rates.predict(X) * np.exp(offset)
+        exposure = np.exp(offset)
+        rate_model = booster(loss, 8).fit(X, y / exposure, exposure if loss == "poisson" else None)
+        expected = rate_model.predict(X) * exposure
     else:
         expected = booster(loss, 8).fit(X, y - offset).predict(X) + offset
     model = booster(loss, 8).fit(X, y, offset=offset)
@@ -274,23 +262,21 @@ def test_a_classifier_with_the_true_offset_learns_only_the_rest():
 @pytest.mark.parametrize(("loss", "n_classes"), [("huber", 0), ("log_loss", 2), ("log_loss", 3)])
 def test_stages_warm_starts_and_sampled_rows_agree(loss, n_classes, max_bins):
     X, y = mixed_frame(600)
-    y, params = (
-        target_for(None, y, n_classes) if n_classes else y,
-        {"subsample": 0.6, "max_features": 0.5, "max_bins": max_bins},
-    )
-    whole = booster(loss, 12, **params).fit(X, y)
+    y = target_for(None, y, n_classes) if n_classes else y
+    params = {"subsample": 0.6, "max_features": 0.5, "max_bins": max_bins}
+    one_fit = booster(loss, 12, **params).fit(X, y)
     warm = booster(loss, 5, warm_start=True, **params).fit(X, y)
-    stages = list((whole.staged_predict_proba if n_classes else whole.staged_predict)(X))
+    stages = list((one_fit.staged_predict_proba if n_classes else one_fit.staged_predict)(X))
     assert_array_equal(stages[4], outputs(warm, X))
-    assert_array_equal(stages[11], outputs(whole, X))
-    assert_array_equal(outputs(warm.set_params(n_estimators=12).fit(X, y), X), outputs(whole, X))
-    assert_array_equal(warm.train_score_, whole.train_score_)
-    assert whole.estimators_[0, 0].tree_.n_node_samples[0] == 360
+    assert_array_equal(stages[11], outputs(one_fit, X))
+    assert_array_equal(outputs(warm.set_params(n_estimators=12).fit(X, y), X), outputs(one_fit, X))
+    assert_array_equal(warm.train_score_, one_fit.train_score_)
+    assert one_fit.estimators_[0, 0].tree_.n_node_samples[0] == 360
 
 
 @pytest.mark.parametrize("max_bins", [None, 255])
 @pytest.mark.parametrize("n_leaves", [2, 9, 120, 256, 257])
-def test_batches_predict_as_single_rows_on_any_instructions(max_bins, n_leaves, instruction_sets):
+def test_batches_match_single_rows_on_every_instruction_set(max_bins, n_leaves, instruction_sets):
     X, y = mixed_frame(3000)
     X = X.assign(town=pd.Categorical(np.arange(3000) % 300))
     model = Regressor(41, max_leaf_nodes=n_leaves, min_samples_leaf=2, max_bins=max_bins)
@@ -302,12 +288,10 @@ def test_batches_predict_as_single_rows_on_any_instructions(max_bins, n_leaves, 
 
 
 @pytest.mark.parametrize("loss", LOSSES)
-def test_shards_of_rows_change_nothing(loss, threads_and_instructions):
+def test_dividing_the_rows_among_threads_changes_nothing(loss, threads_and_instructions):
     X, signal = mixed_frame(26_000)
-    X, y = (
-        X.assign(town=pd.Categorical(np.arange(26_000) % 400)),
-        target(loss, signal / 4, np.random.default_rng(0)),
-    )
+    X = X.assign(town=pd.Categorical(np.arange(26_000) % 400))
+    y = target(loss, signal / 4, np.random.default_rng(0))
     fits = (
         booster(loss, 3, subsample=0.9, n_jobs=n_jobs).fit(X, y)
         for n_jobs in threads_and_instructions()
@@ -333,7 +317,7 @@ def test_shards_of_rows_change_nothing(loss, threads_and_instructions):
         (Classifier(), {"X_val": np.eye(3), "y_val": [0, 1, 7]}, "label 7"),
     ],
 )
-def test_bad_requests_are_named(model, arguments, message):
+def test_bad_arguments_are_named_in_the_error(model, arguments, message):
     with pytest.raises(ValueError, match=message):
         model.fit(**{"X": np.eye(3), "y": [0, 1, 2]} | arguments)
 
@@ -351,7 +335,7 @@ def test_learning_curves():
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "poisson", "log_loss"])
-def test_coarse_rounding_on_many_rows_finds_the_exact_searchs_trees(loss):
+def test_coarse_quantization_on_many_rows_finds_the_same_trees_as_an_exact_search(loss):
     rng = np.random.default_rng(0)
     X = rng.integers(0, 40, (20_000, 37))
     X[:, 1:20] %= np.arange(2, 21)
@@ -359,5 +343,6 @@ def test_coarse_rounding_on_many_rows_finds_the_exact_searchs_trees(loss):
     y = target(loss, np.sin(X[:, 0]) + X[:, 1] - X[:, 2] + (X[:, 19] > 9) + (X[:, 36] > 20), rng)
     binned, exact = (booster(loss, 4, max_leaf_nodes=5, max_bins=b).fit(X, y) for b in (255, None))
     assert_array_equal(binned.apply(X), exact.apply(X))
-    # A gradient is rounded to about 2⁻¹¹ of its usual size, and four steps of 0.1 add up.
+    # The quantization error is about 2⁻¹¹ of a typical gradient. It adds up over four rounds, each
+    # with a learning rate of 0.1.
     assert_allclose(outputs(binned, X), outputs(exact, X), rtol=0.4 * 2**-11, atol=1e-4)

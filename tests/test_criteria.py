@@ -9,7 +9,7 @@ import pytest
 import sklearn
 from numpy.testing import assert_allclose
 from scipy.special import xlogy
-from sklearn import tree as theirs
+from sklearn import tree as sklearn_tree
 from support import (
     ESTIMATORS,
     FORESTS,
@@ -32,7 +32,7 @@ TARGETS = {
     "gini": np.c_[SCORES[:, 0] > 0, np.digitize(SCORES[:, 1], [-1, 0, 1]), SCORES[:, 2] > 1],
 }
 TARGETS["entropy"] = TARGETS["gini"]
-GROWERS = [kind for kind in ESTIMATORS if "criterion" in kind().get_params()]
+TREES_AND_FORESTS = [cls for cls in ESTIMATORS if "criterion" in cls().get_params()]
 
 
 def tree_for(criterion, module=fr, **params):
@@ -43,13 +43,13 @@ def tree_for(criterion, module=fr, **params):
 @pytest.mark.parametrize("criterion", TARGETS)
 @pytest.mark.parametrize("targets", [0, slice(None)])
 @pytest.mark.parametrize("limits", [{"min_impurity_decrease": 0.02}, {"ccp_alpha": 0.03}])
-def test_trees_are_scikit_learns(criterion, targets, limits):
+def test_trees_match_scikit_learn(criterion, targets, limits):
     if criterion == "absolute_error" and sklearn.__version__.startswith("1.7."):
         pytest.skip("this scikit-learn's weighted medians differ from those of later ones")
     y, weights = TARGETS[criterion][:, targets], RNG.random(600)
     ours, expected = (
         tree_for(criterion, module, max_depth=3, min_samples_leaf=15, **limits).fit(X, y, weights)
-        for module in (fr, theirs)
+        for module in (fr, sklearn_tree)
     )
     assert ours.get_n_leaves() > 1
     for name in ("feature", "n_node_samples", "n_classes", "value", "impurity"):
@@ -69,7 +69,7 @@ def loss(criterion, y):
 @pytest.mark.parametrize("criterion", ["squared_error", "absolute_error", "poisson"])
 @pytest.mark.parametrize("n_targets", [1, 2])
 @pytest.mark.parametrize("n_rows", [7, 30, 300])
-def test_a_split_with_gaps_is_the_best_by_brute_force(
+def test_a_split_with_missing_values_matches_brute_force(
     criterion, n_targets, n_rows, instruction_sets
 ):
     for seed in range(8):
@@ -77,9 +77,9 @@ def test_a_split_with_gaps_is_the_best_by_brute_force(
         x = np.where(rng.random((n_rows, 2)) < 0.2, np.nan, rng.integers(0, 12, (n_rows, 2)))
         y = rng.poisson(2, (n_rows, n_targets)) + 0.0
         sides = [
-            (column <= cut) | (np.isnan(column) & gaps_left)
+            (column <= threshold) | (np.isnan(column) & missing_go_left)
             for column in x.T
-            for cut, gaps_left in itertools.product(range(12), [False, True])
+            for threshold, missing_go_left in itertools.product(range(12), [False, True])
         ]
         sides = [left for left in sides if 2 <= left.sum() <= n_rows - 2]
         best = min(loss(criterion, y[left]) + loss(criterion, y[~left]) for left in sides)
@@ -88,16 +88,16 @@ def test_a_split_with_gaps_is_the_best_by_brute_force(
             assert loss(criterion, y[left]) + loss(criterion, y[~left]) == pytest.approx(best)
 
 
-@pytest.mark.parametrize("kind", GROWERS)
-def test_several_targets_on_a_mixed_frame(kind, instruction_sets):
+@pytest.mark.parametrize("cls", TREES_AND_FORESTS)
+def test_several_targets_on_a_mixed_frame(cls, instruction_sets):
     frame, y = mixed_frame()
-    if is_classifier := hasattr(kind, "predict_proba"):
-        y = np.array([np.where(y > 1, "a", "b"), target_for(kind, y)], object).T
+    if is_classifier := hasattr(cls, "predict_proba"):
+        y = np.array([np.where(y > 1, "a", "b"), target_for(cls, y)], object).T
     else:
         y = np.c_[y * y, frame["count"] + 1]
     for criterion in ["gini", "entropy"] if is_classifier else ["poisson", "absolute_error"]:
         fits = [
-            memorising(kind, criterion=criterion, n_jobs=n).fit(frame, y)
+            memorising(cls, criterion=criterion, n_jobs=n).fit(frame, y)
             for n, _ in enumerate(instruction_sets(), 1)
         ]
         assert len({trees_of(model) for model in fits}) == 1
@@ -106,29 +106,29 @@ def test_several_targets_on_a_mixed_frame(kind, instruction_sets):
         assert model.predict_one(frame.iloc[0]) == model.predict(frame)[0].tolist()
 
 
-@pytest.mark.parametrize("kind", FORESTS)
-def test_out_of_bag_with_several_targets(kind):
-    y = TARGETS["gini" if hasattr(kind, "predict_proba") else "squared_error"]
-    forest = kind(40, bootstrap=True, oob_score=True, random_state=0).fit(X[:400], y[:400])
+@pytest.mark.parametrize("cls", FORESTS)
+def test_out_of_bag_with_several_targets(cls):
+    y = TARGETS["gini" if hasattr(cls, "predict_proba") else "squared_error"]
+    forest = cls(40, bootstrap=True, oob_score=True, random_state=0).fit(X[:400], y[:400])
     assert forest.oob_score_ == pytest.approx(forest.score(X[400:], y[400:]), abs=0.12)
 
 
-@pytest.mark.parametrize("kind", GROWERS)
-def test_monotone_constraints_always_hold(kind):
+@pytest.mark.parametrize("cls", TREES_AND_FORESTS)
+def test_monotone_constraints_always_hold(cls):
     frame, y = mixed_frame()
-    is_classifier = hasattr(kind, "predict_proba")
+    is_classifier = hasattr(cls, "predict_proba")
     y = y > 1 if is_classifier else np.exp(y / 3)
     for criterion in ["gini", "entropy"] if is_classifier else list(TARGETS)[:3]:
-        # The second is against the data.
+        # The constraint on "incomplete" opposes the trend in the data.
         model = small(
-            kind, criterion=criterion, monotonic_cst={"normal": 1, "gappy": -1}, ccp_alpha=1e-4
+            cls, criterion=criterion, monotonic_cst={"normal": 1, "incomplete": -1}, ccp_alpha=1e-4
         )
         model.fit(frame, y)
         for column, sign in model.monotonic_cst.items():
             curves = [outputs(model, frame.assign(**{column: v})) for v in np.linspace(-3, 3, 15)]
-            steps = sign * np.diff(np.reshape(curves, (15, len(y), -1))[:, :, -1], axis=0)
-            assert steps.min() >= -1e-15
-            assert sign < 0 or steps.max() > 0
+            increases = sign * np.diff(np.reshape(curves, (15, len(y), -1))[:, :, -1], axis=0)
+            assert increases.min() >= -1e-15
+            assert sign < 0 or increases.max() > 0
 
 
 @pytest.mark.parametrize(
@@ -143,6 +143,6 @@ def test_monotone_constraints_always_hold(kind):
         (fr.DecisionTreeClassifier(class_weight={0: 2}), SCORES > 0, "number of outputs: 3"),
     ],
 )
-def test_what_has_no_meaning_is_refused(model, y, message):
+def test_unsupported_targets_are_refused(model, y, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X, y)

@@ -1,4 +1,4 @@
-"""The examples and the docs' code run."""
+"""The examples and the code in the docs run, and pass a type checker."""
 
 import re
 import runpy
@@ -10,19 +10,19 @@ import forestrs as fr
 import pytest
 
 ROOT = Path(__file__).parents[1]
-CODE = re.compile(r"```python\n(.*?)```", re.DOTALL)
+CODE_BLOCK = re.compile(r"```python\n(.*?)```", re.DOTALL)
 PAGES = [
     page
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    if CODE.search(page.read_text("utf-8"))
+    if CODE_BLOCK.search(page.read_text("utf-8"))
 ]
 
 
 @pytest.mark.filterwarnings("ignore:::shap", "ignore::PendingDeprecationWarning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_code(page, monkeypatch, capsys):
+def test_the_code_on_each_page_runs(page, monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    exec("\n".join(CODE.findall(page.read_text("utf-8"))), {})
+    exec("\n".join(CODE_BLOCK.findall(page.read_text("utf-8"))), {})
     assert capsys.readouterr().out
 
 
@@ -34,7 +34,7 @@ def test_a_pages_code(page, monkeypatch, capsys):
         ("classification", ["roc_auc", "ShelveLoc"]),
     ],
 )
-def test_an_example(script, expected, monkeypatch, capsys, tmp_path):
+def test_each_example_runs(script, expected, monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(ROOT / "examples" / f"{script}.py")
     printed = capsys.readouterr().out
@@ -47,7 +47,7 @@ def test_the_reference_has_every_public_name():
     assert [name for name in fr.__all__ if f"`{name}" not in reference] == []
 
 
-TYPED = """
+TYPED_SCRIPT = """
 import forestrs as fr
 from typing import assert_type
 
@@ -60,12 +60,12 @@ loaded: fr.GradientBoostingClassifier = fr.load("model.frs")
 
 
 def test_users_code_passes_a_type_checker(tmp_path):
-    (tmp_path / "typed.py").write_text(TYPED)
+    (tmp_path / "typed.py").write_text(TYPED_SCRIPT)
     for page in PAGES:
-        code = "\n".join(CODE.findall(page.read_text("utf-8")))
+        code = "\n".join(CODE_BLOCK.findall(page.read_text("utf-8")))
         (tmp_path / f"page_{page.stem}.py").write_text(code, "utf-8")
     files = [*tmp_path.glob("*.py"), *ROOT.glob("examples/*.py")]
-    # Other libraries are skipped, which takes seconds and not minutes.
+    # Skipping other libraries makes the check take seconds instead of minutes.
     (tmp_path / "mypy.ini").write_text(
         f"[mypy]\nmypy_path = {ROOT / 'python'}\nignore_missing_imports = True\n"
         "check_untyped_defs = True\nallow_redefinition = True\nfollow_imports = skip\n"

@@ -19,7 +19,8 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from support import ESTIMATORS, REGRESSORS, mixed_frame, outputs, small, target_for
 
-# For each parameter: another value, and any settings under which it must change the predictions.
+# Each parameter maps to a value other than its default, and to the other settings under which
+# that value must change the predictions.
 CHANGES = {
     "alpha": (0.5, {"loss": "huber"}),
     "depth_decay": (0.5, {}),
@@ -59,35 +60,37 @@ CHANGES = {
     "splitter": ("random", {}),
     "voting": ("hard", {"max_depth": 2}),
 }
-ONLY_VALUES = [("criterion", "squared_error"), ("loss", "log_loss")]
+# A parameter that has one of these defaults is skipped: the value in CHANGES is for the other task.
+SKIPPED_DEFAULTS = [("criterion", "squared_error"), ("loss", "log_loss")]
 TESTED_ELSEWHERE = {"keep_targets", "n_jobs", "on_unknown", "oob_score", "verbose", "warm_start"}
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
-def test_every_parameter_does_something(kind):
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_every_parameter_does_something(cls):
     (X, y), (X_new, _) = mixed_frame(1500), mixed_frame(seed=1)
-    X, y = X.drop(columns="town"), y if kind in REGRESSORS else y > 2
-    for name, default in kind().get_params().items():
-        if name in TESTED_ELSEWHERE or (name, default) in ONLY_VALUES:
+    X = X.drop(columns="town")
+    y = y if cls in REGRESSORS else y > 2
+    for name, default in cls().get_params().items():
+        if name in TESTED_ELSEWHERE or (name, default) in SKIPPED_DEFAULTS:
             continue
         value, settings = CHANGES[name]
         changed = {name: value(default) if callable(value) else value}
-        before, after = (small(kind, **settings | more).fit(X, y) for more in ({}, changed))
+        before, after = (small(cls, **settings | extra).fit(X, y) for extra in ({}, changed))
         assert not np.array_equal(outputs(before, X_new), outputs(after, X_new)), name
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
-def test_every_parameter_is_checked_documented_and_in_the_signature(kind):
-    assert set(inspect.signature(kind).parameters) == set(kind().get_params())
-    for name in kind().get_params():
-        assert f"{name}=" in kind.__doc__
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_every_parameter_is_checked_documented_and_in_the_signature(cls):
+    assert set(inspect.signature(cls).parameters) == set(cls().get_params())
+    for name in cls().get_params():
+        assert f"{name}=" in cls.__doc__
         for bad in ("nonsense", -2.5, float("nan"), 10**400):
             with pytest.raises(ValueError, match=name):
-                kind(**{name: bad}).fit([[0], [1]], [0, 1])
+                cls(**{name: bad}).fit([[0], [1]], [0, 1])
     with pytest.raises(TypeError, match="no_such"):
-        kind(no_such=1)
+        cls(no_such=1)
     with pytest.raises(ValueError, match="no_such"):
-        kind().set_params(no_such=1)
+        cls().set_params(no_such=1)
 
 
 def test_a_huge_forest_is_refused_at_once():
@@ -95,13 +98,13 @@ def test_a_huge_forest_is_refused_at_once():
         fr.RandomForestRegressor(10**12).fit([[0]], [0])
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
-def test_copies_predict_alike_and_clones_are_unfitted(kind):
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_copies_predict_alike_and_clones_are_unfitted(cls):
     X, y = mixed_frame()
-    model = small(kind).fit(X, target_for(kind, y))
-    for twin in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
-        assert_array_equal(outputs(twin, X), outputs(model, X))
-        assert_array_equal(twin.feature_importances_, model.feature_importances_)
+    model = small(cls).fit(X, target_for(cls, y))
+    for restored in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
+        assert_array_equal(outputs(restored, X), outputs(model, X))
+        assert_array_equal(restored.feature_importances_, model.feature_importances_)
     assert repr(clone(model)) == repr(model)
     with pytest.raises(fr.NotFittedError):
         clone(model).predict(X)
@@ -130,7 +133,7 @@ def fit_and_predict(X):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_child_forked_after_the_pool_was_used():
+def test_a_child_forked_after_the_thread_pool_was_used_can_fit():
     X = np.random.default_rng(0).normal(size=(5000, 3))
     expected = fit_and_predict(X)
     with multiprocessing.get_context("fork").Pool(1) as pool:
@@ -152,11 +155,13 @@ def test_ctrl_c_from_a_thread_stops_a_fit_that_would_take_hours():
     ("verbose", "terminal", "shown"),
     [(True, False, True), (None, True, True), (None, False, False), (0, True, False)],
 )
-def test_the_progress_bar(verbose, terminal, shown, capsys, monkeypatch):
+def test_the_progress_bar_follows_verbose_and_the_terminal(
+    verbose, terminal, shown, capsys, monkeypatch
+):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", -1)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
-    with progress.progress(verbose, "fit", "tree", 10) as watch:
-        watch(4)
+    with progress.progress(verbose, "fit", "tree", 10) as report:
+        report(4)
     assert ("4/10" in capsys.readouterr().err) == shown
     small(fr.RandomForestRegressor, verbose=True).fit([[0], [1]], [0, 1])
     assert "12/12" in capsys.readouterr().err

@@ -1,3 +1,5 @@
+"""Forests: prediction, voting, out-of-bag results, sampling and weights."""
+
 import forestrs as fr
 import numpy as np
 import pandas as pd
@@ -16,47 +18,49 @@ from support import (
 )
 
 
-def walk(tree, levels, row):
-    """The routing rule, written plainly."""
+def find_leaf(tree, levels, row):
+    """Routes one row down a tree in the obvious way, as a reference for the fast code."""
     node = 0
     while tree.feature[node] >= 0:
-        value, with_gaps = row[tree.feature[node]], bool(tree.missing_go_to_left[node])
+        value = row[tree.feature[node]]
+        missing_go_left = bool(tree.missing_go_to_left[node])
         if node in tree.listed_levels:
-            left = with_gaps != (value in [levels[code] for code in tree.listed_levels[node]])
+            left = missing_go_left != (value in [levels[code] for code in tree.listed_levels[node]])
         else:
-            left = with_gaps if np.isnan(value) else value <= tree.threshold[node]
+            left = missing_go_left if np.isnan(value) else value <= tree.threshold[node]
         node = (tree.children_left if left else tree.children_right)[node]
     return node
 
 
 @pytest.mark.parametrize("categorical", [None, [0]])
-@pytest.mark.parametrize("gaps", [0, 0.1])
+@pytest.mark.parametrize("missing_fraction", [0, 0.1])
 @pytest.mark.parametrize("n_rows", [0, 1, 7, 257, 700])
-def test_the_fast_walk_is_the_plain_one(n_rows, gaps, categorical):
+def test_fast_prediction_matches_a_plain_traversal(n_rows, missing_fraction, categorical):
     rng = np.random.default_rng(0)
     X = np.column_stack(
         [rng.integers(0, 400, 1500), rng.integers(0, 9, 1500), rng.normal(size=1500)]
     )
-    X[rng.random(X.shape) < gaps] = np.nan
+    X[rng.random(X.shape) < missing_fraction] = np.nan
     forest = fr.RandomForestRegressor(7, categorical_features=categorical, random_state=0)
     forest.fit(X[700:], rng.normal(size=800))
-    X = X[:n_rows] + np.array([0, 0.5, 0])  # On thresholds.
-    trees, levels = [member.tree_ for member in forest.estimators_], forest.schema_["levels"][0]
-    leaves = np.array([[walk(tree, levels, row) for tree in trees] for row in X], int).reshape(
-        -1, 7
-    )
+    X = X[:n_rows] + np.array([0, 0.5, 0])  # Puts the second feature exactly on thresholds.
+    trees = [member.tree_ for member in forest.estimators_]
+    levels = forest.schema_["levels"][0]
+    leaves = np.array([[find_leaf(tree, levels, row) for tree in trees] for row in X], int)
+    leaves = leaves.reshape(-1, 7)
     assert_array_equal(forest.apply(X), leaves)
     values = [tree.value[column, 0, 0] for tree, column in zip(trees, leaves.T, strict=True)]
     assert_allclose(forest.predict(X), np.mean(values, axis=0), atol=1e-14)
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
+@pytest.mark.parametrize("cls", ESTIMATORS)
 @pytest.mark.parametrize("weighted", [False, True])
-def test_one_seed_gives_one_model_on_any_threads_and_instructions(kind, weighted, instruction_sets):
+def test_threads_and_instruction_sets_do_not_change_the_model(cls, weighted, instruction_sets):
     X, y = mixed_frame(5000)
-    y, weights = target_for(kind, y), np.random.default_rng(0).random(5000) if weighted else None
+    y = target_for(cls, y)
+    weights = np.random.default_rng(0).random(5000) if weighted else None
     fits = (
-        small(kind, n_jobs=n_jobs, min_samples_leaf=1 + weighted).fit(X, y, weights)
+        small(cls, n_jobs=n_jobs, min_samples_leaf=1 + weighted).fit(X, y, weights)
         for _ in instruction_sets()
         for n_jobs in (1, 3)
     )
@@ -84,13 +88,14 @@ def test_out_of_bag_predictions_score_and_curve():
     X = np.arange(100.0)[:, None]
     y = 100 + np.random.default_rng(0).normal(size=100)
     forest = fr.RandomForestRegressor(4, oob_score=True, random_state=0).fit(X, y)
-    each = np.array([tree.predict(X) for tree in forest.estimators_])
-    unseen = np.ma.masked_array(each, each == y)  # A full tree repeats the rows that it saw.
-    expected = unseen.mean(axis=0)
+    by_tree = np.array([tree.predict(X) for tree in forest.estimators_])
+    # A fully grown tree predicts y exactly for the rows in its sample, which identifies them.
+    out_of_bag = np.ma.masked_array(by_tree, by_tree == y)
+    expected = out_of_bag.mean(axis=0)
     assert expected.mask.any()
     assert_allclose(forest.oob_prediction_, expected.filled(np.nan))
     assert_allclose(
-        forest.oob_curve_, [((unseen[:n].mean(0) - y) ** 2).mean() for n in range(1, 5)]
+        forest.oob_curve_, [((out_of_bag[:n].mean(0) - y) ** 2).mean() for n in range(1, 5)]
     )
     assert forest.oob_score_ == pytest.approx(1 - forest.oob_curve_[-1] / y[~expected.mask].var())
 
@@ -112,15 +117,16 @@ def test_many_levels_do_not_leak_into_the_out_of_bag_score():
     assert forest.fit(X, rng.integers(0, 2, 3000)).oob_score_ == pytest.approx(0.5, abs=0.035)
 
 
-@pytest.mark.parametrize("kind", FORESTS)
-def test_a_warm_start_gives_the_forest_of_one_fit(kind):
+@pytest.mark.parametrize("cls", FORESTS)
+def test_a_warm_start_gives_the_forest_of_one_fit(cls):
     X, y = mixed_frame()
-    y, settings = target_for(kind, y), {"bootstrap": True, "oob_score": True}
-    whole = small(kind, **settings).fit(X, y)
-    warm = small(kind, n_estimators=5, warm_start=True, **settings).fit(X, y)
+    y = target_for(cls, y)
+    settings = {"bootstrap": True, "oob_score": True}
+    one_fit = small(cls, **settings).fit(X, y)
+    warm = small(cls, n_estimators=5, warm_start=True, **settings).fit(X, y)
     warm.set_params(n_estimators=12).fit(X, y)
-    assert_array_equal(outputs(warm, X), outputs(whole, X))
-    assert_array_equal(warm.oob_curve_, whole.oob_curve_)
+    assert_array_equal(outputs(warm, X), outputs(one_fit, X))
+    assert_array_equal(warm.oob_curve_, one_fit.oob_curve_)
     with pytest.raises(ValueError, match="n_estimators=3"):
         warm.set_params(n_estimators=3).fit(X, y)
     with pytest.raises(ValueError, match="oob_score with warm_start"):
@@ -144,40 +150,41 @@ def test_max_features(given, count):
     assert forest.estimators_[0].max_features_ == count
 
 
-@pytest.mark.parametrize("kind", FORESTS)
-def test_copies_of_a_column_are_equally_important(kind):
+@pytest.mark.parametrize("cls", FORESTS)
+def test_copies_of_a_column_are_equally_important(cls):
     x = np.random.default_rng(0).normal(size=200)
-    forest = small(kind, n_estimators=600).fit(np.column_stack([x] * 3), target_for(kind, x))
+    forest = small(cls, n_estimators=600).fit(np.column_stack([x] * 3), target_for(cls, x))
     assert_allclose(forest.feature_importances_, 1 / 3, atol=0.05)
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
-def test_rows_of_zero_weight_are_as_if_dropped(kind):
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_rows_of_zero_weight_are_as_if_dropped(cls):
     X, y = mixed_frame(900)
-    y, weights = target_for(kind, y), np.where(np.arange(900) % 7, 1.0, 0.0)
+    y = target_for(cls, y)
+    weights = np.where(np.arange(900) % 7, 1.0, 0.0)
     X.loc[weights == 0, ["normal", "town"]] = 1e9, "elsewhere"
     kept = weights > 0
-    settings = {"bootstrap": True, "oob_score": True} if kind in FORESTS else {}
-    weighted = small(kind, **settings).fit(X, y, weights)
-    dropped = small(kind, **settings).fit(X[kept], y[kept])
+    settings = {"bootstrap": True, "oob_score": True} if cls in FORESTS else {}
+    weighted = small(cls, **settings).fit(X, y, weights)
+    dropped = small(cls, **settings).fit(X[kept], y[kept])
     assert_array_equal(outputs(weighted, X), outputs(dropped, X))
     if settings:
         assert weighted.oob_score_ == dropped.oob_score_
         assert_allclose(weighted.oob_curve_, dropped.oob_curve_)
 
 
-@pytest.mark.parametrize("kind", CLASSIFIERS)
-def test_class_weights_are_sample_weights(kind):
+@pytest.mark.parametrize("cls", CLASSIFIERS)
+def test_class_weights_are_sample_weights(cls):
     X, y = mixed_frame()
     y = np.where(y > 3, "rare", "common")
     balanced = 200 / np.where(y == "rare", (y == "rare").sum(), (y != "rare").sum())
     for given, weights in [("balanced", balanced), ({"rare": 5}, np.where(y == "rare", 5, 1))]:
-        expected = small(kind, max_depth=4).fit(X, y, weights).predict_proba(X)
+        expected = small(cls, max_depth=4).fit(X, y, weights).predict_proba(X)
         assert_allclose(
-            small(kind, max_depth=4, class_weight=given).fit(X, y).predict_proba(X), expected
+            small(cls, max_depth=4, class_weight=given).fit(X, y).predict_proba(X), expected
         )
     with pytest.raises(ValueError, match="class_weight has"):
-        small(kind, class_weight={"Rare": 5}).fit(X, y)
+        small(cls, class_weight={"Rare": 5}).fit(X, y)
 
 
 def test_extra_trees_draw_thresholds_evenly_over_the_values():
@@ -191,7 +198,7 @@ def test_extra_trees_draw_thresholds_evenly_over_the_values():
     "name", ["RandomForestRegressor", "RandomForestClassifier", "ExtraTreesRegressor"]
 )
 @pytest.mark.parametrize("shape", ["heavy tails", "sparse"])
-def test_held_out_loss_is_scikit_learns(name, shape):
+def test_held_out_loss_matches_scikit_learn(name, shape):
     rng = np.random.default_rng(0)
     X = rng.lognormal(0, 3, (6000, 6)) if shape == "heavy tails" else rng.poisson(0.05, (6000, 70))
     y = np.log1p(X[:, :6]) @ [3, 2, 1, 1, 0, 0] + rng.normal(size=6000)
@@ -212,7 +219,7 @@ def test_a_forests_decision_path_joins_its_trees():
 
 
 @pytest.mark.parametrize("order", "CF")
-def test_a_wide_table_predicts_as_its_rows_do(order):
+def test_a_wide_table_gets_the_same_predictions_as_its_single_rows(order):
     rng = np.random.default_rng(0)
     x = np.asarray(rng.normal(size=(60, 3000)), order=order)
     x[rng.random(x.shape) < 0.1] = np.nan

@@ -1,4 +1,4 @@
-"""Data as people bring it gives the clean result, or an error that names the cause."""
+"""Input in any container or type gives the same result, or an error that names the cause."""
 
 import datetime
 import decimal
@@ -48,24 +48,9 @@ def test_every_container_gives_the_same_model(name):
 
 
 def layouts(X, folder):
-    yield from (
-        X.astype(dtype)
-        for dtype in [
-            "f2",
-            "f4",
-            "g",
-            ">f8",
-            "i1",
-            "u1",
-            "i2",
-            "u2",
-            "i4",
-            "u4",
-            "i8",
-            "u8",
-            object,
-        ]
-    )
+    """Yields the values of X in many dtypes, memory layouts and containers."""
+    for dtype in ["f2", "f4", "g", ">f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", object]:
+        yield X.astype(dtype)
     yield np.asfortranarray(X)
     yield X[::-1, ::-1].copy()[::-1, ::-1]
     yield np.repeat(np.repeat(X, 2, axis=0), 3, axis=1)[::2, ::3]
@@ -128,8 +113,8 @@ def test_an_instant_is_the_same_in_any_unit_and_zone():
             assert_array_equal(model.predict(convert(frame)), range(4))
     days = [datetime.date(2024, 1, day) for day in (1, 2, 3)]
     assert_array_equal(tree(pl.DataFrame({"t": days})).predict(pd.DataFrame({"t": days})), range(3))
-    spans = np.array([[1], [2], ["NaT"]], "m8[h]")
-    assert_array_equal(tree(spans).predict(spans.astype("m8[ns]")), range(3))
+    durations = np.array([[1], [2], ["NaT"]], "m8[h]")
+    assert_array_equal(tree(durations).predict(durations.astype("m8[ns]")), range(3))
 
 
 def test_levels_are_matched_by_value():
@@ -163,8 +148,10 @@ def test_a_column_may_not_change_type_unless_it_is_empty(column, value):
     model, row = tree(X, y), X[:1]
     with pytest.raises(TypeError, match=f"column '{column}'"):
         model.predict(row.assign(**{column: value}))
-    empties = [None, np.nan, pd.NaT, pd.array([None], "string")]
-    assert len({model.predict(row.assign(**{column: gap}))[0] for gap in empties}) == 1
+    missing_values = [None, np.nan, pd.NaT, pd.array([None], "string")]
+    assert (
+        len({model.predict(row.assign(**{column: missing}))[0] for missing in missing_values}) == 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -213,7 +200,7 @@ def test_ways_to_declare_a_category(given):
     )
 
 
-@pytest.mark.parametrize("kind", CLASSIFIERS)
+@pytest.mark.parametrize("cls", CLASSIFIERS)
 @pytest.mark.parametrize(
     "y",
     [
@@ -227,8 +214,8 @@ def test_ways_to_declare_a_category(given):
         pl.Series(["x", "y", "x"]),
     ],
 )
-def test_labels_come_back_as_they_were(kind, y):
-    model = memorising(kind).fit(np.eye(3), y)
+def test_labels_keep_their_values_and_dtype(cls, y):
+    model = memorising(cls).fit(np.eye(3), y)
     assert model.predict(np.eye(3)).tolist() == list(y)
     assert model.classes_.tolist() == sorted(set(y))
     assert model.predict_proba(np.eye(3)).shape == (3, len(set(y)))
@@ -237,7 +224,7 @@ def test_labels_come_back_as_they_were(kind, y):
         assert model.predict(np.eye(3)).dtype == y.dtype
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
+@pytest.mark.parametrize("cls", ESTIMATORS)
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -258,16 +245,16 @@ def test_labels_come_back_as_they_were(kind, y):
         ({"X": pl.LazyFrame({"x": [1, 2, 3]})}, "LazyFrame"),
     ],
 )
-def test_bad_data_is_named_and_leaves_the_model_as_it_was(kind, change, message):
+def test_bad_data_is_named_and_leaves_the_model_as_it_was(cls, change, message):
     X, y = mixed_frame(60)
-    model = small(kind).fit(X, target_for(kind, y))
+    model = small(cls).fit(X, target_for(cls, y))
     before = outputs(model, X)
     with pytest.raises((ValueError, TypeError), match=message):
         model.fit(**{"X": np.eye(3), "y": [0, 1, 0]} | change)
     assert_array_equal(outputs(model, X), before)
 
 
-def test_the_wrong_kind_of_target():
+def test_the_wrong_type_of_target_is_refused():
     with pytest.raises(ValueError, match="continuous"):
         fr.RandomForestClassifier().fit(np.eye(2), [0.5, 1])
     with pytest.raises(ValueError, match="row 1 is missing"):

@@ -17,7 +17,7 @@ MODULES = {
 
 
 def imports_of(path):
-    """The modules of ours that it imports, at the top or within a function."""
+    """Yields the forestrs modules that a file imports, at the top or within a function."""
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("forestrs"):
             for alias in node.names:
@@ -28,15 +28,17 @@ def imports_of(path):
 @pytest.mark.parametrize("depth", [1, 2], ids=["packages", "modules"])
 def test_imports_go_one_way(depth):
     def unit(module):
+        """Shortens a module's name to its first `depth` parts."""
         return ".".join(module.split(".")[:depth])
 
     imports = {unit(module): set() for module in MODULES}
     for module, path in MODULES.items():
         imports[unit(module)] |= {*map(unit, imports_of(path))} - {unit(module), ""}
+    # The sort raises CycleError if the imports form a cycle.
     order = list(graphlib.TopologicalSorter(imports).static_order())
     assert order.index(unit("_input.schema")) < order.index(unit("tuning._search"))
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
-def test_an_estimator_inherits_little(kind):
-    assert len(kind.__mro__) <= 10
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_an_estimator_inherits_little(cls):
+    assert len(cls.__mro__) <= 10

@@ -1,4 +1,4 @@
-"""What a newcomer gets wrong, and what they are told."""
+"""A newcomer's common mistakes get errors and warnings that say what to do."""
 
 import forestrs as fr
 import numpy as np
@@ -44,7 +44,7 @@ def test_one_tree_warns_of_a_column_of_names():
     fr.DecisionTreeRegressor(categorical_features=["name"]).fit(named, Y)
 
 
-def test_a_search_leads_to_its_winner():
+def test_a_tuning_result_forwards_or_points_to_its_best_estimator():
     tuned = fr.tune(fr.DecisionTreeRegressor(max_depth=2), X, Y, grid={}, cv=2)
     assert fr.export_text(tuned) == fr.export_text(tuned.best_estimator_)
     with pytest.raises(AttributeError, match=r"best_estimator_\.save"):

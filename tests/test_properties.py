@@ -1,4 +1,4 @@
-"""What must hold for any table."""
+"""Properties that must hold for any table, checked on tables that Hypothesis generates."""
 
 import contextlib
 import pickle
@@ -27,37 +27,40 @@ def tables(draw, cells=CELLS, targets=None):
     return x, draw(arrays(float, n_rows, elements=targets, fill=st.nothing()))
 
 
-def on_all_rows(kind):
-    """A row that a tree did not see may fall on either side of a midpoint."""
-    return small(kind, **({"bootstrap": False} if "bootstrap" in kind().get_params() else {}))
+def without_bootstrap(cls):
+    """Returns an estimator whose trees see every row.
+
+    A row that a tree did not see may change sides of a threshold when the feature is transformed.
+    """
+    return small(cls, **({"bootstrap": False} if "bootstrap" in cls().get_params() else {}))
 
 
 # Extra trees draw their thresholds from the values, not the ranks.
-@pytest.mark.parametrize("kind", [kind for kind in ESTIMATORS if "Extra" not in kind.__name__])
+@pytest.mark.parametrize("cls", [cls for cls in ESTIMATORS if "Extra" not in cls.__name__])
 @quick
 @given(tables())
-def test_an_increasing_transform_changes_no_training_prediction(kind, table):
+def test_an_increasing_transform_changes_no_training_prediction(cls, table):
     x, y = table
-    a, b = (outputs(on_all_rows(kind).fit(each, y), each) for each in (x, np.exp(9 * x)))
+    a, b = (outputs(without_bootstrap(cls).fit(each, y), each) for each in (x, np.exp(9 * x)))
     assert_array_equal(a, b)
 
 
-@pytest.mark.parametrize("kind", REGRESSORS)
+@pytest.mark.parametrize("cls", REGRESSORS)
 @quick
 @given(tables(), st.sampled_from([0, -7, 1e6]), st.sampled_from([2.0**-40, 1, 2.0**30]))
-def test_a_shift_or_scale_of_y_carries_over(kind, table, shift, scale):
+def test_a_shift_or_scale_of_y_carries_over(cls, table, shift, scale):
     x, y = table
-    moved = on_all_rows(kind).fit(x, (y + shift) * scale).predict(x)
-    assert_allclose(moved / scale - shift, on_all_rows(kind).fit(x, y).predict(x), atol=1e-5)
+    moved = without_bootstrap(cls).fit(x, (y + shift) * scale).predict(x)
+    assert_allclose(moved / scale - shift, without_bootstrap(cls).fit(x, y).predict(x), atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
+@pytest.mark.parametrize("cls", ESTIMATORS)
 @quick
 @given(tables())
-def test_the_container_changes_nothing(kind, table):
+def test_the_container_changes_nothing(cls, table):
     x, y = table
     forms = [x, pd.DataFrame(x), pl.from_numpy(x, orient="row"), sparse.csr_array(x)]
-    assert len({outputs(small(kind).fit(form, y), form).tobytes() for form in forms}) == 1
+    assert len({outputs(small(cls).fit(form, y), form).tobytes() for form in forms}) == 1
 
 
 @pytest.mark.parametrize(
@@ -65,14 +68,14 @@ def test_the_container_changes_nothing(kind, table):
 )
 @quick
 @given(tables(), st.randoms())
-def test_whole_weights_are_repeated_rows(criterion, table, random):
+def test_integer_weights_equal_repeated_rows(criterion, table, random):
     x, y = table
     weights = np.array([random.randint(row == 0, 3) for row in range(len(y))])
-    kind = (
+    cls = (
         fr.DecisionTreeClassifier if criterion in ("gini", "entropy") else fr.DecisionTreeRegressor
     )
-    weighted = kind(criterion=criterion, max_depth=3).fit(x, y + 1, weights)
-    repeated = kind(criterion=criterion, max_depth=3).fit(
+    weighted = cls(criterion=criterion, max_depth=3).fit(x, y + 1, weights)
+    repeated = cls(criterion=criterion, max_depth=3).fit(
         x.repeat(weights, 0), y.repeat(weights) + 1
     )
     assert_allclose(weighted.predict(x), repeated.predict(x))
@@ -92,29 +95,30 @@ OPTIONS = {
 }
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
-def test_any_input_gives_a_model_that_saves_or_a_value_error(kind):
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_any_input_gives_a_model_that_saves_or_a_value_error(cls):
     fitted = []
 
     @settings(max_examples=120)
     @given(tables(st.floats(), st.integers(0, 3) | st.floats(0, 1e308)), st.data())
     def try_one(table, data):
-        fitted.append(is_fitted_and_sound(kind, table, data))
+        fitted.append(fit_and_check(cls, table, data))
 
     try_one()
     assert sum(fitted) >= 10
 
 
-def is_fitted_and_sound(kind, table, data):
+def fit_and_check(cls, table, data):
+    """Fits with random parameters, checks the model, and returns whether the fit succeeded."""
     (x, y), params = table, {}
-    for field in (field for field in kind._fields() if field.name in OPTIONS):
+    for field in (field for field in cls._fields() if field.name in OPTIONS):
         values = list(filter(field.metadata["allowed"].holds, OPTIONS[field.name]))
         params[field.name] = data.draw(st.sampled_from(values))
     params["monotonic_cst"] = data.draw(st.sampled_from([None, None, {x.shape[1] - 1: 1}]))
     weights = data.draw(st.none() | arrays(float, len(y), elements=st.floats(0, 1e300)))
-    y = np.floor(y) if hasattr(kind, "predict_proba") else y
-    model = small(kind, **params)
-    # A panic is no ValueError.
+    y = np.floor(y) if hasattr(cls, "predict_proba") else y
+    model = small(cls, **params)
+    # A Rust panic is not a ValueError, so it still fails the test.
     with contextlib.suppress(ValueError), np.errstate(all="ignore"):
         model.fit(x, np.c_[y, y[::-1]] if data.draw(st.booleans()) else y, weights)
     if hasattr(model, "n_outputs_"):

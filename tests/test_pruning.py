@@ -1,3 +1,5 @@
+"""Cost-complexity pruning, and the choice of alpha by cross-validation."""
+
 import forestrs as fr
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from support import mixed_frame
 
 
 def all_subtrees(tree, losses, node=0):
-    """The loss and size of every way to prune below a node."""
+    """Returns the loss and the number of leaves of every pruned subtree rooted at `node`."""
     found = {(losses[node], 1)}
     if tree.feature[node] >= 0:
         left, right = (
@@ -20,19 +22,24 @@ def all_subtrees(tree, losses, node=0):
     return found
 
 
-def node_losses(tree, on):
-    impurity = 1 - tree.value[:, 0].max(axis=1) if on == "error" else tree.impurity
+def node_losses(tree, prune_on):
+    impurity = 1 - tree.value[:, 0].max(axis=1) if prune_on == "error" else tree.impurity
     return impurity * tree.weighted_n_node_samples
 
 
-@given(st.integers(0, 10**6), st.sampled_from(["numbers", "impurity", "error"]), st.booleans())
-def test_the_pruned_tree_is_the_smallest_best_of_all_subtrees(seed, on, weighted):
+@given(
+    st.integers(0, 10**6), st.sampled_from(["squared_error", "impurity", "error"]), st.booleans()
+)
+def test_the_pruned_tree_is_the_smallest_best_of_all_subtrees(seed, prune_on, weighted):
     rng = np.random.default_rng(seed)
     X, y = rng.integers(0, 6, (40, 2)), rng.integers(0, 3, 40)
     w = rng.uniform(0.1, 2, 40) if weighted else np.ones(40)
-    kind = fr.DecisionTreeRegressor() if on == "numbers" else fr.DecisionTreeClassifier(prune_on=on)
-    model = kind.set_params(max_leaf_nodes=12).fit(X, y, w)
-    subtrees = all_subtrees(model.tree_, node_losses(model.tree_, on) / w.sum())
+    if prune_on == "squared_error":
+        model = fr.DecisionTreeRegressor()
+    else:
+        model = fr.DecisionTreeClassifier(prune_on=prune_on)
+    model.set_params(max_leaf_nodes=12).fit(X, y, w)
+    subtrees = all_subtrees(model.tree_, node_losses(model.tree_, prune_on) / w.sum())
     path = model.cost_complexity_pruning_path(X, y, w)
     assert (np.diff(path.ccp_alphas) > 1e-12).all()
     for alpha in [*path.ccp_alphas, *rng.exponential(0.02, 5)]:
@@ -40,11 +47,11 @@ def test_the_pruned_tree_is_the_smallest_best_of_all_subtrees(seed, on, weighted
         smallest = min(size for loss, size in subtrees if loss + alpha * size < least + 1e-12)
         tree = model.prune(ccp_alpha=alpha).tree_
         assert tree.n_leaves == smallest
-        loss = node_losses(tree, on)[tree.feature < 0].sum() / w.sum()
+        loss = node_losses(tree, prune_on)[tree.feature < 0].sum() / w.sum()
         assert loss + alpha * smallest == pytest.approx(least)
 
 
-def test_tied_links_are_merged():
+def test_tied_weakest_links_are_pruned_together():
     path = fr.DecisionTreeRegressor().cost_complexity_pruning_path(
         [[0], [1], [2], [3]], [0, 1, 10, 11]
     )
@@ -52,11 +59,11 @@ def test_tied_links_are_merged():
     assert_array_equal(path.n_leaves, [4, 2, 1])
 
 
-def test_the_path_is_scikit_learns():
+def test_the_pruning_path_matches_scikit_learn():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(300, 3)).astype(np.float32), rng.normal(size=300)
-    kinds = (fr.DecisionTreeRegressor, sklearn_tree.DecisionTreeRegressor)
-    ours, theirs = (kind(min_samples_leaf=3).cost_complexity_pruning_path(X, y) for kind in kinds)
+    classes = (fr.DecisionTreeRegressor, sklearn_tree.DecisionTreeRegressor)
+    ours, theirs = (cls(min_samples_leaf=3).cost_complexity_pruning_path(X, y) for cls in classes)
     assert_allclose(ours.ccp_alphas, theirs.ccp_alphas, atol=1e-14)
     assert_allclose(ours["impurities"], theirs["impurities"])
 
@@ -67,10 +74,11 @@ def test_held_out_losses_are_those_of_separate_weighted_fits():
     folds = model_selection.KFold(4)
     model = fr.DecisionTreeRegressor(ccp_alpha="cv", cv=folds, min_samples_leaf=6).fit(X, y, w)
     alphas = model.pruning_table_["alpha"]
-    middles, errors = [1e99, *np.sqrt(alphas[1:] * alphas[:-1])], np.zeros((len(alphas), 200))
+    midpoints = [1e99, *np.sqrt(alphas[1:] * alphas[:-1])]
+    errors = np.zeros((len(alphas), 200))
     for train, test in folds.split(X):
         tree = fr.DecisionTreeRegressor(min_samples_leaf=6).fit(X.iloc[train], y[train], w[train])
-        for row, alpha in zip(errors, middles, strict=True):
+        for row, alpha in zip(errors, midpoints, strict=True):
             row[test] = (tree.prune(ccp_alpha=alpha).predict(X.iloc[test]) - y[test]) ** 2
     assert_allclose(model.pruning_table_["cv_loss"], errors @ w / w.sum())
     rescaled = fr.DecisionTreeRegressor(**model.get_params()).fit(X, y, w / 1000)
@@ -124,6 +132,6 @@ def test_fewer_rows_than_folds(n_rows):
         ([([], [1])], "no row"),
     ],
 )
-def test_bad_folds(cv, message):
+def test_bad_folds_are_refused(cv, message):
     with pytest.raises(ValueError, match=message):
         fr.DecisionTreeRegressor(ccp_alpha="cv", cv=cv).fit([[0], [1], [2]], [0, 1, 2])

@@ -1,4 +1,4 @@
-"""Text, DOT and pictures."""
+"""Showing a tree as text, as Graphviz source and as a plot."""
 
 import shutil
 import subprocess
@@ -12,15 +12,17 @@ import pytest
 from matplotlib import pyplot
 from support import mixed_frame, target_for
 
-NASTY = ['say "hi"', "back\\slash \\N", "two\nlines", "<b>&amp;</b>", "$x^{$", "가격"]
+NAMES_TO_ESCAPE = ['say "hi"', "back\\slash \\N", "two\nlines", "<b>&amp;</b>", "$x^{$", "가격"]
 
 
-def nasty_tree():
-    X = pd.DataFrame(np.eye(7)[:, :6], columns=NASTY).map(lambda flag: NASTY[int(flag)])
-    return fr.DecisionTreeClassifier().fit(X, [*NASTY, "plain"])
+def tree_with_names_to_escape():
+    X = pd.DataFrame(np.eye(7)[:, :6], columns=NAMES_TO_ESCAPE).map(
+        lambda flag: NAMES_TO_ESCAPE[int(flag)]
+    )
+    return fr.DecisionTreeClassifier().fit(X, [*NAMES_TO_ESCAPE, "plain"])
 
 
-def test_text_shows_names_sizes_values_and_gaps():
+def test_text_shows_names_sizes_values_and_where_missing_values_go():
     X = pd.DataFrame({"town": list("aabbcc"), "rooms": [1, 2, np.nan, 2, 1, 2]})
     assert fr.export_text(fr.DecisionTreeRegressor().fit(X, [1, 2, 2, 2, 9, 9])) == (
         "all rows: 4.167 (n = 6)\n"
@@ -47,7 +49,7 @@ def test_conditions_are_in_the_columns_own_terms(values, expected):
     )
 
 
-def test_given_names_and_a_cut():
+def test_text_uses_given_names_and_stops_at_max_depth():
     tree = fr.DecisionTreeClassifier().fit([[0], [1], [2], [3]], [0, 1, 0, 1])
     text = fr.export_text(
         tree, feature_names=["age"], class_names=["no", "yes"], max_depth=1, decimals=2
@@ -57,7 +59,7 @@ def test_given_names_and_a_cut():
         fr.export_text(tree, feature_names=["a", "b"])
 
 
-def test_any_tree_of_a_forest_can_be_read():
+def test_any_tree_of_a_forest_can_be_shown():
     forest = fr.RandomForestRegressor(2, max_depth=2, random_state=0).fit(*mixed_frame())
     assert "weight 400" in fr.export_text(forest.estimators_[1])
     assert fr.plot_tree(forest.estimators_[1]).patches
@@ -65,23 +67,23 @@ def test_any_tree_of_a_forest_can_be_read():
         fr.export_text(forest)
 
 
-def test_names_stay_text_in_dot_source(tmp_path):
-    source = fr.export_graphviz(nasty_tree(), tmp_path / "tree.dot")
+def test_names_are_escaped_in_dot_source(tmp_path):
+    source = fr.export_graphviz(tree_with_names_to_escape(), tmp_path / "tree.dot")
     assert (tmp_path / "tree.dot").read_text("utf-8") == source
     assert all(text in source for text in [r"say \"hi\"", r"back\\slash \\N", "<b>&amp;amp;</b>"])
 
 
 @pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
 def test_graphviz_draws_names_as_they_are():
-    source = fr.export_graphviz(nasty_tree()).encode()
+    source = fr.export_graphviz(tree_with_names_to_escape()).encode()
     svg = subprocess.run(["dot", "-Tsvg"], input=source, capture_output=True, check=True).stdout
     drawn = {element.text for element in ElementTree.fromstring(svg).iter()}
-    assert {name.replace("\n", "\\n") for name in NASTY} <= drawn
+    assert {name.replace("\n", "\\n") for name in NAMES_TO_ESCAPE} <= drawn
 
 
 @pytest.mark.filterwarnings("ignore:Glyph")
-def test_names_stay_text_in_pictures_and_html():
-    tree = nasty_tree()
+def test_names_are_escaped_in_plots_and_html():
+    tree = tree_with_names_to_escape()
     ax = fr.plot_tree(tree)
     ax.figure.canvas.draw()
     assert "$x^{$" in [text.get_text() for text in ax.texts]
@@ -92,11 +94,11 @@ def test_names_stay_text_in_pictures_and_html():
     assert fr.DecisionTreeClassifier()._repr_svg_() is None
 
 
-@pytest.mark.parametrize("kind", [fr.DecisionTreeRegressor, fr.DecisionTreeClassifier])
+@pytest.mark.parametrize("cls", [fr.DecisionTreeRegressor, fr.DecisionTreeClassifier])
 @pytest.mark.parametrize("own_axes", [False, True])
-def test_labels_do_not_overlap_at_thirty_leaves(kind, own_axes):
+def test_labels_do_not_overlap_at_thirty_leaves(cls, own_axes):
     X, y = mixed_frame(2000)
-    tree = kind(max_leaf_nodes=30).fit(X, target_for(kind, y))
+    tree = cls(max_leaf_nodes=30).fit(X, target_for(cls, y))
     ax = fr.plot_tree(tree, ax=pyplot.subplots(figsize=(12, 7), dpi=200)[1] if own_axes else None)
     ax.figure.canvas.draw()
     assert len(ax.patches) == 59
@@ -106,13 +108,15 @@ def test_labels_do_not_overlap_at_thirty_leaves(kind, own_axes):
         assert all(ax.bbox.contains(*box.min) and ax.bbox.contains(*box.max) for box in boxes)
 
 
-def test_a_large_tree_is_cut_and_says_so():
+def test_a_large_plot_is_truncated_and_counts_the_hidden_leaves():
     tree = fr.DecisionTreeRegressor().fit(*mixed_frame())
     ax = fr.plot_tree(tree)
-    cuts = [int(t.get_text().split()[1]) for t in ax.texts if t.get_text().endswith(" leaves")]
-    n_tips = (len(ax.patches) + 1) // 2
-    assert n_tips <= 32
-    assert sum(cuts) + n_tips - len(cuts) == tree.get_n_leaves()
+    hidden_leaves = [
+        int(t.get_text().split()[1]) for t in ax.texts if t.get_text().endswith(" leaves")
+    ]
+    n_drawn_leaves = (len(ax.patches) + 1) // 2
+    assert n_drawn_leaves <= 32
+    assert sum(hidden_leaves) + n_drawn_leaves - len(hidden_leaves) == tree.get_n_leaves()
 
 
 @pytest.mark.parametrize("min_samples_leaf", [1, 30])

@@ -13,16 +13,16 @@ from sklearn.model_selection import cross_val_score
 from support import case_data, mixed_frame, reference
 
 
-def held_out(folds, y, **more):
-    return [test.tolist() for _, test in folds.split(np.zeros((len(y), 1)), y, **more)]
+def held_out(folds, y, **options):
+    return [test.tolist() for _, test in folds.split(np.zeros((len(y), 1)), y, **options)]
 
 
 @given(st.lists(st.integers(0, 6), min_size=5, max_size=90), st.integers(2, 5), st.booleans())
-def test_folds_partition_the_rows_and_share_out_each_class(labels, k, shuffle):
+def test_folds_partition_the_rows_and_stratify_the_classes(labels, k, shuffle):
     y = np.array(labels)
-    tests = held_out(fr.KFold(k, shuffle=shuffle), y)
-    assert sorted(np.concatenate(tests)) == list(range(len(y)))
-    counts = np.array([np.bincount(y[test], minlength=7) for test in tests])
+    test_folds = held_out(fr.KFold(k, shuffle=shuffle), y)
+    assert sorted(np.concatenate(test_folds)) == list(range(len(y)))
+    counts = np.array([np.bincount(y[test], minlength=7) for test in test_folds])
     assert np.ptp(counts, axis=0).max() <= 1
     assert np.ptp(counts.sum(axis=1)) <= 1
 
@@ -30,9 +30,9 @@ def test_folds_partition_the_rows_and_share_out_each_class(labels, k, shuffle):
 @pytest.mark.parametrize("dtype", [float, int])
 def test_a_numeric_target_is_spread_evenly_and_repeats_differ(dtype):
     y = np.random.default_rng(0).permutation(1000).astype(dtype)
-    tests = held_out(fr.KFold(5, n_repeats=2), y)
-    assert max(abs(y[test].mean() - y.mean()) for test in tests) < 2
-    assert max(len(set(tests[0]) & set(test)) for test in tests[5:]) < 70
+    test_folds = held_out(fr.KFold(5, n_repeats=2), y)
+    assert max(abs(y[test].mean() - y.mean()) for test in test_folds) < 2
+    assert max(len(set(test_folds[0]) & set(test)) for test in test_folds[5:]) < 70
 
 
 def test_one_kfold_always_gives_the_same_folds():
@@ -43,8 +43,8 @@ def test_one_kfold_always_gives_the_same_folds():
 
 def test_groups_stay_whole():
     groups = np.repeat(list("abcdef"), [1, 9, 2, 30, 4, 4])
-    tests = held_out(fr.KFold(6), np.arange(50.0), groups=groups)
-    assert sorted("".join(set(groups[test])) for test in tests) == list("abcdef")
+    test_folds = held_out(fr.KFold(6), np.arange(50.0), groups=groups)
+    assert sorted("".join(set(groups[test])) for test in test_folds) == list("abcdef")
     with pytest.raises(ValueError, match="7 folds need as many groups"):
         held_out(fr.KFold(7), np.arange(50.0), groups=groups)
 
@@ -69,28 +69,28 @@ def test_a_split_keeps_rows_together_and_their_container(container):
         assert y_test.count("a") in (4, 5)
 
 
-def test_a_split_refuses_what_cannot_be_done():
+def test_a_split_refuses_unequal_lengths_and_an_empty_training_set():
     with pytest.raises(ValueError, match="same number of rows"):
         fr.train_test_split(np.zeros((4, 1)), [1, 2, 3])
     with pytest.raises(ValueError, match="leaves none"):
         fr.train_test_split(np.zeros((4, 1)), [1, 2, 3, 4], test_size=4)
 
 
-def test_the_linear_baseline_is_rs():
+def test_the_linear_baseline_matches_r():
     case = reference("textbook_tree")["boston"]
     predicted = fr.LinearBaseline().fit(*case_data(case)).predict(case_data(case, "test_rows")[0])
     np.testing.assert_allclose(predicted, case["lm_test_predictions"], rtol=1e-9)
 
 
-def test_the_linear_baseline_equals_one_hot_least_squares_with_gaps_at_the_mean():
+def test_the_linear_baseline_equals_one_hot_least_squares_with_mean_imputation():
     X, y = mixed_frame()
     X = X.assign(day=X["day"].astype("int64"), copy=X["normal"], constant=0.1)
     weights = np.random.default_rng(0).integers(1, 4, len(y))
-    wide = pd.get_dummies(X, dtype=float).astype(float)
-    wide.loc[X["colour"].isna(), wide.columns.str.startswith("colour")] = np.nan
-    wide = wide.fillna(wide.iloc[np.repeat(range(len(y)), weights)].mean())
-    wide["day"] = (wide["day"] - wide["day"].mean()) / wide["day"].std()
-    expected = LinearRegression().fit(wide, y, weights).predict(wide)
+    one_hot = pd.get_dummies(X, dtype=float).astype(float)
+    one_hot.loc[X["colour"].isna(), one_hot.columns.str.startswith("colour")] = np.nan
+    one_hot = one_hot.fillna(one_hot.iloc[np.repeat(range(len(y)), weights)].mean())
+    one_hot["day"] = (one_hot["day"] - one_hot["day"].mean()) / one_hot["day"].std()
+    expected = LinearRegression().fit(one_hot, y, weights).predict(one_hot)
     model = fr.LinearBaseline().fit(X, y, weights)
     np.testing.assert_allclose(model.predict(X), expected, atol=1e-8)
     assert (model.predict(X.assign(town="new")) == model.predict(X.assign(town=None))).all()

@@ -1,4 +1,4 @@
-"""Model files: whole, small, safe to open, and openable for good."""
+"""Model files are complete, small and safe to open, and old ones still open."""
 
 import copy
 import datetime
@@ -37,6 +37,7 @@ def loaded(content):
 
 
 def attributes(model):
+    """Returns a model's fitted attributes in a form that `assert_equal` can compare."""
     names = [name for name in dir(model) if name.endswith("_") and name[0] != "_"]
     found = {name: getattr(model, name) for name in names if hasattr(model, name)}
     trees = np.ravel(found.pop("estimators_", [model]))
@@ -45,21 +46,21 @@ def attributes(model):
     return found
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
-def test_a_model_comes_back_whole(kind, tmp_path):
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_saving_pickling_and_copying_keep_everything(cls, tmp_path):
     wanted = {"oob_score": True, "bootstrap": True, "early_stopping": True, "ccp_alpha": 0.001}
-    params = {name: value for name, value in wanted.items() if name in kind().get_params()}
-    model = small(kind, **params | ({"ccp_alpha": "cv"} if "Decision" in kind.__name__ else {}))
-    model.fit(X, target_for(kind, Y)).save(tmp_path / "m")
+    params = {name: value for name, value in wanted.items() if name in cls().get_params()}
+    model = small(cls, **params | ({"ccp_alpha": "cv"} if "Decision" in cls.__name__ else {}))
+    model.fit(X, target_for(cls, Y)).save(tmp_path / "m")
     joblib.dump(model, tmp_path / "j")
-    twins = [fr.load(tmp_path / "m"), joblib.load(tmp_path / "j"), copy.deepcopy(model)]
-    for twin in twins:
-        assert (type(twin), twin.get_params()) == (kind, model.get_params())
-        assert_array_equal(outputs(twin, X), outputs(model, X))
-        assert_equal(attributes(twin), attributes(model))
-        assert saved(twin) == saved(model)
+    copies = [fr.load(tmp_path / "m"), joblib.load(tmp_path / "j"), copy.deepcopy(model)]
+    for restored in copies:
+        assert (type(restored), restored.get_params()) == (cls, model.get_params())
+        assert_array_equal(outputs(restored, X), outputs(model, X))
+        assert_equal(attributes(restored), attributes(model))
+        assert saved(restored) == saved(model)
     assert saved(model) in pickle.dumps(model)
-    assert saved(model.set_params(n_jobs=1).fit(X, target_for(kind, Y))) == saved(twins[0])
+    assert saved(model.set_params(n_jobs=1).fit(X, target_for(cls, Y))) == saved(copies[0])
 
 
 @pytest.mark.parametrize(
@@ -77,34 +78,34 @@ def test_a_model_comes_back_whole(kind, tmp_path):
 )
 def test_labels_names_and_levels_keep_their_types(labels):
     frame = pd.DataFrame({("a", 1): pd.Categorical([np.inf, 0.5]), 7: ["<&>", "$"]})
-    twin = loaded(saved(fr.DecisionTreeClassifier().fit(frame, labels)))
-    assert_array_equal(twin.predict(frame.iloc[:, ::-1]), labels, strict=True)
+    restored = loaded(saved(fr.DecisionTreeClassifier().fit(frame, labels)))
+    assert_array_equal(restored.predict(frame.iloc[:, ::-1]), labels, strict=True)
 
 
-def test_what_needs_code_is_pickled_but_never_saved():
+def test_arbitrary_objects_are_pickled_but_never_saved_to_a_file():
     bands = pd.cut(Y, 3)
     model = small(fr.RandomForestClassifier).fit(X, bands)
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
     with pytest.raises(TypeError, match="type Interval cannot be saved"):
         saved(model)
     model = small(fr.RandomForestRegressor, oob_score=np.dot, random_state=np.random.RandomState(0))
-    twin = loaded(saved(model.fit(X, Y)))
+    restored = loaded(saved(model.fit(X, Y)))
     with pytest.raises(ValueError, match=r"oob_score. parameter must be .* '<dot, not saved>'"):
-        twin.fit(X, Y)
-    assert_array_equal(twin.set_params(oob_score=True).fit(X, Y).predict(X), model.predict(X))
+        restored.fit(X, Y)
+    assert_array_equal(restored.set_params(oob_score=True).fit(X, Y).predict(X), model.predict(X))
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
-def test_a_file_holds_no_training_rows(kind):
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_a_file_holds_no_training_rows(cls):
     tall, y = mixed_frame(20_000)
-    model = small(kind, max_depth=2).fit(tall, target_for(kind, y), y * y)
+    model = small(cls, max_depth=2).fit(tall, target_for(cls, y), y * y)
     assert len(saved(model)) < 12_000
 
 
 def test_a_forests_file_is_a_tenth_of_scikit_learns_pickle():
     x = np.random.default_rng(0).normal(size=(2000, 6))
-    kinds = fr.RandomForestRegressor, RandomForestRegressor
-    forests = [kind(50, max_features=0.5, random_state=0) for kind in kinds]
+    classes = fr.RandomForestRegressor, RandomForestRegressor
+    forests = [cls(50, max_features=0.5, random_state=0) for cls in classes]
     ours, theirs = (forest.fit(x, x.sum(axis=1)) for forest in forests)
     assert 10 * len(saved(ours)) < len(pickle.dumps(theirs))
 
@@ -131,11 +132,11 @@ def test_what_the_first_release_saved_or_pickled_opens(path):
 
 def test_an_error_says_how_a_file_is_wrong():
     content = (MODELS / "v1-binary.frs").read_bytes()
-    for place in range(len(content)):
+    for position in range(len(content)):
         with pytest.raises(ValueError, match="cut short"):
-            loaded(content[:place])
+            loaded(content[:position])
         with pytest.raises(ValueError, match="damaged"):
-            loaded(content[:place] + bytes([content[place] ^ 4]) + content[place + 1 :])
+            loaded(content[:position] + bytes([content[position] ^ 4]) + content[position + 1 :])
     header = content[:8] + struct.pack("<I", 99) + content[12:20]
     with pytest.raises(ValueError, match="version, 99, is newer"):
         loaded(header + struct.pack("<I", zlib.crc32(header)) + content[24:])
@@ -171,7 +172,7 @@ def test_a_failed_save_leaves_the_old_file_whole(tmp_path, monkeypatch):
     mode = path.stat().st_mode
 
     def full_disk(_):
-        # A kill at this point would leave the same.
+        # The old file is still intact, so killing the process here would lose nothing.
         assert path.read_bytes() == b"old"
         raise OSError(errno.ENOSPC, "full")
 
@@ -197,12 +198,15 @@ def test_pickles_name_only_public_classes():
             return super().find_class(module, name)
 
     found, weights = set(), np.arange(len(Y)) % 3
-    kept = [small(kind).fit(X, target_for(kind, Y), weights) for kind in ESTIMATORS]
+    objects = [small(cls).fit(X, target_for(cls, Y), weights) for cls in ESTIMATORS]
     tuned = fr.tune(fr.LinearBaseline(), X, Y, cv=fr.KFold(3))
-    kept += [tuned, fr.compare({"a": tuned, "b": tuned}), kept[0].schema_]
-    kept += [fr.permutation_importance(tuned, X, Y), fr.partial_dependence(kept[0], X, "count")]
-    kept += [pickle.loads(path.read_bytes()) for path in RELEASED.glob("*.pkl")]
-    assert repr(Recorder(io.BytesIO(pickle.dumps(kept))).load()) == repr(kept)
+    objects += [tuned, fr.compare({"a": tuned, "b": tuned}), objects[0].schema_]
+    objects += [
+        fr.permutation_importance(tuned, X, Y),
+        fr.partial_dependence(objects[0], X, "count"),
+    ]
+    objects += [pickle.loads(path.read_bytes()) for path in RELEASED.glob("*.pkl")]
+    assert repr(Recorder(io.BytesIO(pickle.dumps(objects))).load()) == repr(objects)
     assert [name for name in found if name.startswith("forestrs") and "._" in name] == []
 
 
@@ -211,19 +215,18 @@ def test_rust_fits_the_default_models_and_python_opens_its_files(tmp_path):
     subprocess.run(command, cwd=DATA.parent.parent, check=True)
     stores = pd.read_csv(DATA / "carseats.csv")
     sales = stores.pop("Sales")
-    for name, kind in {
-        "booster": fr.GradientBoostingRegressor,
-        "forest": fr.RandomForestRegressor,
-    }.items():
-        theirs, ours = fr.load(tmp_path / f"{name}.frs"), kind(random_state=0).fit(stores, sales)
-        assert (type(theirs), trees_of(theirs)) == (kind, trees_of(ours))
+    classes = {"booster": fr.GradientBoostingRegressor, "forest": fr.RandomForestRegressor}
+    for name, cls in classes.items():
+        from_rust = fr.load(tmp_path / f"{name}.frs")
+        from_python = cls(random_state=0).fit(stores, sales)
+        assert (type(from_rust), trees_of(from_rust)) == (cls, trees_of(from_python))
         assert_array_equal(
-            loaded(saved(theirs)).predict(stores.iloc[:, ::-1]), ours.predict(stores)
+            loaded(saved(from_rust)).predict(stores.iloc[:, ::-1]), from_python.predict(stores)
         )
-        assert attributes(theirs).keys() < attributes(ours).keys()
+        assert attributes(from_rust).keys() < attributes(from_python).keys()
     codes = stores.apply(
-        lambda each: each if each.dtype.kind in "if" else each.rank(method="dense") - 1
+        lambda column: column if column.dtype.kind in "if" else column.rank(method="dense") - 1
     )
     assert_array_equal(
-        fr.load(tmp_path / "unnamed.frs").predict(codes.to_numpy()), ours.predict(stores)
+        fr.load(tmp_path / "unnamed.frs").predict(codes.to_numpy()), from_python.predict(stores)
     )

@@ -23,12 +23,16 @@ X = np.random.default_rng(0).normal(size=(400, 4))
 SIGNAL = 3 * X[:, 1] + X[:, 0] * X[:, 2]
 
 
-@pytest.mark.parametrize("kind", [*ESTIMATORS, fr.LinearBaseline])
-def test_check_estimator(kind):
-    model = kind(40) if "n_estimators" in kind().get_params() else kind()
+@pytest.mark.parametrize("cls", [*ESTIMATORS, fr.LinearBaseline])
+def test_check_estimator(cls):
+    model = cls(40) if "n_estimators" in cls().get_params() else cls()
     # scikit-learn's own bootstrap models fail these too.
     names = [f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse")]
-    expected = dict.fromkeys(names, "a draw") if getattr(model, "bootstrap", False) else None
+    expected = (
+        dict.fromkeys(names, "bootstrap samples are random")
+        if getattr(model, "bootstrap", False)
+        else None
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         results = check_estimator(model, expected_failed_checks=expected, on_fail=None)
@@ -36,12 +40,12 @@ def test_check_estimator(kind):
     assert not {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
 
 
-def test_an_unfitted_model_raises_both_libraries_error():
+def test_not_fitted_error_belongs_to_both_libraries():
     with pytest.raises(exceptions.NotFittedError) as caught:
         fr.DecisionTreeRegressor().predict(X)
-    twin = pickle.loads(pickle.dumps(caught.value))
-    assert isinstance(twin, fr.NotFittedError)
-    assert isinstance(twin, exceptions.NotFittedError)
+    restored = pickle.loads(pickle.dumps(caught.value))
+    assert isinstance(restored, fr.NotFittedError)
+    assert isinstance(restored, exceptions.NotFittedError)
 
 
 def test_a_grid_search_in_worker_processes_equals_ours():
@@ -52,38 +56,42 @@ def test_a_grid_search_in_worker_processes_equals_ours():
     assert_array_equal(theirs.predict(FRAME), ours.predict(FRAME))
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
-def test_selection_importance_and_dependence_find_the_signal(kind):
-    y = target_for(kind, SIGNAL, 2)
-    selector = SelectFromModel(small(kind), max_features=1)
-    assert make_pipeline(StandardScaler(), selector, small(kind)).fit(X, y).score(X, y) > 0.8
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_selection_importance_and_dependence_find_the_signal(cls):
+    y = target_for(cls, SIGNAL, 2)
+    selector = SelectFromModel(small(cls), max_features=1)
+    assert make_pipeline(StandardScaler(), selector, small(cls)).fit(X, y).score(X, y) > 0.8
     assert selector.get_support(indices=True) == [1]
-    model = small(kind).fit(X, y)
+    model = small(cls).fit(X, y)
     assert (
         inspection.permutation_importance(model, X, y, n_repeats=2).importances_mean.argmax() == 1
     )
     curve = inspection.partial_dependence(model, X, [1], grid_resolution=3)
-    at_first = outputs(model, np.where([0, 1, 0, 0], curve["grid_values"][0][0], X)).mean(axis=0)
-    assert curve["average"][0, 0] == pytest.approx(np.ravel(at_first)[-1])
+    first_average = outputs(model, np.where([0, 1, 0, 0], curve["grid_values"][0][0], X)).mean(
+        axis=0
+    )
+    assert curve["average"][0, 0] == pytest.approx(np.ravel(first_average)[-1])
 
 
-@pytest.mark.parametrize("kind", CLASSIFIERS)
-def test_calibration(kind):
+@pytest.mark.parametrize("cls", CLASSIFIERS)
+def test_calibration(cls):
     x = np.random.default_rng(1).normal(size=(6000, 3))
     y = np.where(x[:, 0] + x[:, 2] > 1, "yes", "no")
     model = calibration.CalibratedClassifierCV(
-        small(kind, min_samples_leaf=20), method="isotonic", ensemble=False
+        small(cls, min_samples_leaf=20), method="isotonic", ensemble=False
     ).fit(x[:2000, :2], y[:2000])
-    shares = model.predict_proba(x[2000:, :2])[:, 1]
-    for part in (shares > 0.3, shares <= 0.3):
-        assert shares[part].mean() == pytest.approx((y[2000:][part] == "yes").mean(), abs=0.06)
+    probabilities = model.predict_proba(x[2000:, :2])[:, 1]
+    for part in (probabilities > 0.3, probabilities <= 0.3):
+        assert probabilities[part].mean() == pytest.approx(
+            (y[2000:][part] == "yes").mean(), abs=0.06
+        )
 
 
 def test_stacking():
-    members = [(kind.__name__, small(kind)) for kind in REGRESSORS]
+    members = [(cls.__name__, small(cls)) for cls in REGRESSORS]
     stack = ensemble.StackingRegressor(members, Ridge(), cv=3).fit(FRAME[:300], Y[:300])
     assert stack.score(FRAME[300:], Y[300:]) > 0.3
-    members = [(kind.__name__, small(kind)) for kind in CLASSIFIERS]
+    members = [(cls.__name__, small(cls)) for cls in CLASSIFIERS]
     stack = ensemble.StackingClassifier(members, cv=3).fit(X[:300], SIGNAL[:300] > 0)
     assert stack.score(X[300:], SIGNAL[300:] > 0) > 0.85
 
@@ -107,8 +115,8 @@ def test_metadata_routing():
 def test_estimators_samples_are_the_rows_that_each_tree_saw(weights):
     seed = np.random.RandomState(0)
     forest = fr.RandomForestRegressor(3, max_samples=90, random_state=seed).fit(X, SIGNAL, weights)
-    twin = pickle.loads(pickle.dumps(forest))
-    for tree, rows in zip(twin.estimators_, twin.estimators_samples_, strict=True):
+    restored = pickle.loads(pickle.dumps(forest))
+    for tree, rows in zip(restored.estimators_, restored.estimators_samples_, strict=True):
         assert len(rows) == 90
         assert tree.tree_.value[0] == pytest.approx(SIGNAL[rows].mean())
 
@@ -146,11 +154,11 @@ def test_a_subclass_has_its_constructors_parameters():
     assert tuned.best_params_ == {"shift": 0}
     forest = clone(Forwarding(3, n_estimators=4))
     assert (forest.depth, forest.max_depth, forest.n_estimators) == (3, 3, 4)
-    winner = fr.tune(forest, FRAME, Y, grid={"min_samples_leaf": [2]}, cv=2).best_estimator_
-    assert (type(winner), winner.depth, len(winner)) == (Forwarding, 3, 4)
+    best = fr.tune(forest, FRAME, Y, grid={"min_samples_leaf": [2]}, cv=2).best_estimator_
+    assert (type(best), best.depth, len(best)) == (Forwarding, 3, 4)
 
 
-def test_the_kind_of_estimator_as_scikit_learn_asks_for_it_up_to_1_5():
+def test_estimator_type_is_set_for_scikit_learn_up_to_1_5():
     assert fr.RandomForestClassifier()._estimator_type == "classifier"
     assert fr.LinearBaseline()._estimator_type == "regressor"
 
@@ -160,6 +168,6 @@ def test_our_folds_get_groups_and_a_request_may_stay_unchanged():
     with sklearn.config_context(enable_metadata_routing=True):
         model.set_fit_request(sample_weight=True).set_fit_request(sample_weight=UNCHANGED)
         assert model.get_metadata_routing().fit.requests["sample_weight"] is True
-        how = {"cv": fr.KFold(3), "params": {"groups": groups}, "return_indices": True}
-        found = model_selection.cross_validate(model, FRAME, Y, **how)
+        options = {"cv": fr.KFold(3), "params": {"groups": groups}, "return_indices": True}
+        found = model_selection.cross_validate(model, FRAME, Y, **options)
     assert [len({*groups[rows]}) for rows in found["indices"]["test"]] == [3, 3, 3]

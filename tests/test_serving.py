@@ -1,4 +1,4 @@
-"""One record at a time, small frames, and a real server."""
+"""Predicting single records and small frames, and the example service on a real server."""
 
 import collections
 import http.client
@@ -22,22 +22,24 @@ X, Y = mixed_frame()
 UNDATED = X.drop(columns="day")
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
-def test_a_record_in_any_form_gets_its_rows_prediction(kind):
-    model, new = small(kind).fit(X, target_for(kind, Y)), mixed_frame(20, seed=1)[0]
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_a_record_in_any_form_gets_its_rows_prediction(cls):
+    model, new = small(cls).fit(X, target_for(cls, Y)), mixed_frame(20, seed=1)[0]
     new.loc[3, "town"] = "unseen"
-    predicted, full = model.predict(new), outputs(model, new)
-    for row, named in enumerate(new.itertuples(index=False)):
-        plain = {name: None if pd.isna(v) else v for name, v in reversed(named._asdict().items())}
-        for record in (named, list(named), new.iloc[row], plain | {"extra": object()}):
-            one = model.predict_one(record)
-            assert (one, type(one)) == (predicted[row], type(predicted[row].item()))
+    predicted, all_outputs = model.predict(new), outputs(model, new)
+    for row, as_tuple in enumerate(new.itertuples(index=False)):
+        as_dict = {
+            name: None if pd.isna(v) else v for name, v in reversed(as_tuple._asdict().items())
+        }
+        for record in (as_tuple, list(as_tuple), new.iloc[row], as_dict | {"extra": object()}):
+            prediction = model.predict_one(record)
+            assert (prediction, type(prediction)) == (predicted[row], type(predicted[row].item()))
             assert_array_equal(
-                getattr(model, "predict_proba_one", model.predict_one)(record), full[row]
+                getattr(model, "predict_proba_one", model.predict_one)(record), all_outputs[row]
             )
 
 
-@pytest.mark.parametrize("columns", [UNDATED.columns, ["normal", "gappy"], ["count", "flag"]])
+@pytest.mark.parametrize("columns", [UNDATED.columns, ["normal", "incomplete"], ["count", "flag"]])
 @pytest.mark.parametrize("container", [pd.DataFrame, pd.DataFrame.convert_dtypes, pl.from_pandas])
 def test_small_frames_agree_with_large_ones(columns, container):
     model = small(fr.GradientBoostingRegressor).fit(X[columns], Y)
@@ -61,7 +63,7 @@ def test_small_frames_agree_with_large_ones(columns, container):
         ("ab", "mapping or a sequence"),
     ],
 )
-def test_a_bad_record_is_named(record, message):
+def test_a_bad_record_is_named_in_the_error(record, message):
     frame = pd.DataFrame({"a": [1, 2], "b": ["x", "y"]})
     model = fr.DecisionTreeRegressor(on_unknown="raise").fit(frame, [0, 1])
     with pytest.raises((TypeError, ValueError), match=message):
@@ -110,7 +112,7 @@ def test_the_example_service_under_gunicorn(tmp_path):
             return post("/predict", records[row]) == (200, expected[row])
         return post("/predict_many", records[row:]) == (200, expected[row:])
 
-    # The socket listens already, so requests wait for the workers.
+    # The socket listens before gunicorn starts, so early requests wait for its workers.
     with socket.create_server(("127.0.0.1", 0)) as listener:
         options = f"--preload -w 2 -k uvicorn_worker.UvicornWorker -b fd://{listener.fileno()}"
         server = subprocess.Popen(

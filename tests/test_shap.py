@@ -14,12 +14,13 @@ pytestmark = pytest.mark.filterwarnings("ignore:::shap", "ignore::PendingDepreca
 X, Y = mixed_frame(300)
 
 
-def explained(model, X):
+def explained_output(model, X):
+    """Returns what SHAP values add up to: raw scores if the model has them, or else its outputs."""
     return getattr(model, "decision_function", lambda X: outputs(model, X))(X)
 
 
-def by_definition(tree, X):
-    """(rows, features, outputs), from the mean output given each set of known features."""
+def shap_by_definition(tree, X):
+    """Returns SHAP values of shape (rows, features, outputs), by trying every set of features."""
     nodes, n_features = tree.tree_, X.shape[1]
     weights, codes = nodes.weighted_n_node_samples, np.hstack(tree._encode(X)).astype(float)
 
@@ -29,48 +30,58 @@ def by_definition(tree, X):
             return np.isin(x, nodes.listed_levels[node]) != nodes.missing_go_to_left[node]
         return np.where(np.isnan(x), nodes.missing_go_to_left[node], x <= nodes.threshold[node])
 
-    def mean(node, known):
+    def expectation(node, known):
+        """Returns each row's expected output below `node`, given only the `known` features."""
         left, right = nodes.children_left[node], nodes.children_right[node]
         if left < 0:
             return np.tile(nodes.value[node, 0], (len(X), 1))
-        share = (
+        left_fraction = (
             goes_left(node)[:, None]
             if nodes.feature[node] in known
             else weights[left] / weights[node]
         )
-        return share * mean(left, known) + (1 - share) * mean(right, known)
+        return left_fraction * expectation(left, known) + (1 - left_fraction) * expectation(
+            right, known
+        )
 
-    sets = [frozenset(s) for n in range(n_features + 1) for s in combinations(range(n_features), n)]
-    worth = {known: mean(0, known) for known in sets}
+    subsets = [
+        frozenset(s) for n in range(n_features + 1) for s in combinations(range(n_features), n)
+    ]
+    expectations = {known: expectation(0, known) for known in subsets}
 
-    def value(feature):
+    def shapley_value(feature):
         return sum(
-            (worth[s | {feature}] - worth[s]) / n_features / math.comb(n_features - 1, len(s))
-            for s in sets
+            (expectations[s | {feature}] - expectations[s])
+            / n_features
+            / math.comb(n_features - 1, len(s))
+            for s in subsets
             if feature not in s
         )
 
-    return np.stack([value(feature) for feature in range(n_features)], axis=1)
+    return np.stack([shapley_value(feature) for feature in range(n_features)], axis=1)
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
+@pytest.mark.parametrize("cls", ESTIMATORS)
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_the_definition_with_gaps_and_categories(kind, n_classes):
-    x, size = (
-        X[["normal", "gappy", "colour", "town", "rare"]],
-        {} if "Decision" in kind.__name__ else {"n_estimators": 2},
-    )
-    model = small(kind, max_leaf_nodes=25, **size).fit(x, target_for(kind, Y, n_classes), 1 + Y**2)
-    new, trees = mixed_frame(20, seed=1)[0][x.columns], getattr(model, "estimators_", [model])
-    if "Boosting" in kind.__name__:
-        expected = sum(np.dstack([by_definition(tree, new) for tree in each]) for each in trees)
+def test_values_match_the_definition_with_missing_values_and_categories(cls, n_classes):
+    x = X[["normal", "incomplete", "colour", "town", "rare"]]
+    size = {} if "Decision" in cls.__name__ else {"n_estimators": 2}
+    model = small(cls, max_leaf_nodes=25, **size).fit(x, target_for(cls, Y, n_classes), 1 + Y**2)
+    new = mixed_frame(20, seed=1)[0][x.columns]
+    trees = getattr(model, "estimators_", [model])
+    if "Boosting" in cls.__name__:
+        expected = sum(
+            np.dstack([shap_by_definition(tree, new) for tree in each]) for each in trees
+        )
     else:
-        expected = np.mean([by_definition(tree, new) for tree in trees], axis=0)
+        expected = np.mean([shap_by_definition(tree, new) for tree in trees], axis=0)
     values = model.shap_values(new)
     assert_allclose(
         values, expected[:, :, 0] if expected.shape[2] == 1 else expected, atol=1e-12, strict=True
     )
-    assert_allclose(values.sum(axis=1) + model.expected_value_, explained(model, new), atol=1e-12)
+    assert_allclose(
+        values.sum(axis=1) + model.expected_value_, explained_output(model, new), atol=1e-12
+    )
 
 
 @pytest.mark.parametrize(
@@ -84,10 +95,10 @@ def test_the_definition_with_gaps_and_categories(kind, n_classes):
         (fr.DecisionTreeRegressor(), Y * 0 + 2),
     ],
 )
-def test_other_outputs_add_up_on_any_threads_and_instructions(model, y, instruction_sets):
+def test_values_add_up_with_any_threads_and_instruction_set(model, y, instruction_sets):
     values = model.fit(X, y).shap_values(X[:70])
     assert_allclose(
-        values.sum(axis=1) + model.expected_value_, explained(model, X[:70]), atol=1e-11
+        values.sum(axis=1) + model.expected_value_, explained_output(model, X[:70]), atol=1e-11
     )
     for n_rows, _ in zip([1, 70, 9], instruction_sets(), strict=False):
         assert_array_equal(model.set_params(n_jobs=3).shap_values(X[:n_rows]), values[:n_rows])
@@ -95,7 +106,7 @@ def test_other_outputs_add_up_on_any_threads_and_instructions(model, y, instruct
 
 
 @pytest.mark.parametrize("x", [np.arange(3000.0)[:, None], sparse.eye_array(400).tocsr()])
-def test_they_add_up_at_any_depth(x):
+def test_values_add_up_at_any_depth(x):
     tree = fr.DecisionTreeRegressor().fit(x, np.arange(x.shape[0]) % 2)
     assert tree.get_depth() >= 200
     values = tree.shap_values(x[::13])

@@ -1,5 +1,7 @@
 """Boosting where weights, targets or levels differ in size by many powers of ten."""
 
+from typing import NamedTuple
+
 import forestrs as fr
 import numpy as np
 import pandas as pd
@@ -12,40 +14,58 @@ from support import trees_of
 Regressor, Classifier = fr.GradientBoostingRegressor, fr.GradientBoostingClassifier
 
 
+class TwoGroups(NamedTuple):
+    X: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+    loss: str
+    is_small: np.ndarray
+    # The true raw scores of the rows in the small group.
+    truth: np.ndarray
+
+
 def signal(x):
     return x[:, 0] + np.sin(2 * x[:, 1]) + x[:, 2] * x[:, 3] / 2
 
 
 def two_groups(case, n_rows):
-    """The large group has no features but a flag. Gives X, y, weights, the loss, the small group's
-    rows, and their best raw scores."""
+    """Returns a table whose large group has far larger weights, targets or counts than the rest.
+
+    The features of the large group are constant, and a last column marks its rows. The other rows
+    are the small group, whose signal a model must still learn.
+    """
     rng = np.random.default_rng(0)
     x = rng.normal(size=(n_rows, 4)).round(1)
-    is_large, raw = rng.random(n_rows) < (0.1 if case == "weights" else 0.6), signal(x)
-    X, weights = np.c_[np.where(is_large[:, None], 9, x), is_large], np.ones(n_rows)
+    is_large = rng.random(n_rows) < (0.1 if case == "weights" else 0.6)
+    raw = signal(x)
+    X = np.c_[np.where(is_large[:, None], 9, x), is_large]
+    weights = np.ones(n_rows)
     if case == "weights":
-        y, loss = (raw + rng.logistic(size=n_rows) > 0).astype(float), "log_loss"
+        loss = "log_loss"
+        y = (raw + rng.logistic(size=n_rows) > 0).astype(float)
         weights[is_large] = 1e4
     elif case == "targets":
-        y, loss = (raw + rng.normal(0, 0.3, n_rows)) * np.where(is_large, 1e4, 1), "squared_error"
+        loss = "squared_error"
+        y = (raw + rng.normal(0, 0.3, n_rows)) * np.where(is_large, 1e4, 1)
     else:
-        raw, loss = np.log(0.4) + raw / 2, "poisson"
+        loss = "poisson"
+        raw = np.log(0.4) + raw / 2
         y = rng.poisson(np.where(is_large, 8000, np.exp(raw))).astype(float)
-    return X, y, weights, loss, ~is_large, raw[~is_large]
+    return TwoGroups(X, y, weights, loss, ~is_large, raw[~is_large])
 
 
-def booster_in_floats(X, y, weights, loss, n_rounds, learning_rate, n_leaves, min_rows=20):
-    """The raw scores of a best-first booster in float64, with a bin for each value."""
+def reference_booster(X, y, weights, loss, n_rounds, learning_rate, n_leaves, min_rows=20):
+    """Returns the raw scores of a plain best-first booster in float64, with a bin per value."""
     codes = [np.unique(column, return_inverse=True)[1] for column in X.T]
-    link, inverse = {"log_loss": (special.logit, special.expit), "poisson": (np.log, np.exp)}.get(
-        loss, (np.positive, np.positive)
-    )
+    links = {"log_loss": (special.logit, special.expit), "poisson": (np.log, np.exp)}
+    link, inverse_link = links.get(loss, (np.positive, np.positive))
     raw = np.full(len(y), link(np.average(y, weights=weights)))
 
-    def with_best_split(rows, amounts):
+    def with_best_split(rows, statistics):
+        """Returns the gain of the best split, `rows`, and a mask of the rows that go left."""
         best = (0, rows, None)
         for column in codes:
-            left = np.array([np.bincount(column[rows], each[rows]).cumsum() for each in amounts])
+            left = np.array([np.bincount(column[rows], each[rows]).cumsum() for each in statistics])
             (g, h, n), (g_right, h_right, n_right) = left, left[:, -1:] - left
             with np.errstate(all="ignore"):
                 gains = (g * h_right - g_right * h) ** 2 / (h * h_right * h[-1])
@@ -55,16 +75,17 @@ def booster_in_floats(X, y, weights, loss, n_rounds, learning_rate, n_leaves, mi
         return best
 
     for _ in range(n_rounds):
-        mean = inverse(raw)
+        mean = inverse_link(raw)
         hessian = weights * {"log_loss": mean * (1 - mean), "poisson": mean}.get(loss, 1)
-        amounts = [weights * (y - mean), hessian, np.ones(len(y))]
-        leaves = [with_best_split(np.arange(len(y)), amounts)]
+        negative_gradient = weights * (y - mean)
+        statistics = [negative_gradient, hessian, np.ones(len(y))]
+        leaves = [with_best_split(np.arange(len(y)), statistics)]
         while len(leaves) < n_leaves:
             leaves.sort(key=lambda leaf: leaf[0])
             _, rows, goes_left = leaves.pop()
-            leaves += [with_best_split(rows[side], amounts) for side in (goes_left, ~goes_left)]
+            leaves += [with_best_split(rows[side], statistics) for side in (goes_left, ~goes_left)]
         for _, rows, _ in leaves:
-            raw[rows] += learning_rate * amounts[0][rows].sum() / hessian[rows].sum()
+            raw[rows] += learning_rate * negative_gradient[rows].sum() / hessian[rows].sum()
     return raw
 
 
@@ -74,60 +95,66 @@ def raw_scores(model, X):
     return np.log(model.predict(X)) if model.loss == "poisson" else model.predict(X)
 
 
-def error(raw, truth):
+def rmse(raw, truth):
     return np.sqrt(np.mean((raw - truth) ** 2))
 
 
 @pytest.mark.parametrize("n_rows", [8191, 8192, 50_000])
 @pytest.mark.parametrize("case", ["weights", "targets", "counts"])
 def test_a_small_group_is_learned_as_in_float64(case, n_rows):
-    X, y, weights, loss, small, truth = two_groups(case, n_rows)
-    kind = Classifier if loss == "log_loss" else Regressor
-    model = kind(30, loss=loss, learning_rate=0.6, max_leaf_nodes=8).fit(X, y, weights)
-    expected = error(booster_in_floats(X, y, weights, loss, 30, 0.6, 8)[small], truth)
-    assert error(raw_scores(model, X[small]), truth) < 1.1 * expected < 0.7 * truth.std()
+    X, y, weights, loss, is_small, truth = two_groups(case, n_rows)
+    cls = Classifier if loss == "log_loss" else Regressor
+    model = cls(30, loss=loss, learning_rate=0.6, max_leaf_nodes=8).fit(X, y, weights)
+    expected = rmse(reference_booster(X, y, weights, loss, 30, 0.6, 8)[is_small], truth)
+    assert rmse(raw_scores(model, X[is_small]), truth) < 1.1 * expected < 0.7 * truth.std()
 
 
-@pytest.mark.parametrize("params", [{}, {"early_stopping": True}], ids=["mean", "plain"])
+@pytest.mark.parametrize(
+    "params", [{}, {"early_stopping": True}], ids=["defaults", "early_stopping"]
+)
 @pytest.mark.parametrize("case", ["weights", "targets", "counts"])
-def test_a_large_group_does_not_stop_the_rounds(case, params):
-    X, y, weights, loss, small, truth = two_groups(case, 9000)
-    kind = Classifier if loss == "log_loss" else Regressor
-    model = kind(loss=loss, random_state=0, **params).fit(X, y, weights)
-    assert error(raw_scores(model, X[small]), truth) < 0.6 * truth.std()
+def test_a_large_group_does_not_stop_boosting_too_early(case, params):
+    X, y, weights, loss, is_small, truth = two_groups(case, 9000)
+    cls = Classifier if loss == "log_loss" else Regressor
+    model = cls(loss=loss, random_state=0, **params).fit(X, y, weights)
+    assert rmse(raw_scores(model, X[is_small]), truth) < 0.6 * truth.std()
 
 
 @pytest.mark.parametrize("case", ["weights", "targets", "counts"])
-def test_rescaled_nodes_are_the_same_on_any_threads(case, threads_and_instructions):
+def test_rescaled_nodes_do_not_depend_on_threads_or_instruction_sets(
+    case, threads_and_instructions
+):
     X, y, weights, loss, *_ = two_groups(case, 26_000)
     model = (Classifier if loss == "log_loss" else Regressor)(12, loss=loss, learning_rate=0.9)
     fits = (model.set_params(n_jobs=n).fit(X, y, weights) for n in threads_and_instructions())
     assert len({*map(trees_of, fits)}) == 1
 
 
-@pytest.mark.parametrize("shape", [{"max_leaf_nodes": 8}, {"max_leaf_nodes": None, "max_depth": 9}])
-def test_leaf_values_are_unrounded_means(shape):
+@pytest.mark.parametrize(
+    "params", [{"max_leaf_nodes": 8}, {"max_leaf_nodes": None, "max_depth": 9}]
+)
+def test_leaf_values_are_means_of_unquantized_gradients(params):
     X, y, *_ = two_groups("targets", 20_000)
-    model = Regressor(1, learning_rate=1, init="zero", min_samples_leaf=2, **shape).fit(X, y)
+    model = Regressor(1, learning_rate=1, init="zero", min_samples_leaf=2, **params).fit(X, y)
     assert model.estimators_[0, 0].get_n_leaves() >= 8
     by_leaf = pd.Series(y.astype(np.float32), dtype=float).groupby(model.apply(X).ravel())
     assert_allclose(model.predict(X), by_leaf.transform("mean"), 1e-9)
 
 
-@pytest.mark.parametrize(("typo", "count"), [(300, 1), (1e4, 1), (-1e7, 3)])
-def test_a_mistyped_target_spoils_few_predictions(typo, count):
+@pytest.mark.parametrize(("outlier", "count"), [(300, 1), (1e4, 1), (-1e7, 3)])
+def test_an_outlier_in_the_target_spoils_few_predictions(outlier, count):
     rng = np.random.default_rng(0)
     X, new = rng.normal(size=(2, 10_000, 5))
     y = signal(X) + rng.normal(0, 0.3, 10_000)
-    y[:count] += typo
+    y[:count] += outlier
     predicted = Regressor(random_state=0).fit(X, y).predict(new)
     assert np.median(abs(predicted - signal(new))) < 0.11
 
 
 @pytest.mark.parametrize("n_estimators", [None, 500])
 def test_thousands_of_uneven_levels(n_estimators):
-    rng, odds = np.random.default_rng(0), 1 / np.arange(1, 4001)
-    levels = rng.choice(4000, (30_000, 6), p=odds / odds.sum())
+    rng, frequencies = np.random.default_rng(0), 1 / np.arange(1, 4001)
+    levels = rng.choice(4000, (30_000, 6), p=frequencies / frequencies.sum())
     truth = rng.normal(size=(4000, 6))[levels, np.arange(6)].sum(1)
     X, y = pd.DataFrame(levels).astype("category"), truth + rng.normal(size=30_000)
     model = Regressor(n_estimators, random_state=0).fit(X[:25_000], y[:25_000])
@@ -159,12 +186,14 @@ def test_one_huge_weight_does_not_shrink_the_others(heavy_row):
     weights[heavy_row] = 1e9
     model = Regressor(random_state=0).fit(x[:, None], x, weights)
     assert_allclose(model.predict([[-1], [1]]), [-1, 1], atol=1e-3)
-    shares = Classifier(random_state=0).fit(x[:, None], x, weights).predict_proba([[-1], [1]])
-    assert_allclose(shares, np.eye(2), atol=0.02)
+    probabilities = (
+        Classifier(random_state=0).fit(x[:, None], x, weights).predict_proba([[-1], [1]])
+    )
+    assert_allclose(probabilities, np.eye(2), atol=0.02)
 
 
 @pytest.mark.parametrize(("row", "offset", "odds"), [(11, -1e3, 6 / 5), (0, 1e9, 5 / 6)])
-def test_the_initial_score_despite_an_extreme_offset(row, offset, odds):
+def test_the_initial_score_is_right_despite_an_extreme_offset(row, offset, odds):
     x, offsets = np.arange(12.0), offset * (np.arange(12) == row)
     model = Classifier(1, learning_rate=1e-12).fit(x[:, None], x >= 6, offset=offsets)
     assert_allclose(model.decision_function([[0]]), np.log(odds), atol=1e-6)
@@ -174,13 +203,14 @@ def test_the_initial_score_despite_an_extreme_offset(row, offset, odds):
 def test_the_unit_of_weights_does_not_matter(loss):
     rng = np.random.default_rng(0)
     X, weights = rng.normal(size=(600, 4)), rng.random(600)
-    y, model = rng.poisson(np.exp(signal(X) / 2)), Regressor(loss=loss, random_state=0)
+    y = rng.poisson(np.exp(signal(X) / 2))
+    model = Regressor(loss=loss, random_state=0)
     for plain, scaled in [(None, np.full(600, 1.1)), (weights, 1.1 * weights)]:
         assert_allclose(model.fit(X, y, scaled).predict(X), model.fit(X, y, plain).predict(X), 1e-9)
 
 
 @pytest.mark.parametrize(("quantile", "x", "expected"), [(0.95, 0.5, 6.6), (0.05, 9.5, 93.4)])
-def test_a_quantile_reaches_the_rows_far_from_its_start(quantile, x, expected):
+def test_quantile_loss_reaches_rows_far_from_the_initial_score(quantile, x, expected):
     rng = np.random.default_rng(0)
     X = 10 * rng.random((1000, 1))
     y = 10 * X[:, 0] + rng.normal(size=1000)

@@ -1,4 +1,4 @@
-"""The answers of R's tree, rpart and randomForest."""
+"""Trees and forests reproduce the results of R's tree, rpart and randomForest packages."""
 
 import forestrs as fr
 import numpy as np
@@ -9,18 +9,18 @@ from support import case_data, reference
 TEXTBOOK, RPART = reference("textbook_tree"), reference("rpart")
 
 
-def kind_for(case):
+def tree_class_for(case):
     return fr.DecisionTreeClassifier if case["classes"] else fr.DecisionTreeRegressor
 
 
 def assert_same_tree(model, expected):
-    """R may put a set of levels on the other side, which mirrors what is below."""
+    """Compares a tree with R's, which may swap the children of a categorical split."""
     tree, schema = model.tree_, model.schema_
     assert tree.node_count == len(expected)
-    waiting = [(0, 0)]
-    while waiting:
-        node, theirs = waiting.pop()
-        theirs = expected[theirs]
+    stack = [(0, 0)]
+    while stack:
+        node, their_node = stack.pop()
+        theirs = expected[their_node]
         assert tree.n_node_samples[node] == theirs["n"]
         assert_allclose(
             tree.value[node, 0],
@@ -40,7 +40,7 @@ def assert_same_tree(model, expected):
             assert listed in (set(theirs["left_levels"]), set(theirs["right_levels"]))
             if (listed == set(theirs["left_levels"])) == tree.missing_go_to_left[node]:
                 children.reverse()
-        waiting += zip([tree.children_left[node], tree.children_right[node]], children, strict=True)
+        stack += zip([tree.children_left[node], tree.children_right[node]], children, strict=True)
 
 
 def assert_same_predictions(model, case, expected):
@@ -50,6 +50,7 @@ def assert_same_predictions(model, case, expected):
 
     assert_allclose(predict("train_rows"), expected["train_predictions"], 1e-9, 1e-12)
     if case["test_rows"]:
+        # Boston's row 272 lies exactly on a threshold, where R goes right and forestrs goes left.
         off_thresholds = np.array(case["test_rows"]) != 272
         assert_allclose(
             predict("test_rows")[off_thresholds],
@@ -59,23 +60,24 @@ def assert_same_predictions(model, case, expected):
 
 
 @pytest.mark.parametrize("name", TEXTBOOK)
-def test_tree(name):
+def test_growth_and_pruning_match_r_tree(name):
     case = TEXTBOOK[name]
     X, y = case_data(case)
-    model = kind_for(case)(**case["sklearn"]).fit(X, y)
+    model = tree_class_for(case)(**case["sklearn"]).fit(X, y)
     assert_same_tree(model, case["tree"])
     assert_same_predictions(model, case, case)
 
     for method, expected in case["prune"].items():
         on_error = {"prune_on": "error"} if method == "misclass" else {}
-        model = kind_for(case)(**case["sklearn"], **on_error).fit(X, y)
+        model = tree_class_for(case)(**case["sklearn"], **on_error).fit(X, y)
         path = model.cost_complexity_pruning_path(X, y)
-        unit = len(y) * (2 * np.log(2) if case["classes"] and not on_error else 1)
+        # R reports sums over the rows, and for classes the deviance, not the entropy in bits.
+        scale = len(y) * (2 * np.log(2) if case["classes"] and not on_error else 1)
         # R lists the grown tree first, even where a smaller one loses nothing.
         first = int(expected["k"][1] == 0)
         assert_array_equal(path.n_leaves, expected["size"][first:])
-        assert_allclose(path.ccp_alphas * unit, expected["k"][first:], 1e-9)
-        assert_allclose(path.impurities * unit, expected["dev"][first:], 1e-9)
+        assert_allclose(path.ccp_alphas * scale, expected["k"][first:], 1e-9)
+        assert_allclose(path.impurities * scale, expected["dev"][first:], 1e-9)
         if method == case["pruned"]["method"]:
             pruned = model.prune(n_leaves=case["pruned"]["best"])
             assert_same_tree(pruned, case["pruned"]["tree"])
@@ -91,9 +93,10 @@ def test_a_boston_row_on_a_threshold_goes_left():
 
 @pytest.mark.parametrize(("rule", "key"), [("min", "min"), ("1se", "one_se")])
 @pytest.mark.parametrize("name", RPART)
-def test_rpart(name, rule, key):
+def test_cross_validated_pruning_matches_rpart(name, rule, key):
     case = RPART[name]
-    (X, y), folds, control = case_data(case), np.array(case["folds"]), case["control"]
+    X, y = case_data(case)
+    folds, control = np.array(case["folds"]), case["control"]
     params = {
         "min_samples_split": control["minsplit"],
         "min_samples_leaf": control["minbucket"],
@@ -104,7 +107,7 @@ def test_rpart(name, rule, key):
             "criterion": case["split"].replace("information", "entropy"),
             "prune_on": "error",
         }
-    model = kind_for(case)(ccp_alpha="cv", cv_rule=rule, **params).fit(X, y)
+    model = tree_class_for(case)(ccp_alpha="cv", cv_rule=rule, **params).fit(X, y)
 
     table, exact = model.pruning_table_, case["exact"]
     expected = {
@@ -121,7 +124,7 @@ def test_rpart(name, rule, key):
         assert_same_tree(model, case[key]["tree"])
 
 
-def test_random_forest():
+def test_a_forest_matches_r_random_forest():
     case = reference("caret")
     (X, y), (X_test, y_test) = case_data(case), case_data(case, "test_rows")
     settings = {"max_features": 7, "min_samples_split": 6, "min_samples_leaf": 1, "oob_score": True}

@@ -1,4 +1,4 @@
-"""Searches give what separate fits would, and are scored, picked and compared rightly."""
+"""Tuning gives the same models as separate fits, and scores, picks and compares them correctly."""
 
 import os
 import signal
@@ -25,8 +25,8 @@ LABELS = np.array(["low", "mid", "top"])[target_for(fr.DecisionTreeClassifier, Y
 TREE = fr.DecisionTreeRegressor(max_depth=3)
 
 
-def recording():
-    """A scorer that keeps what each candidate's model says on each fold."""
+def recording_scorer():
+    """Returns a dict, and a scorer that stores in it each candidate's outputs on each fold."""
     seen = {}
 
     def scorer(model, X, y):
@@ -37,33 +37,35 @@ def recording():
     return seen, scorer
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
+@pytest.mark.parametrize("cls", ESTIMATORS)
 @pytest.mark.parametrize("weighted", [False, True])
-def test_every_candidate_equals_a_separate_fit(kind, weighted):
-    y, offered, rng = target_for(kind, Y), kind().get_params(), np.random.default_rng(0)
+def test_every_candidate_equals_a_separate_fit(cls, weighted):
+    y = target_for(cls, Y)
+    accepted = cls().get_params()
+    rng = np.random.default_rng(0)
     y[0] = 7  # A class that one fold lacks.
     weights = rng.integers(0, 4, len(y)) / 3 if weighted else None
     grid = {"n_estimators": [3, 7], "ccp_alpha": [0, 0.002, 0.05], "min_samples_leaf": [1, 4]}
-    grid = {name: values for name, values in grid.items() if name in offered}
+    grid = {name: values for name, values in grid.items() if name in accepted}
     extra = {"subsample": 0.7, "max_bins": 20, "class_weight": "balanced", "max_features": 3}
-    model = small(kind, **{name: v for name, v in extra.items() if name in offered})
-    # Unsorted, and with repeats.
+    model = small(cls, **{name: v for name, v in extra.items() if name in accepted})
+    # The training rows of each fold are unsorted and contain duplicates.
     folds = [
-        (rng.choice(np.arange(*ends), 150), np.arange(*test))
-        for ends, test in [((60, 240), (0, 60)), ((0, 180), (180, 240))]
+        (rng.choice(np.arange(*train), 150), np.arange(*test))
+        for train, test in [((60, 240), (0, 60)), ((0, 180), (180, 240))]
     ]
-    seen, scorer = recording()
+    seen, scorer = recording_scorer()
     result = fr.tune(model, X, y, grid=grid, cv=folds, scoring=scorer, sample_weight=weights)
     for candidate in result.candidates_:
         for train, test in folds:
-            alone = clone(model).set_params(**candidate)
-            alone.fit(X.iloc[train], y[train], weights[train] if weighted else None)
+            separate = clone(model).set_params(**candidate)
+            separate.fit(X.iloc[train], y[train], weights[train] if weighted else None)
             test = test[weights[test] > 0] if weighted else test
-            found = seen[repr(sorted(alone.get_params().items())), tuple(test)]
-            np.testing.assert_array_equal(found, outputs(alone, X.iloc[test]))
-    alone = clone(model).set_params(**result.best_params_).fit(X, y, weights)
-    np.testing.assert_array_equal(outputs(result.best_estimator_, X), outputs(alone, X))
-    assert result.best_estimator_.get_params() == alone.get_params()
+            found = seen[repr(sorted(separate.get_params().items())), tuple(test)]
+            np.testing.assert_array_equal(found, outputs(separate, X.iloc[test]))
+    separate = clone(model).set_params(**result.best_params_).fit(X, y, weights)
+    np.testing.assert_array_equal(outputs(result.best_estimator_, X), outputs(separate, X))
+    assert result.best_estimator_.get_params() == separate.get_params()
 
 
 def test_a_tall_tables_bins_equal_those_of_a_separate_fit():
@@ -93,7 +95,7 @@ def test_a_tall_tables_bins_equal_those_of_a_separate_fit():
             "fit_booster",
             2,
         ),
-        # The best round of a shorter fit is not among those that a longer one keeps.
+        # With early stopping, a shorter fit cannot be recovered by truncating a longer one.
         (
             fr.GradientBoostingRegressor(early_stopping=True),
             {"n_estimators": [2, 5]},
@@ -109,22 +111,22 @@ def test_fits_are_shared_only_where_they_are_identical(model, grid, learner, n_f
     assert len(calls) == 3 * n_fits + 1
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
-def test_held_out_targets_reach_no_model(kind):
-    y, fold = target_for(kind, Y), (np.arange(160), np.arange(160, 240))
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_held_out_targets_reach_no_model(cls):
+    y, fold = target_for(cls, Y), (np.arange(160), np.arange(160, 240))
     other = np.r_[y[:160], y[:80]]
-    a, b = (fr.tune(small(kind), X, each, grid={}, cv=[fold]).predictions_ for each in (y, other))
+    a, b = (fr.tune(small(cls), X, each, grid={}, cv=[fold]).predictions_ for each in (y, other))
     assert all((a[name] == b[name]).all() for name in a.keys() - {"observed"})
 
 
 @pytest.mark.parametrize("n_classes", [0, 2, 3])
-def test_metrics_are_scikit_learns(n_classes):
-    kind = fr.GradientBoostingClassifier if n_classes else fr.GradientBoostingRegressor
-    y, weights = target_for(kind, Y, n_classes), np.random.default_rng(0).random(len(Y))
-    result = fr.tune(small(kind), X, y, grid={}, cv=3, sample_weight=weights)
+def test_metrics_match_scikit_learn(n_classes):
+    cls = fr.GradientBoostingClassifier if n_classes else fr.GradientBoostingRegressor
+    y, weights = target_for(cls, Y, n_classes), np.random.default_rng(0).random(len(Y))
+    result = fr.tune(small(cls), X, y, grid={}, cv=3, sample_weight=weights)
     fold = pd.DataFrame(result.predictions_).query("fold == 1")
-    shares = fold.filter(like="p_").to_numpy()
-    area = partial(metrics.roc_auc_score, multi_class="ovr")
+    probabilities = fold.filter(like="p_").to_numpy()
+    roc_auc = partial(metrics.roc_auc_score, multi_class="ovr")
     oracles = {
         "rmse": (metrics.root_mean_squared_error, fold["predicted"]),
         "r2": (metrics.r2_score, fold["predicted"]),
@@ -133,12 +135,13 @@ def test_metrics_are_scikit_learns(n_classes):
         "kappa": (metrics.cohen_kappa_score, fold["predicted"]),
         "sensitivity": (metrics.recall_score, fold["predicted"]),
         "specificity": (partial(metrics.recall_score, pos_label=0), fold["predicted"]),
-        "log_loss": (metrics.log_loss, shares),
-        "roc_auc": (area, shares[:, 1] if n_classes == 2 else shares),
+        "log_loss": (metrics.log_loss, probabilities),
+        "roc_auc": (roc_auc, probabilities[:, 1] if n_classes == 2 else probabilities),
     }
     assert len(result.resamples_) == {0: 4, 2: 7, 3: 5}[n_classes]
     for name in result.resamples_.keys() - {"fold"}:
-        (oracle, predicted), scores = oracles[name], result.resamples_[name]
+        oracle, predicted = oracles[name]
+        scores = result.resamples_[name]
         expected = oracle(fold["observed"], predicted, sample_weight=weights[fold["row"]])
         assert scores[1] == pytest.approx(expected)
         assert result.table_[name] == pytest.approx(scores.mean())
@@ -162,13 +165,13 @@ def test_any_scoring_picks_the_better_model(scoring):
     assert result.best_params_ == {"ccp_alpha": 0.01}
 
 
-def test_a_metric_of_probabilities_gets_them():
+def test_a_metric_that_needs_probabilities_gets_them():
     model = small(fr.RandomForestClassifier)
     table = fr.tune(model, X, Y > 1, grid={}, cv=3, scoring=metrics.roc_auc_score).table_
     assert table["roc_auc_score"] == pytest.approx(table["roc_auc"])
 
 
-def test_the_simplest_within_one_standard_error():
+def test_the_1se_rule_picks_the_simplest_within_one_standard_error():
     grid = {"max_leaf_nodes": [None, 40, 12, 9, 7, 6, 5, 4, 3, 2]}
     result = fr.tune(fr.DecisionTreeRegressor(), NUMBERS, Y, grid=grid, rule="1se")
     table, best = result.table_, result.table_["rmse"].argmin()
@@ -190,15 +193,17 @@ def test_grids_keep_their_order_and_can_be_sampled():
     grid = [{"min_samples_leaf": [5, 2], "max_depth": [None, 1]}, {"ccp_alpha": np.array([0.5])}]
     table = fr.tune(TREE, X, Y, grid=grid, cv=2).table_
     assert table["min_samples_leaf"].tolist() == [5, 5, 2, 2, None]
-    vast = {"max_depth": range(1, 10**12), "ccp_alpha": stats.uniform(0, 1)}
-    first, second = (fr.tune(TREE, X, Y, grid=vast, n_iter=4, cv=2).candidates_ for _ in range(2))
+    huge_grid = {"max_depth": range(1, 10**12), "ccp_alpha": stats.uniform(0, 1)}
+    first, second = (
+        fr.tune(TREE, X, Y, grid=huge_grid, n_iter=4, cv=2).candidates_ for _ in range(2)
+    )
     assert first == second
     assert len({candidate["ccp_alpha"] for candidate in first}) == 4
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
-def test_a_default_grid_varies_only_what_was_not_given(kind):
-    result = fr.tune(small(kind), X, target_for(kind, Y), cv=2)
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_a_default_grid_varies_only_what_was_not_given(cls):
+    result = fr.tune(small(cls), X, target_for(cls, Y), cv=2)
     assert len(result.candidates_) > 2
     assert "n_estimators" not in result.table_
 
@@ -207,9 +212,9 @@ def test_scikit_learns_estimators_and_splitters():
     pipeline, grid = make_pipeline(StandardScaler(), Ridge()), {"ridge__alpha": [1e3, 1]}
     groups = np.arange(len(Y)) % 7
     for cv in (model_selection.GroupKFold(3), model_selection.TimeSeriesSplit(3)):
-        more = {"groups": groups} if isinstance(cv, model_selection.GroupKFold) else {}
-        ours = fr.tune(pipeline, NUMBERS, Y, grid=grid, cv=cv, **more)
-        theirs = model_selection.GridSearchCV(pipeline, grid, cv=cv).fit(NUMBERS, Y, **more)
+        extra = {"groups": groups} if isinstance(cv, model_selection.GroupKFold) else {}
+        ours = fr.tune(pipeline, NUMBERS, Y, grid=grid, cv=cv, **extra)
+        theirs = model_selection.GridSearchCV(pipeline, grid, cv=cv).fit(NUMBERS, Y, **extra)
         assert ours.table_["r2"] == pytest.approx(theirs.cv_results_["mean_test_score"])
         assert ours.predict(NUMBERS) == pytest.approx(theirs.predict(NUMBERS))
     assert fr.tune(pipeline, NUMBERS, Y, sample_weight=groups, cv=2).best_params_ == {}
@@ -241,7 +246,7 @@ def test_a_search_that_cannot_work_says_why(options, message):
 
 @pytest.mark.skipif(os.name != "posix", reason="it sends itself a signal")
 @pytest.mark.usefixtures("ctrl_c")
-def test_one_bar_covers_a_search_and_ctrl_c_stops_it(capsys):
+def test_one_progress_bar_covers_a_search_and_ctrl_c_stops_it(capsys):
     fr.tune(small(fr.RandomForestRegressor, verbose=True), X, Y, grid={"max_depth": [1, 2]}, cv=3)
     shown = capsys.readouterr().err
     assert "7/7" in shown
@@ -263,9 +268,10 @@ def test_a_comparison_is_the_corrected_paired_t_test(n_folds):
     )
     differences = a.resamples_["rmse"] - b.resamples_["rmse"]
     error = np.sqrt((1 / n_folds + 1 / (n_folds - 1)) * differences.var(ddof=1))
-    law, row = stats.t(n_folds - 1, differences.mean(), error), comparison.differences_
-    assert (row["lower"][0], row["upper"][0]) == pytest.approx(law.interval(0.95))
-    assert row["p_value"][0] == pytest.approx(2 * min(law.cdf(0), law.sf(0)))
+    distribution = stats.t(n_folds - 1, differences.mean(), error)
+    row = comparison.differences_
+    assert (row["lower"][0], row["upper"][0]) == pytest.approx(distribution.interval(0.95))
+    assert row["p_value"][0] == pytest.approx(2 * min(distribution.cdf(0), distribution.sf(0)))
     assert (comparison.times_["search_seconds"] > 0).all()
 
 
@@ -278,7 +284,7 @@ def test_a_comparison_refuses_other_folds(other):
         fr.compare({"a": search(), "b": search(**other)})
 
 
-def test_plots_show_the_results_and_keep_text_as_text():
+def test_plots_show_the_results_and_do_not_parse_names_as_math():
     frame, labels = X.rename(columns={"normal": "$a^$"}), np.char.add("$_$", LABELS)
     result = fr.tune(small(fr.RandomForestClassifier), frame, labels, cv=3)
     profile, boxes = result.plot("kappa"), fr.compare({"$^$": result, "_b": result}).plot()
@@ -291,7 +297,7 @@ def test_plots_show_the_results_and_keep_text_as_text():
     assert [int(text.get_text()) for text in matrix.texts] == counts.ravel().tolist()
 
 
-def test_the_caret_walkthrough_is_within_the_spread_of_rs():
+def test_the_caret_walkthrough_is_within_three_standard_deviations_of_r():
     case = reference("caret")
     (X, y), (X_test, y_test) = case_data(case), case_data(case, "test_rows")
     folds = [(np.setdiff1d(range(len(y)), test), test) for test in case["held_out_positions"]]
@@ -323,7 +329,8 @@ def test_the_caret_walkthrough_is_within_the_spread_of_rs():
         ]
         distances = [(np.mean(ours) - r["mean"]) / r["sd"] for ours, r in checks]
         assert max(distances) < 3, name
-        # With two features we do better: R makes a leaf if both are constant, and we draw on.
+        # With max_features=2, forestrs may beat R. If both sampled features are constant, R makes
+        # a leaf, whereas forestrs samples more features.
         assert min(np.delete(distances, [1, 2] if name == "forest" else [])) > -3, name
 
 

@@ -1,7 +1,7 @@
 """A pytest plugin that runs scikit-learn's installed tree and forest tests on our classes.
 
-`differences.toml` gives the reason for each test function that does not pass. The run fails if
-another one fails, or if a listed one passes.
+`differences.toml` gives the reason for each test function that does not pass. The run fails if an
+unlisted function fails, or if one that is listed as public passes.
 """
 
 import tomllib
@@ -11,7 +11,8 @@ import forestrs as fr
 import pytest
 from sklearn import ensemble, tree
 
-GROUPS = tomllib.loads(Path(__file__).with_name("differences.toml").read_text("utf-8"))
+DIFFERENCES = tomllib.loads(Path(__file__).with_name("differences.toml").read_text("utf-8"))
+# Whether every case of a test function has passed so far, by its name in differences.toml.
 passes = {}
 
 
@@ -44,13 +45,15 @@ def pytest_runtest_logreport(report):
 @pytest.hookimpl(trylast=True)
 def pytest_sessionfinish(session):
     private, public = (
-        {name for names in GROUPS[group].values() for name in names}
+        {name for names in DIFFERENCES[group].values() for name in names}
         for group in ("private", "public")
     )
     failed = {name for name, passed in passes.items() if not passed}
-    surprises = sorted(failed - private - public | (public & passes.keys() - failed))
+    unexpected = sorted(failed - private - public | (public & passes.keys() - failed))
     counted = passes.keys() - private
-    share = len(counted - failed) / len(counted)
-    print(f"\n{len(counted - failed)} of {len(counted)} public test functions pass: {share:.1%}")
-    print(f"Not as differences.toml says: {surprises or 'none'}")
-    session.exitstatus = int(bool(surprises))
+    pass_rate = len(counted - failed) / len(counted)
+    print(
+        f"\n{len(counted - failed)} of {len(counted)} public test functions pass: {pass_rate:.1%}"
+    )
+    print(f"Not as differences.toml says: {unexpected or 'none'}")
+    session.exitstatus = int(bool(unexpected))
