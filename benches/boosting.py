@@ -1,6 +1,7 @@
-"""200 rounds of 63 leaves grown best first, with 255 bins, a rate of 0.1 and no sampling.
+"""The boosting suite of run.py: 200 rounds of trees with 63 leaves, grown best first.
 
-BOOST_ROUNDS, BOOST_LEAVES and BOOST_DEPTH in the environment give other shapes.
+Every library uses 255 bins, a learning rate of 0.1 and no sampling. The environment variables
+BOOST_ROUNDS, BOOST_LEAVES and BOOST_DEPTH set other sizes.
 """
 
 import os
@@ -14,18 +15,20 @@ WORKLOADS = ["concrete", "diamonds", "flights", "dense-numbers", "dense-1m", "le
 CLASS_LOSS = "log"
 LOSS_REFERENCE = "lightgbm"
 N_TREES = int(os.environ.get("BOOST_ROUNDS", "200"))
-LEAVES = int(os.environ.get("BOOST_LEAVES", "63"))
-DEPTH = int(os.environ.get("BOOST_DEPTH", "0"))
-LEAF_ROWS = 20
+MAX_LEAVES = int(os.environ.get("BOOST_LEAVES", "63"))
+MAX_DEPTH = int(os.environ.get("BOOST_DEPTH", "0"))  # Zero means no limit.
+MIN_SAMPLES_LEAF = 20
+LEARNING_RATE = 0.1
+MAX_BINS = 255
 
 
 def _fit(regressor: Any, classifier: Any, work: Workload, **params: Any) -> tuple[Any, Callable]:
     model = (classifier if work.n_classes else regressor)(
-        learning_rate=0.1,
-        max_leaf_nodes=LEAVES,
-        max_depth=DEPTH or None,
-        min_samples_leaf=LEAF_ROWS,
-        max_bins=255,
+        learning_rate=LEARNING_RATE,
+        max_leaf_nodes=MAX_LEAVES,
+        max_depth=MAX_DEPTH or None,
+        min_samples_leaf=MIN_SAMPLES_LEAF,
+        max_bins=MAX_BINS,
         early_stopping=False,
         **params,
     ).fit(work.x, work.y)
@@ -35,32 +38,33 @@ def _fit(regressor: Any, classifier: Any, work: Workload, **params: Any) -> tupl
 def forestrs(work: Workload, threads: int) -> tuple[Any, Callable]:
     import forestrs as fr
 
-    kinds = fr.GradientBoostingRegressor, fr.GradientBoostingClassifier
-    return _fit(*kinds, work, n_estimators=N_TREES, n_jobs=threads)
+    classes = fr.GradientBoostingRegressor, fr.GradientBoostingClassifier
+    return _fit(*classes, work, n_estimators=N_TREES, n_jobs=threads)
 
 
 def scikit_learn(work: Workload, threads: int) -> tuple[Any, Callable]:
     from sklearn import ensemble
 
-    kinds = ensemble.HistGradientBoostingRegressor, ensemble.HistGradientBoostingClassifier
-    return _fit(*kinds, work, max_iter=N_TREES)
+    classes = ensemble.HistGradientBoostingRegressor, ensemble.HistGradientBoostingClassifier
+    return _fit(*classes, work, max_iter=N_TREES)
 
 
-def _objective(work: Workload, names: tuple[str, str, str]) -> dict[str, Any]:
+def _objective(work: Workload, regression: str, binary: str, multiclass: str) -> dict[str, Any]:
+    """Picks the objective for the workload's task, given a library's name for each."""
     if work.n_classes > 2:
-        return {"objective": names[2], "num_class": work.n_classes}
-    return {"objective": names[bool(work.n_classes)]}
+        return {"objective": multiclass, "num_class": work.n_classes}
+    return {"objective": binary if work.n_classes else regression}
 
 
 def lightgbm(work: Workload, threads: int, quantized: bool = False) -> tuple[Any, Callable]:
     import lightgbm
 
-    params = _objective(work, ("regression", "binary", "multiclass")) | {
-        "learning_rate": 0.1,
-        "num_leaves": LEAVES,
-        "max_depth": DEPTH or -1,
-        "min_data_in_leaf": LEAF_ROWS,
-        "max_bin": 255,
+    params = _objective(work, "regression", "binary", "multiclass") | {
+        "learning_rate": LEARNING_RATE,
+        "num_leaves": MAX_LEAVES,
+        "max_depth": MAX_DEPTH or -1,
+        "min_data_in_leaf": MIN_SAMPLES_LEAF,
+        "max_bin": MAX_BINS,
         "use_quantized_grad": quantized,
         "num_threads": threads,
         "verbosity": -1,
@@ -70,13 +74,13 @@ def lightgbm(work: Workload, threads: int, quantized: bool = False) -> tuple[Any
 
 
 def _xgboost_params(work: Workload, threads: int) -> dict[str, Any]:
-    return _objective(work, ("reg:squarederror", "binary:logistic", "multi:softprob")) | {
-        "eta": 0.1,
+    return _objective(work, "reg:squarederror", "binary:logistic", "multi:softprob") | {
+        "eta": LEARNING_RATE,
         "tree_method": "hist",
         "grow_policy": "lossguide",
-        "max_leaves": LEAVES,
-        "max_depth": DEPTH,
-        "max_bin": 255,
+        "max_leaves": MAX_LEAVES,
+        "max_depth": MAX_DEPTH,
+        "max_bin": MAX_BINS,
         "nthread": threads,
     }
 
@@ -84,7 +88,7 @@ def _xgboost_params(work: Workload, threads: int) -> dict[str, Any]:
 def xgboost(work: Workload, threads: int) -> tuple[Any, Callable]:
     import xgboost
 
-    data = xgboost.QuantileDMatrix(work.x, work.y, max_bin=255, enable_categorical=True)
+    data = xgboost.QuantileDMatrix(work.x, work.y, max_bin=MAX_BINS, enable_categorical=True)
     model = xgboost.train(_xgboost_params(work, threads), data, N_TREES)
     return model, model.inplace_predict
 

@@ -1,4 +1,4 @@
-"""Time fits on a Dask cluster of one-thread workers, beside one process and the Dask peers."""
+"""Time fits on a Dask cluster of one-thread workers, against one process and other libraries."""
 
 import argparse
 import tempfile
@@ -16,8 +16,16 @@ import pandas as pd
 from forestrs import dask as frd
 from workloads import dense
 
-N_WORKERS, PARTITION_ROWS = 2, 125_000
-SHAPE = {"learning_rate": 0.1, "max_leaf_nodes": 63, "min_samples_leaf": 20, "random_state": 0}
+N_WORKERS = 2
+PARTITION_ROWS = 125_000
+# A row of `dense` has 28 features and a target, each stored as a float64.
+ROW_BYTES = 29 * 8
+BOOSTER_PARAMS = {
+    "learning_rate": 0.1,
+    "max_leaf_nodes": 63,
+    "min_samples_leaf": 20,
+    "random_state": 0,
+}
 
 
 def cluster(**options: Any) -> distributed.LocalCluster:
@@ -26,43 +34,43 @@ def cluster(**options: Any) -> distributed.LocalCluster:
 
 
 def report(title: str, call: Callable[[], Any]) -> Any:
-    start, result = time.perf_counter(), call()
+    start = time.perf_counter()
+    result = call()
     print(f"{title:24}{time.perf_counter() - start:8.1f} s", flush=True)
     return result
 
 
-def race(n_rows: int, n_rounds: int, n_trees: int, with_peers: bool) -> None:
+def compare_speed(n_rows: int, n_rounds: int, n_trees: int, with_peers: bool) -> None:
     x, y = dense(n_rows, classes=True)
-    booster = fr.GradientBoostingClassifier(n_rounds, **SHAPE)
+    booster = fr.GradientBoostingClassifier(n_rounds, **BOOSTER_PARAMS)
     forest = fr.RandomForestClassifier(n_trees, max_features="sqrt", random_state=0)
     report("boosting, one process", lambda: booster.fit(x, y))
     print(f"  training loss {booster.train_score_[-1]:.5f}")
     if n_trees:
         report("forest, one process", lambda: forest.fit(x, y))
-    with cluster() as own, own.get_client() as client:
+    with cluster() as local_cluster, local_cluster.get_client() as client:
         chunks = [client.scatter(np.array_split(each, n_rows // PARTITION_ROWS)) for each in (x, y)]
         shapes = [(PARTITION_ROWS, x.shape[1]), (PARTITION_ROWS,)]
-        spread = [
+        dask_arrays = [
             da.concatenate([da.from_delayed(chunk, shape, each.dtype) for chunk in futures])
             for futures, shape, each in zip(chunks, shapes, (x, y), strict=True)
         ]
-        results = report("boosting, cluster", lambda: frd.fit(booster, *spread))._state.results
+        results = report("boosting, cluster", lambda: frd.fit(booster, *dask_arrays))._state.results
         print(f"  training loss {booster.train_score_[-1]:.5f}; for each tree and worker,", end=" ")
-        n_exchanges, n_bytes = (
-            count / n_rounds for count in (results.n_exchanges, results.n_bytes_sent)
-        )
+        n_exchanges = results.n_exchanges / n_rounds
+        n_bytes = results.n_bytes_sent / n_rounds
         print(f"{n_exchanges:.0f} exchanges and {n_bytes / 2**20:.1f} MB sent")
         if with_peers:
-            peers(client, spread, n_rounds)
+            time_peers(client, dask_arrays, n_rounds)
         if n_trees:
-            report("forest, cluster", lambda: frd.fit(forest, *spread))
+            report("forest, cluster", lambda: frd.fit(forest, *dask_arrays))
 
 
-def peers(client: Any, spread: list[Any], n_rounds: int) -> None:
+def time_peers(client: Any, dask_arrays: list[Any], n_rounds: int) -> None:
     import lightgbm
     from xgboost import dask as xgboost
 
-    theirs = xgboost.DaskXGBClassifier(
+    xgboost_model = xgboost.DaskXGBClassifier(
         n_estimators=n_rounds,
         learning_rate=0.1,
         max_leaves=63,
@@ -70,24 +78,25 @@ def peers(client: Any, spread: list[Any], n_rounds: int) -> None:
         grow_policy="lossguide",
         max_bin=255,
     )
-    report("xgboost.dask", lambda: theirs.fit(*spread))
-    light = lightgbm.DaskLGBMClassifier(
+    report("xgboost.dask", lambda: xgboost_model.fit(*dask_arrays))
+    lightgbm_model = lightgbm.DaskLGBMClassifier(
         n_estimators=n_rounds, num_leaves=63, verbosity=-1, client=client
     )
-    report("lightgbm.dask", lambda: light.fit(*spread))
+    report("lightgbm.dask", lambda: lightgbm_model.fit(*dask_arrays))
 
 
 def larger_than_memory(limit_mb: int = 900) -> None:
-    n_files = int(1.1 * N_WORKERS * limit_mb * 2**20 / (29 * 8 * PARTITION_ROWS)) + 1
+    """Fits a booster on Parquet files that hold 10% more than all the workers' memory."""
+    n_files = int(1.1 * N_WORKERS * limit_mb * 2**20 / (ROW_BYTES * PARTITION_ROWS)) + 1
     with tempfile.TemporaryDirectory() as folder:
         for index in range(n_files):
             x, y = dense(PARTITION_ROWS, classes=False, seed=index)
             frame = pd.DataFrame(x, dtype=float).add_prefix("x").assign(y=y)
             frame.to_parquet(Path(folder, f"{index}.parquet"), use_dictionary=False)
-        size = n_files * PARTITION_ROWS * 29 * 8 / 2**20
+        size = n_files * PARTITION_ROWS * ROW_BYTES / 2**20
         print(f"{size:.0f} MB as float64, on workers of {N_WORKERS * limit_mb} MB in all")
-        with cluster(memory_limit=limit_mb * 2**20) as own, own.get_client():
-            booster = fr.GradientBoostingRegressor(10, **SHAPE)
+        with cluster(memory_limit=limit_mb * 2**20) as local_cluster, local_cluster.get_client():
+            booster = fr.GradientBoostingRegressor(10, **BOOSTER_PARAMS)
             report("10 rounds", lambda: frd.fit(booster, dd.read_parquet(folder), "y"))
 
 
@@ -100,7 +109,7 @@ def main() -> None:
     parser.add_argument("--no-peers", action="store_true")
     options = parser.parse_args()
     if options.part == "race":
-        race(options.rows, options.rounds, options.trees, not options.no_peers)
+        compare_speed(options.rows, options.rounds, options.trees, not options.no_peers)
     else:
         larger_than_memory()
 

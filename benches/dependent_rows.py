@@ -1,17 +1,28 @@
 """Tables whose rows repeat, belong to one customer or follow each other in time.
 
-Each is scored on new customers or later rows, which no hold-out of every fourth row would show.
+Each is scored on new customers or later rows, because holding out every fourth row would leak.
 """
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from workloads import Workload
 
 Table = tuple[pd.DataFrame, np.ndarray]
-N_NEW = 10_000
+N_TEST_ROWS = 10_000
+
+
+class Shape(NamedTuple):
+    n_customers: int
+    rows_per_customer: int
+    # Features that are the same in all of a customer's rows, apart from the jitter.
+    n_lasting: int
+    # Features that are drawn anew for each row.
+    n_varying: int
+    jitter: float
 
 
 def workload(train: Table, test: Table, rows: np.ndarray | None = None) -> Workload:
@@ -19,27 +30,29 @@ def workload(train: Table, test: Table, rows: np.ndarray | None = None) -> Workl
     return Workload(x, y, *test, int(y.max()) + 1 if y.dtype.kind == "i" else 0)
 
 
-def customers(rng: np.random.Generator, shape: tuple[int, int, int, int, float]) -> Table:
+def customers(rng: np.random.Generator, shape: Shape) -> Table:
     """Each customer's rows are adjacent, and share an effect that no feature explains."""
-    n_customers, n_each, n_lasting, n_varying, jitter = shape
-    lasting = np.repeat(rng.normal(size=(n_customers, n_lasting)), n_each, axis=0)
+    n_customers, rows_per_customer, n_lasting, n_varying, jitter = shape
+    lasting = np.repeat(rng.normal(size=(n_customers, n_lasting)), rows_per_customer, axis=0)
     lasting += jitter * rng.normal(size=lasting.shape)
-    varying, noise = rng.normal(size=(len(lasting), n_varying)), rng.normal(size=len(lasting))
-    effect = np.repeat(rng.normal(size=n_customers), n_each)
+    varying = rng.normal(size=(len(lasting), n_varying))
+    noise = rng.normal(size=len(lasting))
+    effect = np.repeat(rng.normal(size=n_customers), rows_per_customer)
     y = lasting[:, 0] + np.sin(2 * lasting[:, 1]) + varying[:, :1].sum(1) + effect + 0.3 * noise
     return pd.DataFrame(np.c_[lasting, varying]).add_prefix("x"), y
 
 
-def made_up() -> Iterator[tuple[str, Workload]]:
+def synthetic() -> Iterator[tuple[str, Workload]]:
     rng = np.random.default_rng(0)
     for name, shape in {
-        "20 alike": (500, 20, 10, 0, 0.1),
-        "20 noisy": (500, 20, 10, 0, 0.3),
-        "8 half varying": (1000, 8, 5, 5, 0.0),
-        "8 noisy, varying": (1000, 8, 6, 4, 0.05),
-        "200 alike": (50, 200, 8, 2, 0.1),
+        "20 alike": Shape(500, 20, 10, 0, 0.1),
+        "20 noisy": Shape(500, 20, 10, 0, 0.3),
+        "8 half varying": Shape(1000, 8, 5, 5, 0.0),
+        "8 noisy, varying": Shape(1000, 8, 6, 4, 0.05),
+        "200 alike": Shape(50, 200, 8, 2, 0.1),
     }.items():
-        numbers = customers(rng, shape), customers(rng, (N_NEW, 1, *shape[2:]))
+        test_shape = shape._replace(n_customers=N_TEST_ROWS, rows_per_customer=1)
+        numbers = customers(rng, shape), customers(rng, test_shape)
         classes = [(x, (y > 0).astype(np.int64)) for x, y in numbers]
         for task, (train, test) in {"numbers": numbers, "classes": classes}.items():
             yield f"{name}, {task}", workload(train, test)
@@ -47,24 +60,30 @@ def made_up() -> Iterator[tuple[str, Workload]]:
 
 
 def repeated(name: str, x: pd.DataFrame, y: np.ndarray) -> Iterator[tuple[str, Workload]]:
-    """From a table of independent rows."""
-    rng, n_rows = np.random.default_rng(0), min(4000, len(y) // 2)
-    first, test = np.arange(n_rows), (x[n_rows:][:N_NEW], y[n_rows:][:N_NEW])
-    yield f"{name} twice", workload((x, y), test, rng.permutation(np.tile(first, 2)))
+    """Turns a table of independent rows into duplicated, jittered and oversampled workloads."""
+    rng = np.random.default_rng(0)
+    n_rows = min(4000, len(y) // 2)
+    train_rows = np.arange(n_rows)
+    test = x[n_rows:][:N_TEST_ROWS], y[n_rows:][:N_TEST_ROWS]
+    yield f"{name} twice", workload((x, y), test, rng.permutation(np.tile(train_rows, 2)))
 
     def jittered(x: pd.DataFrame) -> pd.DataFrame:
         numbers = x.select_dtypes("number")
         return x.assign(**numbers + 0.05 * numbers.std().values * rng.normal(size=numbers.shape))
 
-    rows = rng.permutation(np.tile(first, 4))
+    rows = rng.permutation(np.tile(train_rows, 4))
     yield "  4 snapshots", workload((jittered(x.iloc[rows]), y[rows]), (jittered(test[0]), test[1]))
     if y.dtype.kind == "i" and y.max() == 1:
-        rare = np.flatnonzero(y[first] == (y.mean() < 0.5))
-        more = rng.choice(rare, max(0, n_rows - 2 * len(rare)))
-        yield "  oversampled", workload((x, y), test, rng.permutation(np.r_[first, more]))
+        rare = np.flatnonzero(y[train_rows] == (y.mean() < 0.5))
+        duplicates = rng.choice(rare, max(0, n_rows - 2 * len(rare)))
+        yield (
+            "  oversampled",
+            workload((x, y), test, rng.permutation(np.r_[train_rows, duplicates])),
+        )
 
 
 def in_time_order(path: Path) -> Iterator[tuple[str, Workload]]:
+    """Yields four windows of a table in time order, each tested on the next 13% of the rows."""
     x = pd.read_parquet(path)
     y = x.pop("target")
     y = y.cat.codes.to_numpy(np.int64) if y.dtype == "category" else y.to_numpy(float)

@@ -1,4 +1,7 @@
-"""100 fully grown trees on bootstrap samples, with √p features for classes and p/3 for numbers."""
+"""The forest suite of run.py: 100 fully grown trees on bootstrap samples.
+
+Each split tries √p of the p features for classification, and p/3 for regression.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,15 +24,15 @@ LOSS_REFERENCE = "scikit-learn"
 N_TREES = 100
 
 
-def _n_features(work: Workload) -> int:
+def _max_features(work: Workload) -> int:
     p = work.x.shape[1]
     return max(1, int(np.sqrt(p)) if work.n_classes else p // 3)
 
 
-def _like_sklearn(module: Any, work: Workload, threads: int, **more: Any) -> tuple[Any, Callable]:
-    kind = module.RandomForestClassifier if work.n_classes else module.RandomForestRegressor
-    model = kind(
-        N_TREES, max_features=_n_features(work), min_samples_leaf=1, n_jobs=threads, **more
+def _like_sklearn(module: Any, work: Workload, threads: int, **extra: Any) -> tuple[Any, Callable]:
+    cls = module.RandomForestClassifier if work.n_classes else module.RandomForestRegressor
+    model = cls(
+        N_TREES, max_features=_max_features(work), min_samples_leaf=1, n_jobs=threads, **extra
     )
     model.set_params(random_state=0).fit(work.x, work.y)
     return model, model.predict_proba if work.n_classes else model.predict
@@ -44,8 +47,8 @@ def forestrs(work: Workload, threads: int) -> tuple[Any, Callable]:
 def scikit_learn(work: Workload, threads: int) -> tuple[Any, Callable]:
     from sklearn import ensemble
 
-    more = {} if isinstance(work.x, np.ndarray) else {"categorical_features": "from_dtype"}
-    return _like_sklearn(ensemble, work, threads, **more)
+    extra = {} if isinstance(work.x, np.ndarray) else {"categorical_features": "from_dtype"}
+    return _like_sklearn(ensemble, work, threads, **extra)
 
 
 def intelex(work: Workload, threads: int) -> tuple[Any, Callable]:
@@ -69,7 +72,7 @@ def ydf(work: Workload, threads: int) -> tuple[Any, Callable]:
         num_trees=N_TREES,
         max_depth=-1,
         min_examples=1,
-        num_candidate_attributes=_n_features(work),
+        num_candidate_attributes=_max_features(work),
         winner_take_all=False,
         compute_oob_performances=False,
         num_threads=threads,
@@ -81,14 +84,14 @@ def ydf(work: Workload, threads: int) -> tuple[Any, Callable]:
 def fastforest(work: Workload, threads: int) -> tuple[Any, Callable]:
     import fastforest
 
-    kind = fastforest.FastForestClassifier if work.n_classes else fastforest.FastForest
-    model = kind(
+    cls = fastforest.FastForestClassifier if work.n_classes else fastforest.FastForest
+    model = cls(
         n_trees=N_TREES,
         min_node_size=2,
         bootstrap_fraction=1.0,
         bootstrap_max=None,
         replacement=True,
-        max_features=_n_features(work) / work.x.shape[1],
+        max_features=_max_features(work) / work.x.shape[1],
         seed=0,
     )
     model.fit(work.x, work.y)

@@ -1,4 +1,7 @@
-"""One library on one workload, in a process of its own. Prints a line of JSON."""
+"""Measures one library on one workload, and prints a line of JSON.
+
+run.py starts this script in a new process for each measurement.
+"""
 
 import ctypes
 import dataclasses
@@ -24,6 +27,7 @@ def memory_mb(field: str) -> float:
 
 
 def settled_memory_mb() -> float:
+    """Returns the resident memory, after handing freed memory back to the system."""
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     return memory_mb("VmRSS")
@@ -36,6 +40,7 @@ def timed(call: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def least_time(call: Callable[[], Any], first: float) -> float:
+    """Returns the least time of repeated calls, counting one that took `first` seconds."""
     times = [first]
     while sum(times) < REPEAT_FOR_SECONDS:
         times.append(timed(call)[0])
@@ -46,11 +51,11 @@ def main(suite_name: str, library: str, name: str, threads: str, data: str, fash
     suite = importlib.import_module(suite_name)
     fit = suite.LIBRARIES[library]
     work = workloads.load(name, Path(data), Path(fashion))
-    # Imports and thread pools are not part of a fit.
+    # A small fit first keeps imports and the start of thread pools out of the timing.
     fit(dataclasses.replace(work, x=work.x[:WARM_UP_ROWS], y=work.y[:WARM_UP_ROWS]), int(threads))
 
     before = settled_memory_mb()
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak resident memory, VmHWM.
     fit_s, (model, predict) = timed(lambda: fit(work, int(threads)))
     peak, kept = memory_mb("VmHWM"), settled_memory_mb()
     predict_s, predicted = timed(lambda: predict(work.x_test))

@@ -1,4 +1,7 @@
-"""One fully grown tree, pruned by 10-fold cross-validation. rpart needs `Rscript` on the path."""
+"""The pruning suite of run.py: one fully grown tree, pruned by 10-fold cross-validation.
+
+rpart needs `Rscript` on the path.
+"""
 
 import subprocess
 import tempfile
@@ -19,8 +22,9 @@ LOSS_REFERENCE = "rpart"
 def forestrs(work: Workload, threads: int) -> tuple[Any, Callable]:
     import forestrs
 
-    loss = {"prune_on": "error"} if work.n_classes else {}  # As rpart prunes.
-    return trees.fit_tree(forestrs, work, ccp_alpha="cv", n_jobs=threads, **loss)
+    # rpart prunes classification trees on the misclassification rate.
+    params = {"prune_on": "error"} if work.n_classes else {}
+    return trees.fit_tree(forestrs, work, ccp_alpha="cv", n_jobs=threads, **params)
 
 
 def rpart(work: Workload, threads: int) -> tuple[Any, Callable]:

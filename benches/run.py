@@ -1,4 +1,10 @@
-"""Time forestrs beside its peers, through Python. Memory is read from /proc, so it needs Linux."""
+"""Time forestrs against its peers, through Python. It needs Linux, to read memory from /proc.
+
+A suite is a module in this folder. Its LIBRARIES maps each library to a function that takes a
+workload and a number of threads, fits a model, and returns it with its prediction function. It also
+lists its WORKLOADS, the CLASS_LOSS that scores classifiers, and LOSS_REFERENCE, the library whose
+loss the others are compared with.
+"""
 
 import argparse
 import importlib
@@ -13,8 +19,8 @@ import workloads
 
 SUITES = ["forests", "trees", "pruning", "boosting", "tuning"]
 TIMES = ["fit_s", "predict_us"]
-# A peer this far behind the leaders after one round is not timed again.
-OUT_OF_THE_RACE = 1.5
+# A peer is timed again only if it is within this factor of the fastest peer, to fit or to predict.
+RETIME_WITHIN_FACTOR = 1.5
 
 Result = dict[str, float]
 
@@ -37,8 +43,9 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def measure(options: argparse.Namespace, entrant: str, workload: str) -> Result | None:
-    library, _, variant = entrant.partition("@")
+def measure(options: argparse.Namespace, library_spec: str, workload: str) -> Result | None:
+    """Runs measure.py once, for a library such as `lightgbm`, `forestrs@1` or `forestrs@avx2`."""
+    library, _, variant = library_spec.partition("@")
     threads = variant if variant.isdigit() else str(options.threads)
     environment = {**os.environ, "OMP_NUM_THREADS": threads, "RAYON_NUM_THREADS": threads}
     if variant and not variant.isdigit():
@@ -48,7 +55,7 @@ def measure(options: argparse.Namespace, entrant: str, workload: str) -> Result 
     command = [sys.executable, script, *map(str, arguments)]
     run = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if run.returncode:
-        print(f"  {entrant} failed: {run.stderr.strip().splitlines()[-1:]}")
+        print(f"  {library_spec} failed: {run.stderr.strip().splitlines()[-1:]}")
         return None
     return json.loads(run.stdout.splitlines()[-1])
 
@@ -58,12 +65,15 @@ def fastest_peer(results: dict[str, Result], time: str) -> float | None:
     return min(peers, default=None)
 
 
-def race(options: argparse.Namespace, entrants: list[str], workload: str) -> dict[str, Result]:
-    results = {name: row for name in entrants if (row := measure(options, name, workload))}
+def measure_all(
+    options: argparse.Namespace, library_specs: list[str], workload: str
+) -> dict[str, Result]:
+    """Measures the libraries in interleaved rounds, and keeps each one's least times."""
+    results = {name: row for name in library_specs if (row := measure(options, name, workload))}
     for _ in range(options.rounds - 1):
         for name, best in results.items():
-            close = (best[t] <= OUT_OF_THE_RACE * fastest_peer(results, t) for t in TIMES)
-            if name.startswith("forestrs") or any(close):
+            is_close = (best[t] <= RETIME_WITHIN_FACTOR * fastest_peer(results, t) for t in TIMES)
+            if name.startswith("forestrs") or any(is_close):
                 again = measure(options, name, workload) or best
                 best.update({time: min(best[time], again[time]) for time in TIMES})
     return results
@@ -87,18 +97,18 @@ def report(results: dict[str, Result], reference: str) -> dict[str, list[float]]
 def main() -> None:
     options = parse_arguments()
     suite = importlib.import_module(options.suite)
-    entrants = options.libraries or list(suite.LIBRARIES)
+    library_specs = options.libraries or list(suite.LIBRARIES)
     speed_ups = {}
     for workload in options.workloads or suite.WORKLOADS:
         if not workloads.available(workload, options.data, options.fashion):
             print(f"{workload}: not found; see --data and --fashion")
             continue
         print(workload, flush=True)
-        results = race(options, entrants, workload)
+        results = measure_all(options, library_specs, workload)
         speed_ups[workload] = report(results, suite.LOSS_REFERENCE)
         if results:
             print(f"  the table is {next(iter(results.values()))['table_mb']:.1f} MB as float32")
-    for name in (name for name in entrants if name.startswith("forestrs")):
+    for name in (name for name in library_specs if name.startswith("forestrs")):
         ratios = [row[name] for row in speed_ups.values() if name in row]
         for label, column in zip(["fit", "predict"], zip(*ratios, strict=True), strict=False):
             mean, least = geometric_mean(column), min(column)

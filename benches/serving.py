@@ -1,4 +1,4 @@
-"""Time small calls, model files and the import beside the peers. It takes one table's name."""
+"""Time small predictions, saving, loading and the import against peers, on one workload."""
 
 import argparse
 import pickle
@@ -20,17 +20,18 @@ import polars as pl
 import workloads
 from measure import settled_memory_mb
 
+# A function to time, and the inputs that it cycles through.
 Call = tuple[Callable[[Any], Any], Sequence[Any]]
 ROUNDS = 5
-SECONDS_A_ROUND = 0.1
+SECONDS_PER_ROUND = 0.1
 
 
-def race(title: str, calls: dict[str, Call]) -> None:
-    """Each call goes through its own inputs, in interleaved rounds."""
+def compare(title: str, calls: dict[str, Call]) -> None:
+    """Times the calls in interleaved rounds, and prints ours and the fastest peer's."""
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(ROUNDS):
         for name, (call, inputs) in calls.items():
-            end = time.perf_counter() + SECONDS_A_ROUND
+            end = time.perf_counter() + SECONDS_PER_ROUND
             while (start := time.perf_counter()) < end:
                 call(inputs[len(times[name]) % len(inputs)])
                 times[name].append(time.perf_counter() - start)
@@ -41,17 +42,18 @@ def race(title: str, calls: dict[str, Call]) -> None:
         print(f"{title:26}{name:22}{p50:10.1f}{p99:10.1f}{medians[peer] / medians[name]:7.2f}")
 
 
-def in_onnx(graph: Any, threads: int) -> Callable[[Any], Any]:
+def onnx_predictor(graph: Any, threads: int) -> Callable[[Any], Any]:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    # Or its idle threads would take the cores from whoever is timed next.
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3  # Logs only errors.
+    # Otherwise onnxruntime's idle threads would spin, and slow the library that is timed next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
     dtype = np.float64 if "double" in session.get_inputs()[0].type else np.float32
     return lambda x: session.run(None, {"X": np.asarray(x, dtype)})
 
 
-def small_calls(title: str, ours: Any, peers: dict[str, Callable], x: np.ndarray) -> None:
+def time_small_calls(title: str, ours: Any, peers: dict[str, Callable], x: np.ndarray) -> None:
     names = ours.feature_names_in_.tolist()
     predict = getattr(ours, "predict_proba", ours.predict)
     for size in (1, 10, 100, 1000):
@@ -60,15 +62,15 @@ def small_calls(title: str, ours: Any, peers: dict[str, Callable], x: np.ndarray
         if size == 1:
             records = [dict(zip(names, row.tolist(), strict=True)) for (row,) in batches]
             calls["forestrs predict_one"] = ours.predict_one, records
-        race(f"{title}, {size} rows", calls)
+        compare(f"{title}, {size} rows", calls)
     for library, make in [("pandas", pd.DataFrame), ("polars", pl.DataFrame)]:
         frames = [make(dict(zip(names, row[:, None], strict=True))) for row in x[:500]]
         by_array = {name: lambda f, call=call: call(f.to_numpy()) for name, call in peers.items()}
         calls = {name: (call, frames) for name, call in ({"forestrs": predict} | by_array).items()}
-        race(f"{title}, {library} row", calls)
+        compare(f"{title}, {library} row", calls)
 
 
-def files(ours: Any, theirs: Any) -> None:
+def time_files(ours: Any, theirs: Any) -> None:
     with tempfile.TemporaryDirectory() as folder:
         paths = Path(folder, "ours"), Path(folder, "theirs")
         start = time.perf_counter()
@@ -80,7 +82,7 @@ def files(ours: Any, theirs: Any) -> None:
             with path.open("rb") as file:
                 return pickle.load(file)
 
-        race("forest, load", {"forestrs": (fr.load, paths[:1]), "pickle": (unpickle, paths[1:])})
+        compare("forest, load", {"forestrs": (fr.load, paths[:1]), "pickle": (unpickle, paths[1:])})
         sizes = [path.stat().st_size / 2**20 for path in paths]
         print(f"file: {sizes[0]:.1f} MB against {sizes[1]:.1f}, {sizes[0] / sizes[1]:.1%}")
 
@@ -90,7 +92,8 @@ def import_ms() -> float:
     return 1e3 * min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(9))
 
 
-def growth_mb(model: Any, x: np.ndarray) -> float:
+def memory_growth_mb(model: Any, x: np.ndarray) -> float:
+    """Returns how much memory grows over a million small calls, after a warm-up."""
     record, readings = x[0].tolist(), []
     for n_calls in (10_000, 500_000):
         for _ in range(n_calls):
@@ -109,26 +112,30 @@ def main() -> None:
     parser.add_argument("--data", type=Path)
     parser.add_argument("--threads", type=int, default=2)
     options = parser.parse_args()
-    work, threads = workloads.load(options.workload, options.data, Path()), options.threads
+    work = workloads.load(options.workload, options.data, Path())
+    threads = options.threads
     named = workloads.Workload(**vars(work) | {"x": pd.DataFrame(work.x).add_prefix("x")})
     print(f"{'':48}{'p50 µs':>10}{'p99 µs':>10}{'ratio':>7}")
 
-    booster, (light, predict) = boosting.forestrs(named, None)[0], boosting.lightgbm(work, threads)
+    booster = boosting.forestrs(named, None)[0]
+    lightgbm_model, predict = boosting.lightgbm(work, threads)
     graph = convert_lightgbm(
-        light, None, [("X", FloatTensorType([None, work.x.shape[1]]))], zipmap=False
+        lightgbm_model, None, [("X", FloatTensorType([None, work.x.shape[1]]))], zipmap=False
     )
     peers = {"lightgbm": predict, "hessboost": boosting.hessboost(work, threads)[1]}
-    peers |= {f"onnxruntime@{n}": in_onnx(graph, n) for n in {1, threads}}
-    small_calls("booster", booster, peers, work.x_test)
+    peers |= {f"onnxruntime@{n}": onnx_predictor(graph, n) for n in {1, threads}}
+    time_small_calls("booster", booster, peers, work.x_test)
 
-    forest, theirs = forests.forestrs(named, None)[0], forests.scikit_learn(work, threads)[0]
-    graph = forest.to_onnx()  # skl2onnx cannot import scikit-learn 1.10.
+    forest = forests.forestrs(named, None)[0]
+    theirs = forests.scikit_learn(work, threads)[0]
+    # onnxruntime runs our own forest, because skl2onnx cannot import scikit-learn 1.10.
+    graph = forest.to_onnx()
     peers = {name: forests.LIBRARIES[name](work, threads)[1] for name in ("fastforest", "intelex")}
-    peers |= {f"onnxruntime@{n}": in_onnx(graph, n) for n in {1, threads}}
-    small_calls("forest", forest, peers, work.x_test)
-    files(forest, theirs)
+    peers |= {f"onnxruntime@{n}": onnx_predictor(graph, n) for n in {1, threads}}
+    time_small_calls("forest", forest, peers, work.x_test)
+    time_files(forest, theirs)
     print(f"import: {import_ms():.1f} ms beyond NumPy's")
-    print(f"memory over a million calls: {growth_mb(booster, work.x_test):+.2f} MB")
+    print(f"memory over a million calls: {memory_growth_mb(booster, work.x_test):+.2f} MB")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Time and memory on awkward shapes, each at one size and at ten times it. It needs Linux."""
+"""Measure time and memory on awkward tables, each at two sizes a factor of ten apart.
+
+It needs Linux, to read memory from /proc.
+"""
 
 import sys
 import time
@@ -16,7 +19,7 @@ RNG = np.random.default_rng(0)
 
 
 def words(scale: int) -> tuple[Any, Any]:
-    """Fifty words a row, from 50,000 with Zipf's frequencies."""
+    """Returns a sparse bag of words: 50 words in each row, from 50,000 with Zipf frequencies."""
     n_rows = 10_000 * scale
     columns = np.exp(RNG.uniform(0, np.log(50_000), 50 * n_rows)).astype(np.int32)
     starts = np.arange(n_rows + 1, dtype=np.int32) * 50
@@ -57,12 +60,12 @@ def main() -> None:
         ]:
             print(f"{name:8}{type(model).__name__:26}", end="")
             for x, y in tables:
-                before, start = settled_memory_mb(), time.perf_counter()
-                Path("/proc/self/clear_refs").write_text("5")
+                before = settled_memory_mb()
+                start = time.perf_counter()
+                Path("/proc/self/clear_refs").write_text("5")  # Resets the peak memory, VmHWM.
                 model.fit(x, y)
-                print(
-                    f"{time.perf_counter() - start:8.2f}{memory_mb('VmHWM') - before:8.0f}", end=""
-                )
+                seconds = time.perf_counter() - start
+                print(f"{seconds:8.2f}{memory_mb('VmHWM') - before:8.0f}", end="")
             print(flush=True)
 
 

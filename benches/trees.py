@@ -1,4 +1,4 @@
-"""One fully grown tree with an exact search."""
+"""The tree suite of run.py: one fully grown tree, with an exact search for splits."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,8 +11,8 @@ LOSS_REFERENCE = "scikit-learn"
 
 
 def fit_tree(module: Any, work: Workload, **params: Any) -> tuple[Any, Callable]:
-    kind = module.DecisionTreeClassifier if work.n_classes else module.DecisionTreeRegressor
-    model = kind(random_state=0, **params).fit(work.x, work.y)
+    cls = module.DecisionTreeClassifier if work.n_classes else module.DecisionTreeRegressor
+    model = cls(random_state=0, **params).fit(work.x, work.y)
     return model, model.predict_proba if work.n_classes else model.predict
 
 

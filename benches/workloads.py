@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+# The arguments of `dense` for each synthetic table: its rows, and whether its target is a class.
 SYNTHETIC = {
     "dense-50k": (66_667, False),
     "dense-classes": (200_000, True),
@@ -18,11 +19,13 @@ SYNTHETIC = {
 }
 BOSTON = Path(__file__).parents[1] / "tests/data/boston.csv"
 FASHION_ROWS = 20_000
+# The log loss clips probabilities here, so that one confident mistake cannot dominate it.
+MIN_PROBABILITY = 1e-4
 
 
 @dataclass
 class Workload:
-    """Three quarters of a table to fit, and the rest to predict."""
+    """A table split into training and test rows. `n_classes` is zero for regression."""
 
     x: Any
     y: np.ndarray
@@ -31,14 +34,15 @@ class Workload:
     n_classes: int
 
     def loss(self, predicted: np.ndarray, class_loss: str) -> float:
-        """RMSE for numbers; for classes, log loss or the root of the Brier score."""
+        """Returns the RMSE, or for classes the log loss or the square root of the Brier score."""
         if not self.n_classes:
             return float(np.sqrt(np.mean((predicted - self.y_test) ** 2)))
         if predicted.ndim == 1:
             predicted = np.column_stack([1 - predicted, predicted])
         truth = np.eye(self.n_classes)[self.y_test]
         if class_loss == "log":
-            return float(-np.log(np.maximum((predicted * truth).sum(axis=1), 1e-4)).mean())
+            of_true_class = (predicted * truth).sum(axis=1)
+            return float(-np.log(np.maximum(of_true_class, MIN_PROBABILITY)).mean())
         return float(np.sqrt(((predicted - truth) ** 2).sum(axis=1).mean()))
 
 
@@ -46,12 +50,15 @@ def available(name: str, data: Path | None, fashion: Path) -> bool:
     table = name.partition(":")[0]
     if table == "fashion":
         return fashion.is_dir()
-    is_at_hand = table in SYNTHETIC or table == "boston"
-    return is_at_hand or (data is not None and (data / f"{table}.parquet").exists())
+    is_built_in = table in SYNTHETIC or table == "boston"
+    return is_built_in or (data is not None and (data / f"{table}.parquet").exists())
 
 
 def load(name: str, data: Path, fashion: Path) -> Workload:
-    """`name` is a table, then optionally `:frame`, `:float64` or `:fortran`."""
+    """Loads a table, and holds out every fourth row.
+
+    `name` is the table's name, optionally followed by `:frame`, `:float64` or `:fortran`.
+    """
     table, _, form = name.partition(":")
     if table in SYNTHETIC:
         x, y = dense(*SYNTHETIC[table])

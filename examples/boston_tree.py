@@ -1,4 +1,4 @@
-"""One tree against a linear model, then pruning and bagging. It writes two pictures."""
+"""Compare one tree with a linear model, a pruned tree and bagged trees. Saves two plots."""
 
 import json
 from pathlib import Path
@@ -12,18 +12,18 @@ DATA = Path(__file__).parents[1] / "tests/data"
 X = pd.read_csv(DATA / "boston.csv")
 y = X.pop("medv")
 
-# The 70/30 split of the walkthrough in R. For your own, use fr.train_test_split.
+# Reuse a 70/30 split made in R, so that results match R's. For a new one, use fr.train_test_split.
 split = json.loads((DATA / "textbook_tree.json").read_text())["boston"]
 X_train, y_train = X.iloc[split["train_rows"]], y.iloc[split["train_rows"]]
 X_test, y_test = X.iloc[split["test_rows"]], y.iloc[split["test_rows"]]
 
-# As R's tree(): five rows in a leaf, and a split must remove 1% of the variance.
+# As in R's tree(), a leaf needs five rows, and a split must remove 1% of the variance.
 tree = fr.DecisionTreeRegressor(
     min_samples_leaf=5, min_impurity_decrease=0.01 * np.var(y_train)
 ).fit(X_train, y_train)
 print(fr.export_text(tree))
 
-# Grow a large tree, and cut it back as far as cross-validation allows.
+# Grow a large tree, and prune it by cross-validation with the one-standard-error rule.
 pruned = fr.DecisionTreeRegressor(min_samples_leaf=5, ccp_alpha="cv", cv_rule="1se")
 pruned.fit(X_train, y_train)
 print(f"Cross-validation keeps {pruned.get_n_leaves()} leaves.\n")

@@ -1,4 +1,4 @@
-"""Tune a forest and a booster on the same folds, and compare them. It writes five pictures."""
+"""Tune a forest and a booster on the same folds, and compare them. Saves five plots."""
 
 from pathlib import Path
 

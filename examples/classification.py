@@ -1,4 +1,4 @@
-"""Which stores sell well? A frame with text and gaps, as it is. It writes three pictures."""
+"""Predict which stores sell well, from a frame with text and missing values. Saves three plots."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from matplotlib import pyplot
 
 stores = pd.read_csv(Path(__file__).parents[1] / "tests/data/carseats.csv")
 y = np.where(stores.pop("Sales") > 8, "High", "Low")
-# The table is complete, so blank a twentieth of its cells, as real data would have.
+# The table is complete, so remove 5% of its values to resemble real data.
 X = stores.mask(np.random.default_rng(0).random(stores.shape) < 0.05)
 X_train, X_test, y_train, y_test = fr.train_test_split(X, y, random_state=0)
 

@@ -1,4 +1,4 @@
-"""A prediction service for a saved model. From this folder:
+"""A prediction service for a saved model. Start it from this folder:
 
     MODEL=prices.frs gunicorn service:app --preload -w 2 -k uvicorn_worker.UvicornWorker
 
@@ -14,7 +14,8 @@ import forestrs as fr
 import pandas as pd
 from fastapi import Body, FastAPI, HTTPException
 
-MOST_ROWS = 100_000
+# Requests with more records than this are refused.
+MAX_ROWS = 100_000
 Record = dict[str, float | str | None]
 
 model = fr.load(os.environ["MODEL"])
@@ -29,7 +30,7 @@ def reporting_bad_input() -> Iterator[None]:
         raise HTTPException(422, str(error)) from None
 
 
-# It takes microseconds, so it need not leave the event loop.
+# predict_one takes microseconds, so this handler can run on the event loop without a thread.
 @app.post("/predict")
 async def predict(record: Record) -> Any:
     with reporting_bad_input():
@@ -37,6 +38,6 @@ async def predict(record: Record) -> Any:
 
 
 @app.post("/predict_many")
-def predict_many(records: Annotated[list[Record], Body(max_length=MOST_ROWS)]) -> list[Any]:
+def predict_many(records: Annotated[list[Record], Body(max_length=MAX_ROWS)]) -> list[Any]:
     with reporting_bad_input():
         return model.predict(pd.DataFrame(records)).tolist()
