@@ -87,7 +87,8 @@ impl TreeParams {
     ) -> Result<PrunedTree> {
         ensure!(cv.n_folds >= 2, "cross-validation needs at least two folds");
         let rows = cross_validation_folds(data, cv.n_folds, cv.seed, progress)?;
-        let folds: Vec<_> = rows.iter().map(|[train, test]| Fold { train, test }).collect();
+        let folds: Vec<_> =
+            rows.iter().map(|fold| Fold { train: &fold.train, test: &fold.test }).collect();
         self.fit_pruned(data, &folds, cv.pick, progress)
     }
 

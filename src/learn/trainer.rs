@@ -141,7 +141,8 @@ impl<'a> Trainer<'a> {
             let mut splitter = ExactSplitter::new(simd, &self.context);
             self.sample_rows(rows, &mut splitter.sample);
             let (root, limits) = self.start(&mut splitter, 0);
-            let tree = grow_in_parallel(&mut splitter, root, limits, n_threads, &mut Builder::default());
+            let builder = &mut Builder::default();
+            let tree = grow_in_parallel(&mut splitter, root, limits, n_threads, builder);
             self.finish(tree, &splitter.sample)
         })
     }

@@ -143,7 +143,7 @@ impl<'a> Scores<'a> {
             indices.len() == dataset_rows.len()
                 && dataset_rows.is_sorted_by(|a, b| a < b)
                 && (1.0..n_rows).contains(&n_held_out),
-            "the held-out rows must increase, and be some but not source of those of positive weight"
+            "the held-out rows must increase, and be some but not all of those of positive weight"
         );
         Ok(indices)
     }

@@ -66,7 +66,8 @@ pub(super) enum RowLeaves {
 }
 
 impl RowLeaves {
-    /// `nodes` has each leaf's number in the shards, which have `shard_rows` each.
+    /// `nodes` has the number by which the workspace's shards know each leaf. Each shard covers
+    /// `shard_rows` consecutive rows.
     pub fn new(workspace: &Workspace, nodes: &[usize], n_rows: usize, shard_rows: usize) -> Self {
         fn scatter<T: Copy + Send + 'static>(
             workspace: &Workspace,

@@ -111,8 +111,10 @@ impl ForestParams {
         let params = self.with_settings(settings);
         let trainer = Trainer::new(data, &params.tree, TieBreak::Random, progress)?;
         let empty = trainer.model(Vec::new());
+        let is_compatible =
+            |start: &Model| start.with_trees(Vec::new()).with_voting(empty.voting) == empty;
         ensure!(
-            start.is_none_or(|start| start.with_trees(Vec::new()).with_voting(empty.voting) == empty),
+            start.is_none_or(is_compatible),
             "warm_start needs the features, classes and criterion of the first fit"
         );
         let bootstrap = params.bootstrap_for(&trainer);

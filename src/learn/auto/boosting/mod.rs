@@ -1,4 +1,7 @@
 //! From a booster's parameters to its fit: one plain booster, or the automatic mean of several.
+//!
+//! [`candidates`] lists the settings that compete for the mean, [`pilot`] scores them on held-out
+//! rows, and [`mean`] turns those scores into the final fit.
 
 mod candidates;
 mod mean;
@@ -17,16 +20,19 @@ use crate::model::Model;
 use crate::objective::Scores;
 use crate::{Progress, Result};
 
-/// The defaults of a plain booster, which are scikit-learn's. With early stopping it may take more rounds.
+/// The defaults of a plain booster, which are scikit-learn's. With early stopping, the limit on its
+/// rounds is `PLAIN_MAX_ROUNDS`.
 const PLAIN_ROUNDS: usize = 100;
 const PLAIN_MAX_ROUNDS: usize = 1000;
 const PLAIN_PATIENCE: usize = 10;
 const PLAIN_VALIDATION_SHARE: f64 = 0.1;
-/// Only one row in each group of duplicates is scored, so such a hold-out takes at least this share.
+/// Only one row in each group of duplicates is scored, so such a hold-out takes at least this
+/// share.
 const MIN_SHARE_WITH_DUPLICATES: f64 = 0.25;
-/// Ordered rows may only be sorted by a feature, and then no model can predict the last of them. So
-/// those rows cannot stop a booster before its learning rate times its rounds reaches this.
-const MIN_TOTAL_RATE_IF_ORDERED: f64 = 3.0;
+/// Rows that seem ordered may merely be sorted by a feature, and then no model can predict the last
+/// of them. So a hold-out of ordered rows cannot stop a booster before the sum of its rounds'
+/// learning rates reaches this.
+const MIN_LEARNING_RATE_SUM_IF_ORDERED: f64 = 3.0;
 
 impl BoostParams {
     /// Fits on the current rayon pool.
@@ -34,8 +40,9 @@ impl BoostParams {
         self.extend(None, data, None, progress)
     }
 
-    /// Fits from `start`, or from the initial scores. The loss on the `validation` rows is recorded
-    /// after each round, and takes the place of a hold-out in early stopping.
+    /// Adds rounds to `start`, or fits from the initial scores if that is `None`. The loss on the
+    /// `validation` rows is recorded after each round, and early stopping uses it instead of a
+    /// hold-out.
     pub fn extend(
         &self,
         start: Option<&Model>,
@@ -89,8 +96,10 @@ struct Fit<'a> {
 }
 
 impl Fit<'_> {
+    /// Fits one booster with conventional defaults.
     fn plain(&self, stops_early: bool, validation: Option<&Dataset>) -> Result<Boosted> {
-        let (params, n_kept) = (self.params, self.start.map_or(0, Model::n_rounds));
+        let params = self.params;
+        let n_kept = self.start.map_or(0, Model::n_rounds);
         let n_rounds =
             params.n_rounds.unwrap_or(if stops_early { PLAIN_MAX_ROUNDS } else { PLAIN_ROUNDS });
         ensure!(
@@ -114,8 +123,9 @@ impl Fit<'_> {
         let hold_out = self.hold_outs(groups.as_ref(), PLAIN_VALIDATION_SHARE, 1)?.remove(0);
         let settings = self.with_min_rounds(settings, groups.as_ref());
         let mut stopped = self.mean_of(&[settings], Validation::HeldOut(&hold_out))?;
-        // The last rows are the most like those to come, and duplicates are too many to leave out. So
-        // a second fit takes all rows, for the rounds that the first kept.
+        // The last of ordered rows are the most like future rows, and a hold-out of duplicates
+        // takes too many rows to do without. So a second fit uses all rows, with the number of
+        // rounds that the first fit kept.
         if groups.is_some_and(|groups| groups.grouping != Grouping::Given)
             && stopped.boosters[0].n_rounds > 0
         {
@@ -126,11 +136,13 @@ impl Fit<'_> {
         Ok(stopped)
     }
 
-    /// Overrules automatic settings with those that the caller gave.
+    /// Replaces automatic settings with those that the caller gave.
     fn with_given(&self, automatic: BoosterSettings) -> BoosterSettings {
-        let (given, TableSummary { n_rows, n_features, .. }) = (self.params, self.table);
-        // Whoever gives a tree size expects ordinary trees of that size.
-        let is_sized = given.max_leaf_nodes.is_some() || given.max_depth.is_some();
+        let given = self.params;
+        let TableSummary { n_rows, n_features, .. } = self.table;
+        // A caller who gives a tree size expects ordinary trees, without depth decay or random
+        // thresholds.
+        let has_tree_size = given.max_leaf_nodes.is_some() || given.max_depth.is_some();
         BoosterSettings {
             learning_rate: given.learning_rate.unwrap_or(automatic.learning_rate),
             max_leaf_nodes: given.max_leaf_nodes.unwrap_or(automatic.max_leaf_nodes),
@@ -138,7 +150,7 @@ impl Fit<'_> {
                 .min_samples_leaf
                 .map_or(automatic.min_samples_leaf, |count| count.of(n_rows)),
             l2_regularization: given.l2_regularization.unwrap_or(automatic.l2_regularization),
-            depth_decay: given.depth_decay.unwrap_or(if is_sized {
+            depth_decay: given.depth_decay.unwrap_or(if has_tree_size {
                 0.0
             } else {
                 automatic.depth_decay
@@ -146,7 +158,7 @@ impl Fit<'_> {
             max_features: given.max_features.unwrap_or(automatic.max_features).min(n_features),
             random_thresholds: given
                 .random_thresholds
-                .unwrap_or(automatic.random_thresholds && !is_sized),
+                .unwrap_or(automatic.random_thresholds && !has_tree_size),
             ..automatic
         }
     }
@@ -155,6 +167,7 @@ impl Fit<'_> {
         Context::new(self.params, boosters, self.start, self.data, self.binned, self.progress)
     }
 
+    /// Fits the boosters, and returns their mean.
     fn mean_of(&self, boosters: &[BoosterSettings], validation: Validation) -> Result<Boosted> {
         // Equal boosters that draw nothing at random would all grow the same trees.
         let are_copies = boosters[0].is_deterministic(self.params, self.table.n_features)
@@ -164,22 +177,25 @@ impl Fit<'_> {
         context.fit_mean(boosters, scores, validation)
     }
 
-    /// The rows that must be held out together, if there are any.
+    /// The groups of rows that must be held out together, or `None` if rows may be held out at
+    /// random.
     fn groups(&self) -> Result<Option<Groups>> {
-        // The search for related rows is tuned for the finest bins, and makes its own if these are others.
+        // The search for related rows is tuned for `MAX_BINS` bins. It reuses this fit's bins if
+        // they are that many, and otherwise bins the table again.
         let has_finest_bins = self.params.max_bins == Some(MAX_BINS);
         let with_bins = has_finest_bins.then(|| self.data.with_binned(self.binned));
         Groups::of(with_bins.as_ref().unwrap_or(self.data), self.params.seed, self.progress)
     }
 
-    /// `n_folds` hold-outs of the size that the caller gave, or else of `default_share` of the rows.
+    /// `n_folds` hold-outs of the size that the caller gave, or else of `default_share` of the
+    /// rows.
     fn hold_outs(
         &self,
         groups: Option<&Groups>,
         default_share: f64,
         n_folds: usize,
     ) -> Result<Vec<HoldOut>> {
-        let (n_own_rows, n_rows) = (self.binned.table.n_rows, self.table.n_rows);
+        let (n_local_rows, n_rows) = (self.binned.table.n_rows, self.table.n_rows);
         let (share, shown) =
             match self.params.validation_size.unwrap_or(RowCount::Share(default_share)) {
                 RowCount::Share(share) => (share, share),
@@ -188,13 +204,13 @@ impl Fit<'_> {
         let size_among =
             |n_rows: usize| ((share * n_rows as f64).round_ties_even() as usize).max(1);
         ensure!(
-            !self.data.communicator.any(size_among(n_own_rows) >= n_own_rows),
-            "validation_fraction={shown} cannot divide {n_own_rows} rows to stop early"
+            !self.data.communicator.any(size_among(n_local_rows) >= n_local_rows),
+            "validation_fraction={shown} cannot divide {n_local_rows} rows to stop early"
         );
         let Some(groups) = groups else {
             return Ok(random_hold_outs(
                 self.data,
-                size_among(n_own_rows),
+                size_among(n_local_rows),
                 n_folds,
                 self.params.seed,
             ));
@@ -203,6 +219,7 @@ impl Fit<'_> {
         Ok(groups.folds(size_among(n_rows).max((min_share * n_rows as f64) as usize), n_folds))
     }
 
+    /// Applies [`MIN_LEARNING_RATE_SUM_IF_ORDERED`] to the early stopping of a fit on ordered rows.
     fn with_min_rounds(
         &self,
         mut settings: BoosterSettings,
@@ -212,8 +229,9 @@ impl Fit<'_> {
             && groups.is_some_and(Groups::are_ordered)
             && self.start.is_none()
         {
-            let wanted = (MIN_TOTAL_RATE_IF_ORDERED / settings.learning_rate).ceil() as usize;
-            stopping.min_rounds = wanted.min(settings.n_rounds);
+            let min_rounds =
+                (MIN_LEARNING_RATE_SUM_IF_ORDERED / settings.learning_rate).ceil() as usize;
+            stopping.min_rounds = min_rounds.min(settings.n_rounds);
         }
         settings
     }

@@ -1,25 +1,25 @@
-//! What the rules for a booster's defaults know of its table.
+//! The statistics of a table from which a booster's defaults are computed.
 
 use crate::data::Dataset;
 use crate::learn::BoostParams;
 use crate::learn::boosting::has_outliers;
 use crate::quantile::at_rank;
 
-/// A typical weight is the median, but at most this many times the lowest decile. One heavy group of
-/// rows then cannot set a penalty that flattens all other rows.
+/// A typical weight is the median, but at most this many times the lowest decile. One heavy group
+/// of rows then cannot set a penalty that flattens all other rows.
 const MAX_RATIO_TO_LOW_WEIGHT: f64 = 10.0;
 const LOW_WEIGHT_QUANTILE: f64 = 0.1;
 
-/// Every field is over all workers.
+/// Each statistic covers the rows of all workers.
 #[derive(Clone, Copy)]
 pub(super) struct TableSummary {
-    /// The rows of positive weight.
+    /// The number of rows of positive weight.
     pub n_rows: usize,
     pub n_features: usize,
     pub n_outputs: usize,
     /// The weighted hessian of a typical row.
     pub typical_hessian: f64,
-    /// Whether a few targets lie far beyond all others, under a loss that they would pull along.
+    /// Whether the target has outliers and the loss is sensitive to them.
     pub has_outliers: bool,
 }
 
@@ -34,13 +34,14 @@ impl TableSummary {
             typical_hessian: 1.0,
             has_outliers: false,
         };
-        // A booster with a given number of rounds reads neither of the rest, which take a pass each.
+        // These two statistics each take a pass over the rows, and are not used if the caller gave
+        // the number of rounds.
         if params.n_rounds.is_none() {
-            let own =
+            let local =
                 objective.typical_hessian(data).unwrap_or_else(|| typical_weight(data, &rows));
-            // A worker whose counts are all zero has no say.
-            let least = communicator.min(if own > 0.0 { own } else { f64::INFINITY });
-            summary.typical_hessian = if least.is_finite() { least } else { 0.0 };
+            // A worker whose counts are all zero is left out of the minimum.
+            let smallest = communicator.min(if local > 0.0 { local } else { f64::INFINITY });
+            summary.typical_hessian = if smallest.is_finite() { smallest } else { 0.0 };
             let targets =
                 || rows.iter().map(|&row| data.target.component(row as usize, 0)).collect();
             summary.has_outliers =

@@ -1,12 +1,13 @@
-//! The distances from a query row to all others.
+//! Nearest neighbours by brute force: the distances from a query row to all other rows' signatures.
 
 use super::signature::{Signatures, UNITS_PER_DEVIATION};
 use crate::rng::Rng;
 use crate::simd::with_simd;
 
-/// Distances are summed for this many rows at a time, which stay in the first cache.
+/// Distances are summed for this many rows at a time, so that the sums stay in the L1 cache.
 const BLOCK: usize = 2048;
-/// Distances are filtered in runs of this many, most of which have none that is small.
+/// The minimum is kept for each run of this many distances, so that most runs can be skipped in the
+/// search for the nearest rows.
 const RUN: usize = 32;
 /// Under [`Metric::CappedValues`], a column adds at most 0.4 standard deviations.
 const CAP: u8 = (0.4 * UNITS_PER_DEVIATION) as u8;
@@ -17,8 +18,8 @@ pub(super) enum Metric {
     Values,
     /// The same with each difference capped. It finds rows that are close in some columns only.
     CappedValues,
-    /// The surprisal of the query row's codes that a row lacks. It finds rows that agree in some
-    /// columns, however much they differ in others.
+    /// The sum of the surprisals of the query row's codes, over the columns in which a row differs
+    /// from it. It finds rows that agree in some columns, however much they differ in others.
     Codes,
 }
 
@@ -26,30 +27,33 @@ impl Metric {
     pub const ALL: [Self; 3] = [Self::Values, Self::CappedValues, Self::Codes];
 }
 
+/// The signature of a row whose neighbours are sought. Every worker has a copy.
 pub(super) struct Query {
     codes: Vec<u8>,
     values: Vec<u8>,
-    /// Of each of its codes.
+    /// The surprisal of each of `codes`.
     pub surprisals: Vec<u8>,
     pub target: f64,
-    /// Present in the process that has it.
+    /// The row's index on the worker that holds it, and `None` on the others.
     pub row: Option<u32>,
 }
 
 impl Query {
-    /// Distinct rows of all workers, which every process gets in the same random order.
-    pub fn draw(signatures: &Signatures, most: usize, rng: &mut Rng) -> Vec<Self> {
+    /// Draws up to `max_queries` distinct rows from all workers' rows. Every worker gets the same
+    /// queries in the same random order.
+    pub fn draw(signatures: &Signatures, max_queries: usize, rng: &mut Rng) -> Vec<Self> {
         let Signatures { n_rows, n_all_rows, codes, values, targets, communicator, .. } =
             signatures;
-        // One from each of as many equal runs of rows.
-        let n_queries = most.min(*n_all_rows);
+        // The rows are divided into equal ranges, and one query is drawn from each.
+        let n_queries = max_queries.min(*n_all_rows);
         let start = |index: usize| index * n_all_rows / n_queries;
         let draw = |index| (start(index) + rng.below(start(index + 1) - start(index))) as u32;
         let drawn: Vec<_> = (0..n_queries).map(draw).collect();
         let first = communicator.rows_before(*n_rows) as u32;
-        let own = |row: u32| row.checked_sub(first).filter(|&row| (row as usize) < *n_rows);
-        let rows: Vec<_> = rng.shuffled(&drawn).into_iter().map(own).collect();
-        // Each query row's numbers are zero in every process but its own.
+        let local_row = |row: u32| row.checked_sub(first).filter(|&row| (row as usize) < *n_rows);
+        let rows: Vec<_> = rng.shuffled(&drawn).into_iter().map(local_row).collect();
+        // Each worker fills in the query rows that it holds and leaves zeros for the others, so
+        // summing over the workers shares all of them.
         let width = 1 + codes.len() + values.len();
         let mut numbers = vec![0; n_queries * width];
         for (numbers, row) in numbers.chunks_mut(width).zip(&rows) {
@@ -63,46 +67,57 @@ impl Query {
         }
         communicator.all_reduce_sum(&mut numbers);
         let query = |(numbers, row): (&[i64], _)| {
-            let mut own_codes: Vec<_> = numbers[1..].iter().map(|&byte| byte as u8).collect();
-            let values = own_codes.split_off(codes.len());
-            let columns = signatures.surprisals.iter().zip(&own_codes);
+            let mut query_codes: Vec<_> = numbers[1..].iter().map(|&byte| byte as u8).collect();
+            let values = query_codes.split_off(codes.len());
+            let columns = signatures.surprisals.iter().zip(&query_codes);
             let surprisals =
                 columns.map(|(of_column, &code)| of_column[usize::from(code)]).collect();
             let target = f64::from_bits(numbers[0] as u64);
-            Self { codes: own_codes, values, surprisals, target, row }
+            Self { codes: query_codes, values, surprisals, target, row }
         };
         numbers.chunks(width).zip(rows).map(query).collect()
     }
 }
 
-/// One thread's buffers.
+/// A row of this worker, and its distance from a query row. Neighbours sort by distance first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Neighbour {
+    pub distance: u16,
+    pub row: u32,
+}
+
+/// One thread's workspace for finding neighbours.
 #[derive(Default)]
 pub(super) struct Searcher {
     distances: Vec<u16>,
+    /// The smallest distance in each run of [`RUN`] rows.
     minima: Vec<u16>,
+    /// A copy of `minima` or `distances`, which selection may reorder.
     ranked: Vec<u16>,
 }
 
 impl Searcher {
-    /// The distance and the number of this process's `count` rows nearest to `query`, nearest
-    /// first. Of equally near rows it takes the first.
+    /// This worker's `count` rows that are nearest to `query`, nearest first. Ties go to the
+    /// earlier row.
     pub fn nearest(
         &mut self,
         signatures: &Signatures,
         query: &Query,
         metric: Metric,
         count: usize,
-    ) -> Vec<(u16, u32)> {
+    ) -> Vec<Neighbour> {
         with_simd!(_simd => self.measure(signatures, query, metric));
         let Self { distances, minima, ranked } = self;
-        // At least `count` rows are as near as the minimum of that rank, and seldom many more.
+        // The `count`-th smallest minimum is a limit within which there are at least `count` rows,
+        // and seldom many more.
         ranked.clone_from(if minima.len() > 2 * count { minima } else { distances });
         let rank = count.min(ranked.len() - 1);
         let limit = *ranked.select_nth_unstable(rank).1;
         let mut near = Vec::new();
         for (run, _) in minima.iter().enumerate().filter(|(_, least)| **least <= limit) {
             let rows = distances[run * RUN..].iter().copied().zip((run * RUN) as u32..).take(RUN);
-            near.extend(rows.filter(|(distance, _)| *distance <= limit));
+            let within_limit = rows.filter(|(distance, _)| *distance <= limit);
+            near.extend(within_limit.map(|(distance, row)| Neighbour { distance, row }));
         }
         if near.len() > count {
             near.select_nth_unstable(count);
@@ -112,6 +127,7 @@ impl Searcher {
         near
     }
 
+    /// Fills `distances` and `minima`.
     #[inline(always)]
     fn measure(&mut self, signatures: &Signatures, query: &Query, metric: Metric) {
         self.distances.clear();
@@ -120,16 +136,16 @@ impl Searcher {
         for (first, sums) in (0..).step_by(BLOCK).zip(self.distances.chunks_mut(BLOCK)) {
             if metric != Metric::Codes {
                 let cap = if metric == Metric::Values { u8::MAX } else { CAP };
-                for (column, &own) in signatures.values.iter().zip(&query.values) {
+                for (column, &of_query) in signatures.values.iter().zip(&query.values) {
                     for (sum, &value) in sums.iter_mut().zip(&column[first..]) {
-                        *sum += u16::from((value.max(own) - value.min(own)).min(cap));
+                        *sum += u16::from((value.max(of_query) - value.min(of_query)).min(cap));
                     }
                 }
             } else {
-                let own = query.codes.iter().zip(&query.surprisals);
-                for (column, (&own, &surprisal)) in signatures.codes.iter().zip(own) {
+                let query_codes = query.codes.iter().zip(&query.surprisals);
+                for (column, (&of_query, &surprisal)) in signatures.codes.iter().zip(query_codes) {
                     for (sum, &code) in sums.iter_mut().zip(&column[first..]) {
-                        *sum += u16::from(if code == own { 0 } else { surprisal });
+                        *sum += u16::from(if code == of_query { 0 } else { surprisal });
                     }
                 }
             }

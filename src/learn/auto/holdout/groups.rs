@@ -7,6 +7,7 @@ use crate::parallel::Communicator;
 use crate::rng::{Purpose, Rng};
 
 impl HoldOut {
+    /// A hold-out in which every excluded row is scored.
     pub(super) fn all_scored(rows: Vec<u32>) -> Self {
         Self { excluded: rows.clone(), scored: rows }
     }
@@ -24,9 +25,9 @@ impl HoldOut {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Group {
-    /// This process's, in any order.
+    /// This worker's rows of the group. Unlike in other hold-outs, they need not be sorted.
     pub rows: HoldOut,
-    /// The excluded rows of all processes.
+    /// The number of excluded rows, over all workers.
     pub size: usize,
 }
 
@@ -35,9 +36,10 @@ pub(super) struct Group {
 pub(crate) enum Grouping {
     /// The caller named them.
     Given,
-    /// Each is a row, which is scored, and the rows within some radius of it. They may overlap.
+    /// Each group is one scored row and the rows within this radius of it. Groups may overlap.
     Duplicates(Radius),
-    /// Each is a run of rows that are adjacent in the table or in time. The last run comes first.
+    /// Each group is a run of rows that are adjacent in the table or in time. The last run is held
+    /// out first.
     Ordered,
 }
 
@@ -45,29 +47,29 @@ pub(crate) enum Grouping {
 #[derive(Clone, Debug)]
 pub(crate) struct Groups {
     pub(super) groups: Vec<Group>,
-    /// Where they came from.
+
     pub grouping: Grouping,
-    /// Of positive weight, over all processes.
+    /// The number of rows of positive weight, over all workers.
     n_rows: usize,
 }
 
 impl Groups {
-    /// The caller's groups, in a random order.
-    /// `None` if all rows are in one, which cannot be held out.
+    /// The caller's groups, in a random order. `None` if all rows are in one group, which cannot be
+    /// held out.
     pub(super) fn given(
         data: &Dataset,
         GroupLabels { labels, n_groups }: GroupLabels,
         seed: u64,
     ) -> Option<Self> {
-        let turns: Vec<_> = (0..n_groups as u32).collect();
-        let turns = Rng::stream(seed, Purpose::HoldOuts, 0).shuffled(&turns);
+        let indices: Vec<_> = (0..n_groups as u32).collect();
+        let positions = Rng::stream(seed, Purpose::HoldOuts, 0).shuffled(&indices);
         let counted = data.counted_rows().into_iter();
-        let labelled = counted.map(|row| (row, turns[labels[row as usize] as usize] as usize));
+        let labelled = counted.map(|row| (row, positions[labels[row as usize] as usize] as usize));
         let groups = Self::of_labels(labelled, n_groups, Grouping::Given, data.communicator);
         Some(groups).filter(|groups| groups.len() > 1)
     }
 
-    /// From each row with its group's number. All rows are scored.
+    /// Makes groups from pairs of a row and the index of its group. All rows are scored.
     pub(super) fn of_labels(
         rows: impl Iterator<Item = (u32, usize)>,
         n_groups: usize,
@@ -78,7 +80,7 @@ impl Groups {
         rows.for_each(|(row, group)| members[group].push(row));
 
         let groups =
-            with_sizes(members.into_iter().map(HoldOut::all_scored).collect(), communicator);
+            with_total_sizes(members.into_iter().map(HoldOut::all_scored).collect(), communicator);
         let n_rows = groups.iter().map(|group| group.size).sum();
         Self::new(groups, grouping, n_rows)
     }
@@ -108,42 +110,48 @@ impl Groups {
         self
     }
 
-    /// Folds of about `n_rows` rows over all processes, and at least one group. No two share a
-    /// group while the groups last. A group with over half of the rows is never held out.
+    /// Folds of about `n_rows` rows over all workers, each with at least one group. The folds are
+    /// disjoint until the groups run out. A group with over half of the rows is never held out.
     pub fn folds(&self, n_rows: usize, n_folds: usize) -> Vec<HoldOut> {
-        let eligible: Vec<_> = self.groups.iter().filter(|g| 2 * g.size <= self.n_rows).collect();
-        let mut turns = eligible.iter().copied().cycle().peekable();
+        let eligible: Vec<_> =
+            self.groups.iter().filter(|group| 2 * group.size <= self.n_rows).collect();
+        let mut queue = eligible.iter().copied().cycle().peekable();
         let fold = |_| {
-            let (mut taken, mut size) = (Vec::new(), 0);
+            let mut taken = Vec::new();
+            let mut size = 0;
+            // Whether adding the group brings the fold nearer to `n_rows`, and leaves rows to train
+            // on.
             let brings_nearer = |group: &Group, size: usize| {
                 size == 0
                     || (2 * size + group.size <= 2 * n_rows && size + group.size < self.n_rows)
             };
             while taken.len() < eligible.len()
-                && let Some(group) = turns.next_if(|group| brings_nearer(group, size))
+                && let Some(group) = queue.next_if(|group| brings_nearer(group, size))
             {
                 taken.push(group);
                 size += group.size;
             }
-            joined(taken.into_iter())
+            union(taken.into_iter())
         };
         (0..n_folds).map(fold).collect()
     }
 
-    /// All groups, dealt in turn to `n_folds` folds, or to one each if they are fewer.
+    /// Deals all groups in turn to `n_folds` folds. If the groups are fewer, each is a fold.
     pub fn all_in_folds(&self, n_folds: usize) -> Vec<HoldOut> {
-        let fold = |first| joined(self.groups[first..].iter().step_by(n_folds));
+        let fold = |first| union(self.groups[first..].iter().step_by(n_folds));
         (0..n_folds.min(self.len())).map(fold).collect()
     }
 }
 
-pub(super) fn with_sizes(groups: Vec<HoldOut>, communicator: Communicator) -> Vec<Group> {
+/// Makes a group of each of this worker's hold-outs, with its size summed over all workers.
+pub(super) fn with_total_sizes(groups: Vec<HoldOut>, communicator: Communicator) -> Vec<Group> {
     let mut sizes: Vec<_> = groups.iter().map(|rows| rows.excluded.len() as i64).collect();
     communicator.all_reduce_sum(&mut sizes);
     groups.into_iter().zip(sizes).map(|(rows, size)| Group { rows, size: size as usize }).collect()
 }
 
-fn joined<'a>(groups: impl Iterator<Item = &'a Group>) -> HoldOut {
+/// The union of the groups' rows.
+fn union<'a>(groups: impl Iterator<Item = &'a Group>) -> HoldOut {
     let mut all = HoldOut::default();
     for Group { rows, .. } in groups {
         all.excluded.extend(&rows.excluded);

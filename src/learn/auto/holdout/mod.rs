@@ -3,6 +3,16 @@
 //! Rows may repeat, belong to one customer, or follow each other in time. A row that is held out at
 //! random then has a near copy in training, and the held-out loss rewards memorising. This module
 //! finds out whether a table is like that, and which of its rows must be held out together.
+//!
+//! Unless the caller gives the groups, they are found in three stages:
+//!
+//! 1. [`signature`] reduces each row to a few dozen bytes.
+//! 2. [`duplicates`] proposes groups of near duplicates, by searching for the nearest neighbours of
+//!    a sample of *query rows*. [`order`] proposes runs of adjacent rows, and periods of time.
+//! 3. [`probe`] fits a small booster to test whether a random hold-out really misleads it. The
+//!    proposal that shows the worst leak becomes the [`Groups`].
+//!
+//! Without groups, hold-outs are [`stratified`].
 
 mod distance;
 mod duplicates;
@@ -26,21 +36,29 @@ use crate::{Progress, Result};
 
 /// Fewer rows cannot show a leak beyond chance.
 const MIN_ROWS: usize = 100;
-/// The rows whose duplicates are sought: for the probe, and once that has found a leak. Each costs a
-/// pass over the table.
+/// The number of query rows whose duplicates are found for the probe. Each costs a pass over the
+/// table.
 const PROBED_QUERIES: usize = 800;
+/// The number of query rows once a leak through duplicates has been found.
 const MAX_QUERIES: usize = 10_000;
-/// Wide groups score few rows, so the leakage that they show counts only this much against others.
+/// Groups of [`Radius::Wide`] score few rows, so their leakage is multiplied by this when it is
+/// compared with that of other groups.
 const WIDE_DISCOUNT: f64 = 0.35;
 
-/// The training and the test rows of each fold for cross-validation. There are fewer than `n_folds` if
-/// the rows or groups are fewer.
+/// The rows of one fold of cross-validation.
+pub(crate) struct FoldRows {
+    pub train: Vec<u32>,
+    pub test: Vec<u32>,
+}
+
+/// The training and the test rows of each fold for cross-validation. There are fewer than `n_folds`
+/// if the rows or groups are fewer.
 pub(crate) fn cross_validation_folds(
     data: &Dataset,
     n_folds: usize,
     seed: u64,
     progress: &Progress,
-) -> Result<Vec<[Vec<u32>; 2]>> {
+) -> Result<Vec<FoldRows>> {
     let rows = data.counted_rows();
     let hold_outs = match Groups::of(data, seed, progress)? {
         Some(groups) => groups.all_in_folds(n_folds),
@@ -54,17 +72,20 @@ pub(crate) fn cross_validation_folds(
             folds.into_iter().map(HoldOut::all_scored).collect()
         }
     };
-    Ok(hold_outs.into_iter().map(|fold| [without(&rows, &fold.excluded), fold.scored]).collect())
+    let divide =
+        |fold: HoldOut| FoldRows { train: without(&rows, &fold.excluded), test: fold.scored };
+    Ok(hold_outs.into_iter().map(divide).collect())
 }
 
-/// Stratified hold-outs of `size` rows each. No two share a row, as long as the rows last.
+/// Stratified hold-outs of `size` rows each. They are disjoint until too few unused rows remain.
 pub(super) fn random_hold_outs(
     data: &Dataset,
     size: usize,
     n_folds: usize,
     seed: u64,
 ) -> Vec<HoldOut> {
-    let (mut shuffler, mut unused) = (Shuffler::new(seed), Vec::new());
+    let mut shuffler = Shuffler::new(seed);
+    let mut unused = Vec::new();
     let hold_out = |_| {
         if unused.len() <= size {
             unused = data.counted_rows();
@@ -87,13 +108,14 @@ fn strata(data: &Dataset, rows: &[u32]) -> Vec<f64> {
     rows.iter().map(stratum).collect()
 }
 
-/// `excluded` must increase.
+/// The `rows` that are not in `excluded`, which must be sorted.
 fn without(rows: &[u32], excluded: &[u32]) -> Vec<u32> {
     rows.iter().copied().filter(|row| excluded.binary_search(row).is_err()).collect()
 }
 
 impl Groups {
-    /// The dataset's own groups, or else those that its rows show. `None` if rows may be held out at random.
+    /// The groups that the caller gave, or else those found in the rows. `None` if rows may be held
+    /// out at random.
     pub fn of(data: &Dataset, seed: u64, progress: &Progress) -> Result<Option<Self>> {
         match data.groups.and_then(|labels| Self::given(data, labels, seed)) {
             None => Self::find(data, seed, progress),
@@ -101,8 +123,9 @@ impl Groups {
         }
     }
 
-    /// Looks for rows that are near duplicates, or in a meaningful order. It gives their groups only if
-    /// most rows have exact copies, or if a small booster shows that random hold-outs would mislead it.
+    /// Looks for rows that are near duplicates, or in a meaningful order. It gives their groups
+    /// only if most rows have exact copies, or if a small booster shows that random hold-outs would
+    /// mislead it.
     fn find(data: &Dataset, seed: u64, progress: &Progress) -> Result<Option<Self>> {
         if data.communicator.count(data.counted_rows().len()) < MIN_ROWS {
             return Ok(None);
@@ -115,7 +138,8 @@ impl Groups {
                 &encoded
             }
         };
-        let (table, targets) = (&binned.table, probe::targets(data));
+        let table = &binned.table;
+        let targets = probe::targets(data);
         let signatures = Signatures::new(data, table, table.select(&targets));
         let mut rng = Rng::stream(seed, Purpose::HoldOuts, 1);
         let finder = DuplicateFinder::new(&signatures, &mut rng, progress)?;
@@ -124,13 +148,14 @@ impl Groups {
         candidates.extend(order::runs(data, table, &signatures, &rng));
         candidates.extend(order::periods(table, &data.date_features, &signatures, &rng));
         candidates.retain(|groups| groups.len() > 1);
-        let is_sure = |groups: &Groups| {
+        let surely_leaks = |groups: &Groups| {
             groups.grouping == Grouping::Duplicates(Radius::Copies) && finder.copies_surely_leak()
         };
-        if !candidates.iter().all(is_sure) {
+        if !candidates.iter().all(surely_leaks) {
             let leakages = probe::leakages(data, binned, &targets, &candidates, seed, progress)?;
             let leaking = candidates.into_iter().zip(leakages);
-            let leaking = leaking.filter(|(groups, leakage)| is_sure(groups) || leakage.is_clear());
+            let leaking =
+                leaking.filter(|(groups, leakage)| surely_leaks(groups) || leakage.is_clear());
             let severity = |(groups, leakage): &(Groups, Leakage)| {
                 let is_wide = groups.grouping == Grouping::Duplicates(Radius::Wide);
                 key::of(leakage.excess() * if is_wide { WIDE_DISCOUNT } else { 1.0 })

@@ -1,4 +1,5 @@
-//! Rows whose order means something, as in a time series or a table sorted by customer.
+//! Detecting rows whose order carries information, as in a time series or a table sorted by
+//! customer, and grouping them into runs.
 
 use super::signature::Signatures;
 use super::{Grouping, Groups};
@@ -7,16 +8,22 @@ use crate::learn::boosting::Differences;
 use crate::parallel::Communicator;
 use crate::rng::Rng;
 
-/// The pairs of adjacent rows that are compared.
+/// The most pairs of adjacent rows that are compared.
 const MAX_PAIRS: usize = 4096;
-/// In standard errors. It is high because every column is tested.
-const SIGNIFICANT: f64 = 5.0;
-/// A hold-out takes whole runs, so its size can be set in steps of one per cent.
+/// Adjacent rows count as alike if they are closer than random pairs by this many standard errors.
+/// It is high because every column is tested.
+const MIN_Z_SCORE: f64 = 5.0;
+/// The number of runs. A hold-out takes whole runs, so its size can be set to within one per cent.
 const N_RUNS: usize = 100;
-/// With fewer dates, the last would be too large a share of the rows to hold out.
+/// A date feature needs this many bins, or its last would be too large a share of the rows to hold
+/// out.
 const MIN_PERIODS: usize = 4;
 
-/// Some rows, each with the one before it in some order and with one drawn at random.
+/// A table counts as sorted by class if it has at most this many runs of equal labels for each
+/// class, which allows for two sorted tables that were concatenated.
+const MAX_RUNS_PER_CLASS: usize = 2;
+
+/// A sample of rows, each listed with the row before it in some order and with a random row.
 struct Pairs<'a> {
     rows: Vec<[usize; 3]>,
     communicator: Communicator<'a>,
@@ -24,24 +31,27 @@ struct Pairs<'a> {
 
 impl<'a> Pairs<'a> {
     fn new(order: &[u32], rng: &Rng, communicator: Communicator<'a>) -> Self {
-        // Each process has other rows, so its draws must leave the shared stream alone.
-        let (mut rng, step) = (rng.child(0), order.len().div_ceil(MAX_PAIRS).max(1));
-        let three =
-            |index: usize| [index, index - 1, rng.below(order.len())].map(|at| order[at] as usize);
-        Self { rows: (1..order.len()).step_by(step).map(three).collect(), communicator }
+        // Each worker has different rows, so its draws must not advance the stream that all share.
+        let mut rng = rng.child(0);
+        let stride = order.len().div_ceil(MAX_PAIRS).max(1);
+        let triple = |index: usize| {
+            [index, index - 1, rng.below(order.len())].map(|position| order[position] as usize)
+        };
+        Self { rows: (1..order.len()).step_by(stride).map(triple).collect(), communicator }
     }
 
-    /// Whether adjacent rows are closer in this value than others are.
+    /// Whether adjacent rows are significantly closer in `value` than random pairs of rows are.
     fn are_alike(&self, value: impl Fn(usize) -> f64) -> bool {
         let closer = self.rows.iter().map(|rows| {
-            let [own, before, other] = rows.map(&value);
-            (own - other).abs() - (own - before).abs()
+            let [current, previous, random] = rows.map(&value);
+            (current - random).abs() - (current - previous).abs()
         });
-        Differences::of(closer, self.communicator).z_score() > SIGNIFICANT
+        Differences::of(closer, self.communicator).z_score() > MIN_Z_SCORE
     }
 }
 
-/// Equal runs of the table's rows, if adjacent rows are more alike than others in some column.
+/// Divides the table into equal runs of rows. `None` unless adjacent rows are alike in the target
+/// or in some column.
 pub(super) fn runs(
     data: &Dataset,
     table: &Table,
@@ -72,9 +82,9 @@ pub(super) fn runs(
     ))
 }
 
-/// The rows in each bin of the feature whose dates are the latest, which is the likeliest to say
-/// when a row was recorded. Rows without a date count as the oldest. `None` if rows of about the same
-/// date have no more alike targets than others.
+/// Groups the rows by the bins of a date feature, latest first. It takes the feature with the
+/// latest dates, which is the likeliest to say when a row was recorded. Rows without a date count
+/// as the oldest. `None` unless rows with similar dates have similar targets.
 pub(super) fn periods(
     table: &Table,
     date_features: &[usize],
@@ -92,13 +102,11 @@ pub(super) fn periods(
     };
     let mut by_date: Vec<_> = (0..table.n_rows as u32).collect();
     by_date.sort_by_cached_key(|&row| table.code(column, row as usize));
-    let (is_related, rows) = (
-        Pairs::new(&by_date, rng, signatures.communicator).are_alike(|row| signatures.targets[row]),
-        0..table.n_rows,
-    );
+    let pairs = Pairs::new(&by_date, rng, signatures.communicator);
+    let is_related = pairs.are_alike(|row| signatures.targets[row]);
     is_related.then(|| {
         Groups::of_labels(
-            rows.map(with_age),
+            (0..table.n_rows).map(with_age),
             n_bins + 1,
             Grouping::Ordered,
             signatures.communicator,
@@ -106,20 +114,23 @@ pub(super) fn periods(
     })
 }
 
-/// In a table that is sorted by class, each class has its own last rows. `None` if the table is
+/// Each row's stratum, within which runs are formed. That is its class if the table is sorted by
+/// class, so that each class has its own last rows, and otherwise zero. `None` if the table is
 /// sorted by a numeric target, which leaves no other order.
 fn strata(data: &Dataset, table: &Table) -> Option<Vec<u32>> {
-    let everywhere = |holds: bool| !data.communicator.any(!holds);
+    let on_all_workers = |holds: bool| !data.communicator.any(!holds);
     match data.target {
         Target::Classes { labels, n_classes } => {
             let labels = table.select(labels);
-            if everywhere(labels.chunk_by(|a, b| a == b).count() <= 2 * n_classes) {
+            if on_all_workers(
+                labels.chunk_by(|a, b| a == b).count() <= MAX_RUNS_PER_CLASS * n_classes,
+            ) {
                 return Some(labels);
             }
         }
         Target::Numbers(values) => {
             let values = table.select(values);
-            if everywhere(values.is_sorted() || values.is_sorted_by(|a, b| a >= b)) {
+            if on_all_workers(values.is_sorted() || values.is_sorted_by(|a, b| a >= b)) {
                 return None;
             }
         }

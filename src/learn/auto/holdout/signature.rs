@@ -1,4 +1,7 @@
-//! A byte for each row in each of a few columns, from which rows are compared.
+//! Row signatures: each row reduced to a few dozen bytes, so that distances between rows are cheap.
+//!
+//! A signature has *codes*, which tell whether two rows agree in a column, and standardised
+//! *values*, which tell how far apart they are in a numeric column.
 
 use std::hash::{BuildHasher, Hash};
 
@@ -8,28 +11,35 @@ use crate::data::{Column, Dataset, Table, Target};
 use crate::math::ln;
 use crate::parallel::Communicator;
 
-/// More columns add time and little evidence.
+/// The most columns that get their own codes. More would add time and little evidence.
 const MAX_COLUMNS: usize = 32;
-/// A hash of the columns that were left out takes this many more.
+/// The other columns are hashed together into this many codes.
 const HASH_BYTES: usize = 3;
-/// A numeric column with fewer values tells only whether two rows agree.
-const MIN_GRADED_BINS: usize = 9;
-/// Values are clipped at this share from either end, and then standardised.
+/// A numeric column with fewer bins gets codes but no values.
+const MIN_BINS_FOR_VALUES: usize = 9;
+/// This share of the values at either end is clipped before they are standardised.
 const CLIPPED_SHARE: f64 = 0.01;
+/// One standard deviation is this much in a value's byte. More would resolve smaller differences,
+/// and saturate sooner.
 pub(super) const UNITS_PER_DEVIATION: f64 = 24.0;
-/// Evidence is counted in this many units for each bit.
+/// Surprisals are stored as integers, with this many units for each bit of information.
 const UNITS_PER_BIT: f64 = 4.0;
+/// Columns whose largest code is at least this count as equally informative, since a byte holds
+/// about that many codes.
+const MAX_RANKED_CODE: i32 = 254;
 
+/// The signatures of this worker's rows, stored by column.
 pub(super) struct Signatures<'a> {
     pub n_rows: usize,
-    /// Over all workers.
+    /// The number of rows over all workers.
     pub n_all_rows: usize,
-    /// Each column's bins or levels. A category of many levels takes two.
+    /// For each column, each row's bin or level. A category with many levels takes two columns.
     pub codes: Vec<Vec<u8>>,
-    /// For each of those columns and each code: how surprising it is that a row has it.
+    /// For each column of `codes` and each code, its surprisal: minus the log of its frequency.
     pub surprisals: Vec<[u8; 256]>,
-    /// The standardised values of the numeric columns that have many.
+    /// For each numeric column with enough bins, each row's standardised value.
     pub values: Vec<Vec<u8>>,
+    /// Each row's target, as simplified by [`super::probe::targets`].
     pub targets: Vec<f64>,
     pub communicator: Communicator<'a>,
 }
@@ -39,7 +49,8 @@ impl<'a> Signatures<'a> {
         let (n_rows, communicator) = (table.n_rows, data.communicator);
         // Columns with many values tell rows apart best.
         let mut columns: Vec<_> = table.columns.iter().collect();
-        columns.sort_by_key(|column| (column.sparse.is_some(), -column.largest.min(254)));
+        columns
+            .sort_by_key(|column| (column.sparse.is_some(), -column.largest.min(MAX_RANKED_CODE)));
         let (kept, others) = columns.split_at(columns.len().min(MAX_COLUMNS));
         let bytes = |column: &&Column| match column.largest {
             ..256 => column.bytes(n_rows)[..n_rows].to_vec(),
@@ -50,8 +61,9 @@ impl<'a> Signatures<'a> {
         for column in kept.iter().filter(|column| column.has_many_levels()) {
             codes.push((0..n_rows).map(|row| (table.code(column, row) >> 8) as u8).collect());
         }
-        // Equal numeric targets are evidence too. Equal classes are little, and would hide whether
-        // duplicates' classes are any more alike than other neighbours'.
+        // Equal numeric targets are evidence of duplicates too. Equal classes are weak evidence,
+        // and would bias the test of whether duplicates share a class more often than other
+        // neighbours do.
         if matches!(data.target, Target::Numbers(_)) {
             codes.push(targets.iter().map(|target| hash(target.to_bits()) as u8).collect());
         }
@@ -67,10 +79,10 @@ impl<'a> Signatures<'a> {
         communicator.all_reduce_sum(counts.as_flattened_mut());
         let n_all_rows = counts[0].iter().sum::<i64>() as usize;
         let surprisal =
-            |count: i64| evidence_of_one_in(n_all_rows as f64 / count.max(1) as f64) as u8;
-        let graded = kept.iter().zip(&codes).zip(&counts);
-        let values = graded
-            .filter(|((column, _), _)| column.edges.len() >= MIN_GRADED_BINS)
+            |count: i64| surprisal_of_one_in(n_all_rows as f64 / count.max(1) as f64) as u8;
+        let coded_columns = kept.iter().zip(&codes).zip(&counts);
+        let values = coded_columns
+            .filter(|((column, _), _)| column.edges.len() >= MIN_BINS_FOR_VALUES)
             .map(|((column, codes), counts)| {
                 let values = standardised(&column.edges, counts);
                 codes.iter().map(|&code| values[usize::from(code)]).collect()
@@ -81,8 +93,8 @@ impl<'a> Signatures<'a> {
     }
 }
 
-/// The surprisal of an event with such odds.
-pub(super) fn evidence_of_one_in(count: f64) -> f64 {
+/// The surprisal of an event with probability 1 / `count`, in the units of [`UNITS_PER_BIT`].
+pub(super) fn surprisal_of_one_in(count: f64) -> f64 {
     ln(count) / std::f64::consts::LN_2 * UNITS_PER_BIT
 }
 
@@ -90,6 +102,7 @@ fn hash(item: impl Hash) -> u64 {
     FixedState::default().hash_one(item)
 }
 
+/// A hash of each row's codes in these columns.
 fn row_hashes(table: &Table, columns: &[&Column]) -> Vec<u64> {
     let mut hashes = vec![0u64; table.n_rows];
     for (index, column) in columns.iter().enumerate() {
@@ -103,7 +116,7 @@ fn row_hashes(table: &Table, columns: &[&Column]) -> Vec<u64> {
     hashes
 }
 
-/// For each bin, its value as a byte. A missing value counts as the mean.
+/// For each bin, its standardised value as a byte. A missing value counts as the mean.
 fn standardised(edges: &[f64], counts: &[i64; 256]) -> [u8; 256] {
     let (n_bins, counts) = (edges.len(), &counts[..edges.len()]);
     let total = counts.iter().sum::<i64>().max(1) as f64;
@@ -116,7 +129,8 @@ fn standardised(edges: &[f64], counts: &[i64; 256]) -> [u8; 256] {
         counts.iter().position(reaches).unwrap_or(0)
     };
     let (first, last) = (bin_at(CLIPPED_SHARE), bin_at(1.0 - CLIPPED_SHARE));
-    // The outermost bins have one edge. Quarters keep the differences of any floats finite.
+    // Half of a bin's midpoint, which keeps the difference of any two finite. The first and the
+    // last bin use their one finite edge.
     let middle = |bin: usize| edges[bin.max(1) - 1] / 4.0 + edges[bin.min(n_bins - 2)] / 4.0;
     let span = (middle(last) - middle(first)).max(f64::MIN_POSITIVE);
     let value = |bin: usize| (middle(bin.clamp(first, last)) - middle(first)) / span;

@@ -1,4 +1,4 @@
-//! Which groups are found, and what their hold-outs hold.
+//! Tests of which groups are found, and of which rows their hold-outs take.
 
 use std::collections::BTreeSet;
 
@@ -33,7 +33,8 @@ fn groups_of(
 
 #[test]
 fn independent_rows_are_held_out_at_random() {
-    let ((x, labels), weights) = (customers(2000, 2000), [1.0; 2000]);
+    let (x, labels) = customers(2000, 2000);
+    let weights = [1.0; 2000];
     assert!(groups_of(&x, &labels, &weights, None).is_none());
 
     let mut by_class: Vec<_> = (0..labels.len()).collect();
@@ -43,7 +44,7 @@ fn independent_rows_are_held_out_at_random() {
         groups_of(&x.select(ndarray::Axis(0), &by_class), &sorted_labels, &weights, None).is_none()
     );
 
-    // A few distinct rows must repeat, and new rows will be the same ones.
+    // With few distinct rows, repeats are no leak, because future rows will repeat them too.
     let coarse = x.slice(ndarray::s![.., ..2]).mapv(|value| (4.0 * value).round());
     assert!(groups_of(&coarse, &labels, &weights, None).is_none());
 }
@@ -52,11 +53,11 @@ fn independent_rows_are_held_out_at_random() {
 fn duplicates_leave_with_the_row_that_is_scored() {
     let (x, labels) = customers(1000, 3000);
     let weights: Vec<f64> = (0..3000).map(|row| (row % 7 > 0).into()).collect();
-    let on = |n_threads| {
+    let folds_on_threads = |n_threads| {
         on_threads(n_threads, || groups_of(&x, &labels, &weights, None).unwrap().folds(500, 3))
     };
-    let folds = on(1);
-    assert_eq!(folds, on(3));
+    let folds = folds_on_threads(1);
+    assert_eq!(folds, folds_on_threads(3));
     for HoldOut { excluded, scored } in folds {
         let customers = BTreeSet::from_iter(scored.iter().map(|row| row % 1000));
         assert!(
