@@ -20,14 +20,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     let texts = Vec::from_iter(
         (0..names.len()).map(|column| Vec::from_iter(rows.iter().map(|row| Some(row[column])))),
     );
+    // A column is numeric if all of its cells parse as numbers.
     let parse =
         |column: &Vec<Option<&str>>| column.iter().map(|cell| (*cell)?.parse().ok()).collect();
     let numbers: Vec<Option<Vec<f64>>> = texts.iter().map(parse).collect();
-    let named = |column: usize| {
-        (
-            names[column],
-            numbers[column].as_deref().map_or(Values::Text(&texts[column]), Values::Numbers),
-        )
+    let named = |column: usize| match &numbers[column] {
+        Some(numbers) => (names[column], Values::Numbers(numbers)),
+        None => (names[column], Values::Text(&texts[column])),
     };
     let columns: Vec<_> = (1..names.len()).map(named).collect();
     let sales = numbers[0].as_deref().ok_or("the target is not numeric")?;
@@ -40,6 +39,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let progress = Progress::default();
     let booster = BoostParams::default().fit(&data, &progress)?.model;
     let forest = ForestParams::default().fit(&data, &progress)?.model;
+    // A model can also be saved without its schema. It then predicts from encoded numbers alone.
     std::fs::write(folder.join("unnamed.frs"), forest.to_bytes())?;
     for (name, model) in [("booster.frs", booster), ("forest.frs", forest)] {
         let saved = SavedModel::new(model, schema.clone(), Vec::new())?;

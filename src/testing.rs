@@ -1,4 +1,4 @@
-//! What the unit tests share.
+//! Helpers that the unit tests share.
 
 use std::sync::{Barrier, Mutex};
 
@@ -7,7 +7,7 @@ use proptest::test_runner::{Config, RngSeed};
 use crate::parallel::{AllReduce, Communicator};
 use crate::rng::{Purpose, Rng};
 
-/// The same cases on every run.
+/// A proptest configuration that generates the same cases on every run.
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(0), failure_persistence: None, ..Config::default() }
 }
@@ -26,6 +26,7 @@ macro_rules! for_each_simd {
 }
 pub(crate) use for_each_simd;
 
+/// Runs `job` on a new pool with this many threads.
 pub fn on_threads<T: Send>(n_threads: usize, job: impl FnOnce() -> T + Send) -> T {
     rayon::ThreadPoolBuilder::new().num_threads(n_threads).build().unwrap().install(job)
 }

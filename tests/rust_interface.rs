@@ -1,4 +1,4 @@
-//! The crate, used without Python.
+//! Tests of the crate's public interface, without Python.
 
 use std::sync::Arc;
 
@@ -10,7 +10,8 @@ use forestrs::{
     PruneOn, SavedModel, Schema, Target, TreeParams, Values, Voting,
 };
 
-/// A number with missing values, a category and noise; the class follows the first two.
+/// A table of three features: a number with missing values, a category and noise. The class depends
+/// on the first two.
 fn table(n_rows: usize) -> (Array2<f32>, Vec<u32>) {
     let cell = |(row, column): (usize, usize)| match column {
         0 if row % 11 == 0 => f32::NAN,
@@ -61,8 +62,8 @@ fn bad_data_and_cancelling_are_errors() -> forestrs::Result<()> {
     let with_missing = Dataset::new(&features, Target::Numbers(&[0.0, f64::NAN, 1.0]));
     assert!(matches!(with_missing, Err(Error::Invalid(message)) if message.contains("row 1")));
 
-    let (data, progress) =
-        (Dataset::new(&features, Target::Numbers(&[0.0; 3]))?, Progress::default());
+    let data = Dataset::new(&features, Target::Numbers(&[0.0; 3]))?;
+    let progress = Progress::default();
     progress.cancel();
     assert!(matches!(ForestParams::default().fit(&data, &progress), Err(Error::Cancelled)));
     Ok(())
@@ -70,9 +71,9 @@ fn bad_data_and_cancelling_are_errors() -> forestrs::Result<()> {
 
 /// Squared error, as a user would write it over whole arrays.
 #[derive(Debug)]
-struct OwnSquaredError;
+struct CustomSquaredError;
 
-impl Objective for OwnSquaredError {
+impl Objective for CustomSquaredError {
     fn initial_scores(&self, scores: &Scores) -> Vec<f64> {
         SquaredError.initial_scores(scores)
     }
@@ -95,11 +96,11 @@ fn an_objective_from_outside_gives_the_built_in_model() -> forestrs::Result<()> 
     let features = Features::from(x.view());
     let data = Dataset::new(&features, Target::Numbers(&y))?.with_weights(&weights)?;
     let built_in = BoostParams { n_rounds: Some(8), ..BoostParams::default() };
-    let own = BoostParams { objective: Some(Arc::new(OwnSquaredError)), ..built_in.clone() };
-    let [built_in, own] =
-        [built_in, own].map(|params| params.fit(&data, &Progress::default()).unwrap());
-    assert_eq!(own.model.predict(&features)?, built_in.model.predict(&features)?);
-    assert_eq!(own.train_loss, built_in.train_loss);
+    let custom = BoostParams { objective: Some(Arc::new(CustomSquaredError)), ..built_in.clone() };
+    let [built_in, custom] =
+        [built_in, custom].map(|params| params.fit(&data, &Progress::default()).unwrap());
+    assert_eq!(custom.model.predict(&features)?, built_in.model.predict(&features)?);
+    assert_eq!(custom.train_loss, built_in.train_loss);
     Ok(())
 }
 

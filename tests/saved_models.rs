@@ -1,4 +1,4 @@
-//! Files that Python saved, read by the crate alone.
+//! Tests that the crate alone reads the files that Python saved.
 
 mod common;
 
@@ -12,6 +12,7 @@ fn path(name: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "tests", "data", "models", name].iter().collect()
 }
 
+/// The records and the predictions that Python stored with the files of this format version.
 fn expected(version: u32) -> Value {
     serde_json::from_slice(&read(path(&format!("v{version}.json"))).unwrap()).unwrap()
 }
@@ -45,10 +46,9 @@ fn altered_bytes_under_a_right_checksum_give_an_error_or_a_sound_model() {
     for name in expected(1)["outputs"].as_object().unwrap().keys() {
         let file = read(path(name)).unwrap();
         assert!(common::load_and_use(&file));
-        // The trees are at the end.
-        for (position, flip) in
-            (0..file.len()).rev().take(1500).step_by(7).zip([1, 0x80, 0x7f].into_iter().cycle())
-        {
+        // The trees are at the end of the file.
+        let positions = (0..file.len()).rev().take(1500).step_by(7);
+        for (position, flip) in positions.zip([1, 0x80, 0x7f].into_iter().cycle()) {
             let mut altered = file.clone();
             altered[position] ^= flip;
             common::load_and_use(&common::repaired(&altered));

@@ -10,6 +10,7 @@ use pyo3::prelude::*;
 use crate::memory::ensure_memory;
 use crate::{Features, Number, Result, SparseMatrix};
 
+/// A matrix of any element type, whose columns can be added to a table of features.
 trait Matrix {
     fn add_to<'a>(&'a self, features: &mut Features<'a>) -> Result<()>;
 }
@@ -27,8 +28,13 @@ impl Matrix for SparseMatrix {
     }
 }
 
+/// Copies a SciPy CSR matrix.
 fn copy_sparse(matrix: &Bound<PyAny>) -> PyResult<SparseMatrix> {
-    fn part<T: Element + Copy>(matrix: &Bound<PyAny>, name: &str, len: usize) -> PyResult<Vec<T>> {
+    fn copy_attribute<T: Element + Copy>(
+        matrix: &Bound<PyAny>,
+        name: &str,
+        len: usize,
+    ) -> PyResult<Vec<T>> {
         ensure_memory([2, len, size_of::<T>()])?;
         let array =
             matrix.getattr(name)?.call_method1("astype", (numpy::dtype::<T>(matrix.py()),))?;
@@ -36,11 +42,17 @@ fn copy_sparse(matrix: &Bound<PyAny>) -> PyResult<SparseMatrix> {
     }
     let (n_rows, n_columns): (usize, usize) = matrix.getattr("shape")?.extract()?;
     let n_stored = matrix.getattr("nnz")?.extract()?;
-    let (columns, values) = (part(matrix, "indices", n_stored)?, part(matrix, "data", n_stored)?);
-    Ok(SparseMatrix::new(n_columns, part(matrix, "indptr", n_rows + 1)?, columns, values)?)
+    let (columns, values) =
+        (copy_attribute(matrix, "indices", n_stored)?, copy_attribute(matrix, "data", n_stored)?);
+    Ok(SparseMatrix::new(
+        n_columns,
+        copy_attribute(matrix, "indptr", n_rows + 1)?,
+        columns,
+        values,
+    )?)
 }
 
-/// Matrices side by side, held for as long as their [`Features`] are in use.
+/// The matrices whose columns, side by side, make up a table. They must outlive its [`Features`].
 pub(super) struct Blocks<'py>(Vec<Box<dyn Matrix + 'py>>);
 
 impl<'py> FromPyObject<'_, 'py> for Blocks<'py> {
@@ -51,6 +63,7 @@ impl<'py> FromPyObject<'_, 'py> for Blocks<'py> {
     }
 }
 
+/// Borrows a NumPy matrix without copying it, or copies a sparse one.
 fn borrow<'py>(matrix: &Bound<'py, PyAny>) -> PyResult<Box<dyn Matrix + 'py>> {
     macro_rules! try_each {
         ($($number:ty),*) => {$(

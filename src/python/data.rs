@@ -1,4 +1,4 @@
-//! The rows to learn from, given as a dictionary.
+//! Reading a [`Dataset`] from the dictionary in which Python passes the training data.
 
 use numpy::{PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
@@ -14,15 +14,18 @@ pub(super) type Indices<'py> = PyReadonlyArray1<'py, u32>;
 #[pyo3(from_item_all)]
 pub(super) struct Data<'py> {
     blocks: Blocks<'py>,
+    /// Each feature's number of levels, or `None` if it is numeric.
     n_levels: Vec<Option<u32>>,
-    y: Y<'py>,
+    y: PyTarget<'py>,
     weights: Option<PyReadonlyArray1<'py, f64>>,
     feature_names: Vec<String>,
     date_features: Vec<usize>,
     offset: Option<PyReadonlyArray1<'py, f64>>,
-    /// Each row's label, and the number of groups.
+    /// Each row's group, and the number of groups.
     groups: Option<(Indices<'py>, usize)>,
+    /// A larger table that is already sorted, and the indices of these rows in it.
     sorted: Option<(Py<PySorted>, Indices<'py>)>,
+    /// On a cluster, this worker's binned rows and its connection to the other workers.
     worker_table: Option<Py<PyWorkerTable>>,
 }
 
@@ -38,23 +41,27 @@ impl PySorted {
     }
 }
 
+/// The target. `Classes` also has the number of classes, and `Vectors` the number of targets.
 #[derive(FromPyObject)]
-enum Y<'py> {
+enum PyTarget<'py> {
     Numbers(PyReadonlyArray1<'py, f64>),
     Classes(PyReadonlyArray1<'py, u32>, usize),
     Vectors(PyReadonlyArray2<'py, f64>, usize),
 }
 
 impl Data<'_> {
-    /// A dataset borrows its features, so it can live only during a call.
+    /// Calls `job` with the dataset. A dataset borrows its features, so it cannot be returned.
     pub fn with_dataset<T>(&self, job: impl FnOnce(&Dataset) -> PyResult<T>) -> PyResult<T> {
         let features = &self.blocks.features()?;
         let target = match &self.y {
-            Y::Numbers(values) => Target::Numbers(values.as_slice()?),
-            Y::Classes(labels, n) => Target::Classes { labels: labels.as_slice()?, n_classes: *n },
-            Y::Vectors(values, n) => {
-                let (width, values) = (values.as_array().ncols(), values.as_array().to_slice());
-                Target::Vectors { values: values.unwrap_or_default(), width, n_targets: *n }
+            PyTarget::Numbers(values) => Target::Numbers(values.as_slice()?),
+            PyTarget::Classes(labels, n_classes) => {
+                Target::Classes { labels: labels.as_slice()?, n_classes: *n_classes }
+            }
+            PyTarget::Vectors(values, n_targets) => {
+                let width = values.as_array().ncols();
+                let values = values.as_array().to_slice().unwrap_or_default();
+                Target::Vectors { values, width, n_targets: *n_targets }
             }
         };
         let mut data = Dataset::new(features, target)?.with_kinds(kinds(&self.n_levels))?;

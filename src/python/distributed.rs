@@ -1,4 +1,5 @@
-//! One worker's part of a table, and its way to the other workers.
+//! Fitting on a cluster: bins that all workers share, one worker's part of the table, and the
+//! all-reduce that connects it to the other workers.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -11,6 +12,7 @@ use super::data::{Data, kinds};
 use super::run;
 use crate::{AllReduce, Binned, BoostParams, Grid, Progress};
 
+/// For each feature, its distinct values if it is numeric and has at most `max_bins` of them.
 type FewValues = Vec<Option<Vec<f64>>>;
 
 #[pyfunction]
@@ -59,13 +61,15 @@ pub(super) struct PyWorkerTable {
     rank: usize,
     n_workers: usize,
     all_reduce_sum: Py<PyAny>,
+    /// Whether `all_reduce_sum` has failed. It is not called again after that.
     has_failed: AtomicBool,
 }
 
 #[pymethods]
 impl PyWorkerTable {
-    /// `parts` yields what [`PyGrid::encode`] gave. If `all_reduce_sum` ever fails, its caller must have
-    /// the fit's `watch` raise, and must drop any result.
+    /// `parts` yields results of [`PyGrid::encode`]. An error in `all_reduce_sum` cannot be raised
+    /// from here, so the caller must then make the fit's `watch` raise, and must discard any
+    /// result.
     #[new]
     fn new(
         grid: &PyGrid,
@@ -81,7 +85,7 @@ impl PyWorkerTable {
             columns
                 .iter_mut()
                 .zip(part)
-                .for_each(|(all, own)| all.extend_from_slice(own.as_bytes()));
+                .for_each(|(column, bytes)| column.extend_from_slice(bytes.as_bytes()));
         }
         Ok(Self {
             binned: grid.0.table(columns, n_rows)?,

@@ -35,6 +35,7 @@ impl PyExplainer {
     ) -> PyResult<Bound<'py, PyArray3<f64>>> {
         let features = blocks.features()?;
         let job = |progress: &Progress| self.0.shap_values(&features, progress);
+        // One row is not worth waking the thread pool for.
         let values = match features.n_rows() {
             1 => py.detach(|| job(&Progress::default()))?,
             _ => run(py, n_jobs, Some(&watch), job)?,
@@ -84,16 +85,18 @@ pub(super) fn shuffle_out_of_bag<'py>(
     n_jobs: Option<i64>,
     watch: Py<PyAny>,
 ) -> PyResult<Matrix<'py>> {
-    let (py, bootstrap, rows) = (draws.rows.py(), draws.bootstrap.get(), draws.rows.as_slice()?);
-    let unseen = |index| {
+    let py = draws.rows.py();
+    let bootstrap = draws.bootstrap.get();
+    let rows = draws.rows.as_slice()?;
+    let out_of_bag_rows = |index| {
         let mut copies = Vec::new();
         bootstrap.0.draw(index, &mut copies);
         rows.iter().zip(copies).filter(|(_, copies)| *copies == 0).map(|(&row, _)| row).collect()
     };
-    let rises = data.with_dataset(|data| {
+    let loss_increases = data.with_dataset(|data| {
         run(py, n_jobs, Some(&watch), |progress| {
-            model.0.shuffle_out_of_bag(data, unseen, n_repeats, seed, progress)
+            model.0.shuffle_out_of_bag(data, out_of_bag_rows, n_repeats, seed, progress)
         })
     })?;
-    Ok(rises.into_pyarray(py))
+    Ok(loss_increases.into_pyarray(py))
 }

@@ -27,9 +27,9 @@ pub(super) fn fit_tree(
 
 #[derive(FromPyObject)]
 pub(super) enum Folds<'py> {
-    /// Their number, and the seed by which the fit makes them.
+    /// The number of folds, and the seed with which the fit makes them.
     Automatic(usize, u64),
-    /// The training and the test rows of each.
+    /// Each fold's training rows and test rows.
     Given(Vec<(Indices<'py>, Indices<'py>)>),
 }
 
@@ -126,7 +126,7 @@ pub(super) fn fit_forest(
     Ok((PyModel(forest.model), out_of_bag))
 }
 
-/// The forest's trees from index `first` on.
+/// Grows only the forest's trees from index `first` on.
 #[pyfunction]
 pub(super) fn fit_forest_part(
     py: Python,
@@ -142,7 +142,7 @@ pub(super) fn fit_forest_part(
     .map(PyModel)
 }
 
-/// A forest's draws, made again.
+/// Draws a fitted forest's bootstrap samples again, since they are not stored.
 #[pyclass(frozen, name = "Bootstrap", module = "forestrs._native")]
 pub(super) struct PyBootstrap(pub Bootstrap);
 
@@ -157,6 +157,7 @@ impl PyBootstrap {
         Ok(Self(Bootstrap::new(weights.len(), Some(weights), n_draws, seed)))
     }
 
+    /// How often the tree with this index drew each row.
     fn copies<'py>(&self, py: Python<'py>, index: usize) -> Bound<'py, PyArray1<u32>> {
         let mut copies = Vec::new();
         self.0.draw(index, &mut copies);

@@ -7,7 +7,8 @@ use crate::{Shuffler, stratified_folds, stratified_sample};
 
 type Rows<'py> = Bound<'py, PyArray1<u32>>;
 
-/// Without a seed, it deals folds in order of value.
+/// Makes stratified folds and samples. Without a seed, it deals rows to folds in order of value,
+/// and draws samples and permutations with a seed of zero.
 #[pyclass(module = "forestrs._native")]
 pub(super) struct Stratifier(Option<Shuffler>);
 

@@ -1,4 +1,4 @@
-//! The rules for the levels of a categorical column.
+//! Python's access to the rules for the levels of a categorical column.
 
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyString};
@@ -13,7 +13,8 @@ impl FromPyObject<'_, '_> for Level {
             return Ok(Self::Text(text.to_string_lossy().into()));
         }
         let integer = (!value.is_instance_of::<PyFloat>()).then(|| value.extract().ok()).flatten();
-        // An integer of over 128 bits is only ever looked up after Python found it to be no level.
+        // An integer of over 128 bits becomes a float. That is safe, because Python looks one up
+        // here only after finding that it is not a level.
         Ok(integer
             .map_or_else(|| Self::Float(value.extract().unwrap_or(f64::INFINITY)), Self::Integer))
     }
@@ -35,7 +36,7 @@ impl PyLevelIndex {
         Self(levels.into_iter().collect())
     }
 
-    /// The level's code, or else what the value is.
+    /// The level's code, or else the name of the reason that the value has none.
     fn lookup(&self, level: Level) -> Found {
         match self.0.lookup(&level) {
             Lookup::Known(code) => Found::Code(code),
@@ -52,7 +53,7 @@ pub(super) fn find_placeholders(texts: Vec<Bound<PyString>>) -> Vec<usize> {
     schema::find_placeholders(&Vec::from_iter(texts.iter().map(|text| text.to_string_lossy())))
 }
 
-/// The indices of two texts that are probably meant as one, and what they differ in.
+/// The indices of two texts that are probably meant as one level, and what they differ in.
 #[pyfunction]
 pub(super) fn find_respelling(texts: Vec<Bound<PyString>>) -> Option<([usize; 2], &'static str)> {
     let found =

@@ -1,4 +1,5 @@
-//! `forestrs._native`: converts arguments, releases the GIL and calls. It holds no algorithm.
+//! The Python module `forestrs._native`. Its functions convert their arguments, release the GIL and
+//! call the rest of the crate. They hold no algorithms.
 
 mod arrays;
 mod data;
@@ -29,9 +30,9 @@ impl From<Error> for PyErr {
     }
 }
 
-/// Runs `job` on the pool, without the GIL. Meanwhile this thread lets Python handle signals and
-/// tells `watch` the units that are done and their total. An exception from either cancels the job
-/// and is raised.
+/// Runs `job` on the thread pool, without the GIL. Meanwhile this thread lets Python handle
+/// signals, and calls `watch(done, total)` with the progress. An exception from a signal handler or
+/// from `watch` cancels the job and is raised.
 fn run<T: Send>(
     py: Python,
     n_jobs: Option<i64>,
@@ -48,7 +49,8 @@ fn run<T: Send>(
     let result = py.detach(|| {
         run_watched(n_threads, job, |progress| {
             if raised.is_ok() {
-                // A daemon thread cannot attach while the interpreter exits, and then waits for the end.
+                // Attaching fails if the interpreter is exiting, which a daemon thread can outlive.
+                // The job is then cancelled.
                 raised = Python::try_attach(|py| {
                     py.check_signals()?;
                     report(py, progress.done(), progress.total())
@@ -116,7 +118,7 @@ mod _native {
     const MAX_BINS: usize = crate::MAX_BINS;
     #[pymodule_export]
     const MAX_TREES: usize = crate::MAX_TREES;
-    /// As a number of leaves, it is no limit.
+    /// The value of `max_leaf_nodes` that means no limit.
     #[pymodule_export]
     const UNLIMITED: usize = usize::MAX;
 

@@ -11,8 +11,13 @@ use super::{records, run};
 use crate::memory::ensure_memory;
 use crate::{Features, Kind, Model, OnnxTrees, Progress, PruneOn, Result, Rule, SavedModel};
 
-/// A booster's starting scores, and the name of its link.
-type Start = (Vec<f64>, String);
+/// About the most memory that saving a model, or exporting it to ONNX, takes as a multiple of the
+/// size of its trees.
+const SAVE_MEMORY_FACTOR: usize = 3;
+const ONNX_MEMORY_FACTOR: usize = 32;
+
+/// A booster's initial scores, and the name of its link.
+type ScoresAndLink = (Vec<f64>, String);
 
 #[pyclass(frozen, weakref, name = "Model", module = "forestrs._native")]
 pub(super) struct PyModel(pub Model);
@@ -56,12 +61,12 @@ impl PyModel {
         Ok((PyBytes::new(py, &run(py, None, None, |_| Ok(self.0.to_bytes()))?),))
     }
 
-    /// The model and its description.
+    /// Reads a saved file, and returns the model and the JSON text that describes it.
     #[staticmethod]
     fn from_bytes(py: Python, saved: &[u8]) -> PyResult<(Self, String)> {
         let (model, description) = run(py, None, None, |_| Model::from_described_bytes(saved))?;
         let description = SavedModel::completed(&model, description)?;
-        // Built now, the bitset form is shared by the workers that a server forks.
+        // Build the bitset form now, so that the workers that a server forks share one copy of it.
         py.detach(|| model.bitset());
         Ok((Self(model), description))
     }
@@ -72,7 +77,7 @@ impl PyModel {
         description: &str,
         n_jobs: Option<i64>,
     ) -> PyResult<Bound<'py, PyBytes>> {
-        ensure_memory([3, self.0.trees.iter().map(|tree| tree.n_bytes()).sum()])?;
+        ensure_memory([SAVE_MEMORY_FACTOR, self.0.trees.iter().map(|tree| tree.n_bytes()).sum()])?;
         let bytes = run(py, n_jobs, None, |_| Ok(self.0.to_described_bytes(description)))?;
         Ok(PyBytes::new(py, &bytes))
     }
@@ -87,7 +92,7 @@ impl PyModel {
         self.0.kinds.iter().map(n_levels).collect()
     }
 
-    /// The numbers that it predicts for a row.
+    /// How many numbers the model predicts for each row.
     #[getter]
     fn n_outputs(&self) -> usize {
         self.0.output.width()
@@ -98,13 +103,15 @@ impl PyModel {
         self.0.additive.is_some()
     }
 
-    fn onnx(&self, py: Python) -> PyResult<(OnnxTrees, Option<Start>)> {
-        let start = self.0.additive.as_ref().map(|a| (a.base.clone(), format!("{:?}", a.link)));
-        ensure_memory([32, self.0.trees.iter().map(|tree| tree.n_bytes()).sum()])?;
-        Ok((py.detach(|| self.0.onnx_trees()), start))
+    fn onnx(&self, py: Python) -> PyResult<(OnnxTrees, Option<ScoresAndLink>)> {
+        let additive = self.0.additive.as_ref();
+        let scores_and_link =
+            additive.map(|additive| (additive.base.clone(), format!("{:?}", additive.link)));
+        ensure_memory([ONNX_MEMORY_FACTOR, self.0.trees.iter().map(|tree| tree.n_bytes()).sum()])?;
+        Ok((py.detach(|| self.0.onnx_trees()), scores_and_link))
     }
 
-    /// Whether any split reads each feature.
+    /// For each feature, whether any split reads it.
     fn used_features(&self) -> Vec<bool> {
         self.0.used_features()
     }
@@ -138,8 +145,8 @@ impl PyModel {
         convert: &Bound<'py, PyAny>,
         n_jobs: Option<i64>,
     ) -> PyResult<Bound<'py, PyArray2<f64>>> {
-        let (py, rows) = (records.py(), records::read(records, keys, fields, convert)?);
-        self.outputs(py, &Features::from(rows.view()), n_jobs)
+        let rows = records::read(records, keys, fields, convert)?;
+        self.outputs(records.py(), &Features::from(rows.view()), n_jobs)
     }
 
     fn predict_raw<'py>(
@@ -152,6 +159,7 @@ impl PyModel {
         Ok(self.on_rows(py, &blocks.features()?, n_jobs, job)?.into_pyarray(py))
     }
 
+    /// Turns raw scores into predictions, by applying the inverse link.
     fn finish_raw<'py>(
         &self,
         py: Python<'py>,
@@ -205,21 +213,24 @@ impl PyModel {
 
     /// The first tree, as the arguments of `forestrs.tree._structure.Tree`.
     fn structure<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        // These are the values that scikit-learn gives a leaf.
         const NO_CHILD: i64 = -1;
         const UNDEFINED: i8 = -2;
         let tree = &self.0.trees()[0];
-        let (stats, nodes) = (self.0.node_stats(tree)?, 0..tree.n_nodes());
+        let stats = self.0.node_stats(tree)?;
+        let nodes = 0..tree.n_nodes();
         let (fields, levels) = (PyDict::new(py), PyDict::new(py));
         for (side, name) in ["children_left", "children_right"].into_iter().enumerate() {
-            let child = |node| tree.children(node).map_or(NO_CHILD, |both| both[side] as i64);
+            let child =
+                |node| tree.children(node).map_or(NO_CHILD, |children| children[side] as i64);
             fields.set_item(name, PyArray1::from_iter(py, nodes.clone().map(child)))?;
         }
         let mut features = vec![i64::from(UNDEFINED); nodes.len()];
         let mut thresholds = vec![f64::from(UNDEFINED); nodes.len()];
         let mut missing_left = vec![0u8; nodes.len()];
         for (node, split) in nodes.filter_map(|node| Some((node, tree.split(node)?))) {
-            (features[node], missing_left[node]) =
-                (split.feature as i64, split.missing_left.into());
+            features[node] = split.feature as i64;
+            missing_left[node] = split.missing_left.into();
             match split.rule {
                 Rule::Threshold(threshold) => thresholds[node] = threshold,
                 Rule::Levels(listed) => levels.set_item(node, listed)?,

@@ -1,5 +1,6 @@
-//! Reading parameters that Python gives as text. The structs of parameters derive the rest, from a
-//! dictionary with the names of their fields.
+//! Reading the parameters that need conversion, such as those that Python gives as text. The
+//! structs of parameters derive `FromPyObject`, and read a dictionary whose keys are the names of
+//! their fields.
 
 use std::sync::Arc;
 
@@ -35,7 +36,7 @@ read_by_name!(PruneOn { "impurity" => Impurity, "error" => Error, });
 read_by_name!(Pick { "min" => Minimum, "1se" => OneStandardError, });
 read_by_name!(Voting { "soft" => Soft, "hard" => Hard, });
 
-/// `"random"`, or the most buckets, or `None` for all thresholds.
+/// Reads `"random"`, a maximum number of buckets, or `None` for all thresholds.
 impl FromPyObject<'_, '_> for Thresholds {
     type Error = PyErr;
 
@@ -47,13 +48,14 @@ impl FromPyObject<'_, '_> for Thresholds {
     }
 }
 
-/// From the name of a loss, and its quantile.
+/// Reads a pair of a loss's name and its parameter. See [`objective::Constructor`].
 pub(crate) fn read_objective(given: &Bound<PyAny>) -> PyResult<Option<Arc<dyn Objective>>> {
     let (name, quantile): (String, f64) = given.extract()?;
     Ok(Some(objective::by_name(&name, quantile)?))
 }
 
-/// A number that is no small integer becomes one that the learners refuse, naming its feature.
+/// Reads `monotonic_cst`. A number that is not an `i8` becomes `i8::MAX`, which the learners refuse
+/// with a message that names the feature.
 pub(crate) fn read_directions(given: &Bound<PyAny>) -> PyResult<Vec<i8>> {
     let direction =
         |number: f64| if f64::from(number as i8) == number { number as i8 } else { i8::MAX };

@@ -1,4 +1,5 @@
-//! Reading a few rows of Python values, which must not cost more than predicting them.
+//! The fast path for predicting a few records of Python values, where reading them could otherwise
+//! take longer than predicting.
 
 use ndarray::Array2;
 use numpy::PyArrayDescrMethods;
@@ -6,8 +7,10 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
 
-/// Each record is indexed by `keys`, one for each feature. `fields` has `None` for a number, and
-/// a dict of codes for a category. Any value that is not plainly right goes to `convert(feature, value)`.
+/// Reads the records into a matrix of shape (rows, features). `keys` has the key or index of each
+/// feature in a record. `fields` has `None` for a numeric feature, and a dict from level to code
+/// for a categorical one. Any value that the fast path cannot read goes to `convert(feature,
+/// value)`.
 pub(super) fn read<'py>(
     records: &Bound<'py, PyList>,
     keys: &Bound<'py, PyTuple>,
@@ -19,7 +22,7 @@ pub(super) fn read<'py>(
         let columns = keys.iter_borrowed().zip(fields.iter_borrowed());
         for (feature, (cell, (key, field))) in row.iter_mut().zip(columns).enumerate() {
             let value = record.get_item(key)?;
-            *cell = match plain(&value, &field) {
+            *cell = match read_fast(&value, &field) {
                 Some(number) => number,
                 None => convert.call1((feature, value))?.extract()?,
             };
@@ -28,7 +31,8 @@ pub(super) fn read<'py>(
     Ok(rows)
 }
 
-fn plain(value: &Bound<PyAny>, field: &Bound<PyAny>) -> Option<f64> {
+/// The number that trees read for this value, or `None` if it needs Python's full conversion.
+fn read_fast(value: &Bound<PyAny>, field: &Bound<PyAny>) -> Option<f64> {
     if value.is_none() {
         return Some(f64::NAN);
     }
@@ -42,11 +46,13 @@ fn plain(value: &Bound<PyAny>, field: &Bound<PyAny>) -> Option<f64> {
     codes.get_item(value).ok()??.extract::<u32>().ok().map(f64::from)
 }
 
+/// The value of a Python or NumPy number. Subclasses give `None`, since they may mean something
+/// else.
 fn number(value: &Bound<PyAny>) -> Option<f64> {
     let is_number = value.is_exact_instance_of::<PyFloat>()
         || value.is_exact_instance_of::<PyInt>()
         || value.is_exact_instance_of::<PyBool>()
-        || numpy_types(value.py()).iter().any(|kind| value.get_type().is(kind));
+        || numpy_types(value.py()).iter().any(|numpy_type| value.get_type().is(numpy_type));
     is_number.then(|| value.extract().ok())?
 }
 

@@ -9,9 +9,9 @@ use unicode_normalization::UnicodeNormalization;
 /// The usual spellings of a missing value in text, in lower case.
 const PLACEHOLDERS: [&str; 15] =
     ["", "?", "-", "--", ".", "–", "—", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", r"\n"];
-/// In a code this short, such as "a" or "Aa", letter case may well mean something.
-const MAX_CODE_LENGTH: usize = 2;
-/// From this size on, a float cannot hold every integer.
+/// In a text this short, such as "a" or "Aa", letter case may well be meaningful.
+const MAX_CASE_SENSITIVE_LENGTH: usize = 2;
+/// From this magnitude on, a float cannot represent every integer.
 const MAX_EXACT_INTEGER: f64 = (1u64 << 53) as f64;
 
 /// One value of a categorical column.
@@ -21,7 +21,7 @@ pub enum Level {
     Text(String),
     /// An integer, or a boolean as 0 or 1.
     Integer(i128),
-    /// A float. A whole one is the same level as that integer.
+    /// A float. One without a fractional part is the same level as the equal integer.
     Float(f64),
 }
 
@@ -55,7 +55,7 @@ impl NumberKey {
     }
 }
 
-/// What a value at prediction turns out to be.
+/// The result of looking up a value among a column's levels.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lookup {
     /// The level with this code, or another spelling of it.
@@ -76,12 +76,13 @@ pub struct LevelIndex {
     texts: HashMap<String, u32>,
     numbers: HashMap<NumberKey, u32>,
     has_integers: bool,
-    /// For each of [`SIMPLIFIERS`], the code of each simplified text, or `None` if two levels have it.
-    /// Most columns never need these.
+    /// For each of [`NORMALIZERS`], the code of each normalized text, or `None` if two levels share
+    /// that text. It is built on first use, since most columns never need it.
     spellings: OnceLock<[HashMap<String, Option<u32>>; 2]>,
 }
 
-const SIMPLIFIERS: [fn(&str) -> String; 2] = [tidied, folded];
+/// The ways to normalize a text that is not exactly a level, from the strictest to the loosest.
+const NORMALIZERS: [fn(&str) -> String; 2] = [normalized, case_folded];
 
 impl FromIterator<Level> for LevelIndex {
     fn from_iter<I: IntoIterator<Item = Level>>(levels: I) -> Self {
@@ -99,7 +100,7 @@ impl FromIterator<Level> for LevelIndex {
 }
 
 impl LevelIndex {
-    /// What a value is.
+    /// Finds a value's level. Text that matches no level exactly may match one after normalization.
     pub fn lookup(&self, level: &Level) -> Lookup {
         let (key, is_rounded) = match *level {
             Level::Text(ref text) => return self.lookup_text(text),
@@ -124,20 +125,21 @@ impl LevelIndex {
         if is_placeholder(text) {
             return Lookup::Missing;
         }
-        let spellings =
-            self.spellings.get_or_init(|| SIMPLIFIERS.map(|simplify| self.simplified(simplify)));
-        let mut respelled = SIMPLIFIERS.iter().zip(spellings);
-        match respelled.find_map(|(simplify, codes)| *codes.get(&simplify(text))?) {
+        let spellings = self
+            .spellings
+            .get_or_init(|| NORMALIZERS.map(|normalize| self.codes_by_normal_form(normalize)));
+        let mut respelled = NORMALIZERS.iter().zip(spellings);
+        match respelled.find_map(|(normalize, codes)| *codes.get(&normalize(text))?) {
             Some(code) => Lookup::Known(code),
             None if self.texts.is_empty() && !self.numbers.is_empty() => Lookup::OtherType,
             None => Lookup::Unknown,
         }
     }
 
-    fn simplified(&self, simplify: fn(&str) -> String) -> HashMap<String, Option<u32>> {
+    fn codes_by_normal_form(&self, normalize: fn(&str) -> String) -> HashMap<String, Option<u32>> {
         let mut codes = HashMap::default();
         for (text, &code) in &self.texts {
-            codes.entry(simplify(text)).and_modify(|shared| *shared = None).or_insert(Some(code));
+            codes.entry(normalize(text)).and_modify(|shared| *shared = None).or_insert(Some(code));
         }
         codes
     }
@@ -147,18 +149,18 @@ fn is_placeholder(text: &str) -> bool {
     PLACEHOLDERS.iter().any(|placeholder| placeholder.eq_ignore_ascii_case(text.trim()))
 }
 
-/// Without differences of Unicode form or of spacing, which no reader can see.
-fn tidied(text: &str) -> String {
+/// Removes invisible differences: applies Unicode NFKC, and trims and collapses whitespace.
+fn normalized(text: &str) -> String {
     text.nfkc().collect::<String>().split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// Without differences of letter case either. Going through upper case makes "ß" equal to "ss".
-fn folded(text: &str) -> String {
-    tidied(text).to_uppercase().to_lowercase()
+/// Normalizes the text and also folds its case. Going through upper case makes "ß" equal to "ss".
+fn case_folded(text: &str) -> String {
+    normalized(text).to_uppercase().to_lowercase()
 }
 
-/// The indices of those of a column's distinct texts that stand for a missing value. Beside "+", a
-/// dash is a sign and so a level.
+/// Among a column's distinct texts, the indices of those that stand for a missing value. If "+" is
+/// one of the texts, "-" and "--" are signs, and so are levels.
 pub(crate) fn find_placeholders(texts: &[impl AsRef<str>]) -> Vec<usize> {
     let has_signs = texts.iter().any(|text| text.as_ref() == "+");
     let is_missing =
@@ -169,22 +171,29 @@ pub(crate) fn find_placeholders(texts: &[impl AsRef<str>]) -> Vec<usize> {
 /// Two of a column's distinct texts that are probably meant as one level.
 pub(crate) struct Respelling {
     pub indices: [usize; 2],
-    /// "spaces", "Unicode form" or "letter case".
+    /// What they differ in: "spaces", "Unicode form" or "letter case".
     pub difference: &'static str,
 }
 
+/// The first pair of a column's distinct texts that differ only in spacing, Unicode form or case.
 pub(crate) fn find_respelling(texts: &[impl AsRef<str>]) -> Option<Respelling> {
     let mut first_with_key = HashMap::default();
     for (index, text) in texts.iter().map(AsRef::as_ref).enumerate() {
-        let tidy = tidied(text);
-        let key = if tidy.chars().count() <= MAX_CODE_LENGTH { tidy.clone() } else { folded(text) };
+        let normal_form = normalized(text);
+        let key = if normal_form.chars().count() <= MAX_CASE_SENSITIVE_LENGTH {
+            normal_form.clone()
+        } else {
+            case_folded(text)
+        };
         let first = *first_with_key.entry(key).or_insert(index);
         let other = texts[first].as_ref();
         if other != text {
-            let difference = match () {
-                _ if other.split_whitespace().eq(text.split_whitespace()) => "spaces",
-                _ if tidied(other) == tidy => "Unicode form",
-                _ => "letter case",
+            let difference = if other.split_whitespace().eq(text.split_whitespace()) {
+                "spaces"
+            } else if normalized(other) == normal_form {
+                "Unicode form"
+            } else {
+                "letter case"
             };
             return Some(Respelling { indices: [first, index], difference });
         }

@@ -1,4 +1,4 @@
-//! The named columns that a model was fitted on, and turning named data into the same numbers.
+//! The named columns that a model was fitted on, and the encoding of named data into its features.
 
 mod levels;
 
@@ -36,20 +36,21 @@ pub enum FieldType {
 /// One column of a schema.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Field {
-    /// It is null after a fit on an array.
+    /// The column's name. It is null if the model was fitted on an array without names.
     pub name: Json,
-    /// What it holds.
+    /// The type of the column's values.
     pub kind: FieldType,
     /// A category's levels. A level's index here is its code, which is the number that trees read.
     pub levels: Option<Vec<Json>>,
-    /// Whether instants had a time zone, if that is known.
+    /// For a datetime column, whether its values had a time zone, if that is known.
     pub is_zoned: Option<bool>,
 }
 
 /// The values of one named column, for fitting or for predicting.
 #[derive(Clone, Copy, Debug)]
 pub enum Values<'a> {
-    /// NaN is missing. A fit reads them as numbers, and a prediction as whatever the fit had.
+    /// Numbers, with NaN for a missing value. A fit treats them as numeric. A prediction treats
+    /// them as levels if the column was categorical in the fit.
     Numbers(&'a [f64]),
     /// Seconds from 1970. NaN is missing.
     Datetimes(&'a [f64]),
@@ -69,12 +70,13 @@ impl Values<'_> {
     }
 }
 
-/// A model's columns, in the order of its features. Columns are matched by name, and levels by value.
+/// A model's columns, in the order of its features. Columns are matched by name, and levels by
+/// value.
 #[derive(Clone, Debug)]
 pub struct Schema {
     fields: Vec<Field>,
     names: Vec<String>,
-    /// For each field. That of a numeric one is empty.
+    /// The index of each field's levels. It is empty for a field that has no levels.
     indexes: Vec<LevelIndex>,
     /// Whether a level that the fit did not see is an error, and not a missing value.
     pub refuses_unknown: bool,
@@ -126,8 +128,9 @@ impl Schema {
         Ok(Self { fields, names, indexes, refuses_unknown: false })
     }
 
-    /// The schema that Python would learn from these columns. Levels are sorted, and a placeholder such
-    /// as "N/A" is missing. Several spellings of one level, or of a missing value, are refused.
+    /// The schema that Python would learn from these columns. Levels are sorted, and a placeholder
+    /// such as "N/A" is missing. Several spellings of one level, or of a missing value, are
+    /// refused.
     pub fn learn(columns: &[(&str, Values)]) -> Result<Self> {
         let field = |&(name, values): &(&str, Values)| {
             let (kind, levels) = match values {
@@ -155,16 +158,18 @@ impl Schema {
         self.fields.iter().map(kind).collect()
     }
 
-    /// Each column's name as text. Those of an array are `x0`, `x1` and so on.
+    /// Each column's name as text. Columns without a name are called `x0`, `x1` and so on.
     pub fn names(&self) -> &[String] {
         &self.names
     }
 
-    /// Named columns, in any order, as a matrix of rows by features. Other columns are ignored.
+    /// Encodes named columns, in any order, as a matrix of shape (rows, features). Columns that the
+    /// schema lacks are ignored.
     pub fn encode(&self, columns: &[(&str, Values)]) -> Result<Array2<f64>> {
         let by_name: foldhash::HashMap<_, _> = columns.iter().copied().collect();
         ensure!(by_name.len() == columns.len(), "two of the columns have the same name");
-        let find = |name: &String| by_name.get(name.as_str()).copied().ok_or_else(|| lacks(name));
+        let find =
+            |name: &String| by_name.get(name.as_str()).copied().ok_or_else(|| missing_column(name));
         let columns: Vec<_> = self.names.iter().map(find).collect::<Result<_>>()?;
         let n_rows = columns.first().map_or(0, |values| values.len());
         ensure_memory([size_of::<f64>(), n_rows, self.len()])?;
@@ -181,13 +186,13 @@ impl Schema {
             for (row, cell) in cells.iter_mut().enumerate() {
                 *cell = match values {
                     Values::Numbers(numbers) | Values::Datetimes(numbers) => {
-                        self.cell(feature, &Level::Float(numbers[row]))?
+                        self.encode_value(feature, &Level::Float(numbers[row]))?
                     }
                     Values::Text(texts) => {
-                        texts[row].map_or(Ok(f64::NAN), |text| self.text_cell(feature, text))?
+                        texts[row].map_or(Ok(f64::NAN), |text| self.encode_text(feature, text))?
                     }
                     Values::Ids(ids) => ids[row].map_or(Ok(f64::NAN), |id| {
-                        self.cell(feature, &Level::Integer(id.into()))
+                        self.encode_value(feature, &Level::Integer(id.into()))
                     })?,
                 };
             }
@@ -195,47 +200,50 @@ impl Schema {
         Ok(matrix)
     }
 
-    /// Records as a matrix of rows by features. Each is a JSON object of named values, or an array of
-    /// values in the order of the features. Null is missing.
+    /// Encodes records as a matrix of shape (rows, features). Each record is a JSON object of named
+    /// values, or an array of values in the order of the features. Null is a missing value.
     pub fn encode_records(&self, records: &[Json]) -> Result<Array2<f64>> {
         ensure_memory([size_of::<f64>(), records.len(), self.len()])?;
         let mut matrix = Array2::zeros((records.len(), self.len()));
         for (record, mut cells) in records.iter().zip(matrix.rows_mut()) {
-            let is_whole = record.as_array().is_none_or(|values| values.len() == self.len());
-            ensure!(is_whole, "the record needs {} values", self.len());
+            let has_all_values = record.as_array().is_none_or(|values| values.len() == self.len());
+            ensure!(has_all_values, "the record needs {} values", self.len());
             for (feature, (cell, name)) in cells.iter_mut().zip(&self.names).enumerate() {
-                *cell = match record
-                    .get(feature)
-                    .or_else(|| record.get(name))
-                    .ok_or_else(|| lacks(name))?
-                {
-                    Json::String(text) => self.text_cell(feature, text)?,
+                let value = record.get(feature).or_else(|| record.get(name));
+                *cell = match value.ok_or_else(|| missing_column(name))? {
+                    Json::String(text) => self.encode_text(feature, text)?,
                     Json::Array(_) | Json::Object(_) => {
                         return Err(Error::Invalid(format!("column '{name}' takes one value")));
                     }
-                    value => self.cell(feature, &value.into())?,
+                    value => self.encode_value(feature, &value.into())?,
                 };
             }
         }
         Ok(matrix)
     }
 
-    fn text_cell(&self, feature: usize, text: &str) -> Result<f64> {
+    fn encode_text(&self, feature: usize, text: &str) -> Result<f64> {
         let is_category = self.fields[feature].levels.is_some();
         let lookup =
             if is_category { self.indexes[feature].lookup_text(text) } else { Lookup::OtherType };
-        self.code(feature, lookup, &text)
+        self.encode_lookup(feature, lookup, &text)
     }
 
-    fn cell(&self, feature: usize, value: &Level) -> Result<f64> {
+    fn encode_value(&self, feature: usize, value: &Level) -> Result<f64> {
         match (&self.fields[feature].levels, value) {
             (None, &Level::Float(number)) => Ok(number),
             (None, &Level::Integer(number)) => Ok(number as f64),
-            _ => self.code(feature, self.indexes[feature].lookup(value), value),
+            _ => self.encode_lookup(feature, self.indexes[feature].lookup(value), value),
         }
     }
 
-    fn code(&self, feature: usize, lookup: Lookup, value: &dyn std::fmt::Debug) -> Result<f64> {
+    /// The number that trees read for a value that was looked up, or the error that refuses it.
+    fn encode_lookup(
+        &self,
+        feature: usize,
+        lookup: Lookup,
+        value: &dyn std::fmt::Debug,
+    ) -> Result<f64> {
         let problem = match lookup {
             Lookup::Known(code) => return Ok(code.into()),
             Lookup::Missing => return Ok(f64::NAN),
@@ -251,10 +259,11 @@ impl Schema {
     }
 }
 
-fn lacks(name: &str) -> Error {
+fn missing_column(name: &str) -> Error {
     Error::Invalid(format!("the data lacks column '{name}'"))
 }
 
+/// The sorted levels of a text column, without any placeholder for a missing value.
 fn text_levels(name: &str, texts: &[Option<&str>]) -> Result<Vec<Json>> {
     let mut levels = Vec::from_iter(BTreeSet::from_iter(texts.iter().flatten().copied()));
     let placeholders = find_placeholders(&levels);
@@ -264,8 +273,8 @@ fn text_levels(name: &str, texts: &[Option<&str>]) -> Result<Vec<Json>> {
         levels[placeholders[0]]
     );
     if let Some(found) = find_respelling(&levels) {
-        let ([first, second], difference) =
-            (found.indices.map(|index| levels[index]), found.difference);
+        let [first, second] = found.indices.map(|index| levels[index]);
+        let difference = found.difference;
         return Err(Error::Invalid(format!(
             "in column '{name}', {first:?} and {second:?} differ only in {difference}"
         )));

@@ -1,19 +1,27 @@
-//! What the fuzzer and the tests of damaged files share.
+//! Helpers that the fuzzer and the tests of damaged files share.
 
 use forestrs::ndarray::Array2;
 use forestrs::serde_json::Value;
 use forestrs::{Explainer, Features, Model, Progress, PruneOn, SavedModel, Voting};
 
-/// The same body under a header and checksum that fit it.
+/// A header has the magic bytes, the format version, the file's length and a checksum of those.
+const HEADER_BYTES: usize = 24;
+/// A checksum of the body ends the file.
+const CHECKSUM_BYTES: usize = 4;
+
+/// Gives the file's body a valid header and checksum, so that damage to the body reaches the
+/// parser.
 pub fn repaired(file: &[u8]) -> Vec<u8> {
-    let body = file.get(24..file.len().saturating_sub(4)).unwrap_or_default();
-    let length = (body.len() as u64 + 28).to_le_bytes();
+    let body =
+        file.get(HEADER_BYTES..file.len().saturating_sub(CHECKSUM_BYTES)).unwrap_or_default();
+    let length = ((HEADER_BYTES + body.len() + CHECKSUM_BYTES) as u64).to_le_bytes();
     let header = [&b"forestrs"[..], &1u32.to_le_bytes(), &length].concat();
-    let [first, second] = [&header[..], body].map(|part| crc32fast::hash(part).to_le_bytes());
-    [&header[..], &first, body, &second].concat()
+    let checksum = |part: &[u8]| crc32fast::hash(part).to_le_bytes();
+    [&header[..], &checksum(&header), body, &checksum(body)].concat()
 }
 
-/// Whether it loads. It panics if a model that loads is not sound.
+/// Returns whether the file loads. If it does, this uses the model in many ways, and panics if the
+/// model is not sound.
 pub fn load_and_use(file: &[u8]) -> bool {
     if let Ok(saved) = SavedModel::from_bytes(file) {
         saved.predict_one(&vec![Value::Null; saved.columns.len()].into()).unwrap();
@@ -31,14 +39,14 @@ pub fn load_and_use(file: &[u8]) -> bool {
             model.clone().with_voting(voting).onnx_trees();
         }
         model.apply(&features, progress).unwrap();
-        // Errors may say that the model is of another kind.
+        // An error is fine here, since not every model supports quantiles.
         let _ = model.predict_quantiles(&features, &[0.0, 0.5, 1.0], progress);
         if let Ok(explainer) = Explainer::new(&model) {
             explainer.shap_values(&features, progress).unwrap();
         }
     }
     model.importances();
-    // Errors may say that memory is short.
+    // An error is fine here, such as one for lack of memory.
     let _ = (model.pruning_path(PruneOn::Error), model.prune(&[0.01], PruneOn::Impurity));
     assert_eq!(Model::from_bytes(&model.to_bytes()).unwrap().trees().len(), model.trees().len());
     true
