@@ -60,13 +60,21 @@ __all__ = [
 ]
 __version__ = _native.VERSION
 
-# A service that only predicts needs none of these, so each is loaded on first use.
-_LATER = ("linear", "resampling", "tuning", "inspection", "plotting", "tree._export", "tree._plots")
+# A service that only predicts needs none of these modules, so each is imported on first use.
+_LAZY_MODULES = (
+    "linear",
+    "resampling",
+    "tuning",
+    "inspection",
+    "plotting",
+    "tree._export",
+    "tree._plots",
+)
 
 if not _TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        for module in _LATER if name in __all__ else ():
+        for module in _LAZY_MODULES if name in __all__ else ():
             if found := vars(_import_module(f".{module}", __name__)).get(name):
                 return globals().setdefault(name, found)
         if name == "dask":
@@ -79,5 +87,5 @@ if not _TYPE_CHECKING:
 
 _released_pickles.register()
 
-if _forced := _os.environ.get("FORESTRS_SIMD"):
-    _native.force_instruction_set(_forced)
+if _instruction_set := _os.environ.get("FORESTRS_SIMD"):
+    _native.force_instruction_set(_instruction_set)

@@ -1,6 +1,6 @@
 """Opens pickles from version 0.1.0, which name classes in modules that have since moved.
 
-This module stands in for all of those, and finds each class where it is now.
+This module is registered under each old module's name, and forwards lookups to the new modules.
 """
 
 import sys
@@ -16,7 +16,7 @@ _OLD_MODULES = (
     "_tuned",
     "comparison",
 )
-_HOMES = {
+_NEW_MODULES = {
     "Comparison": "forestrs.tuning",
     "Dependence": "forestrs.inspection",
     "Field": "forestrs._input.schema",
@@ -29,7 +29,8 @@ _HOMES = {
 
 
 class _Odds(NamedTuple):
-    """A forest's training weights. `ForestResults` reads it as it would the array."""
+    """A forest's training weights, as 0.1.0 pickled them. `ForestResults` unwraps this with
+    `np.ravel`."""
 
     weights: Any
 
@@ -40,6 +41,6 @@ def register() -> None:
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _NEW_MODULES:
         raise AttributeError(f"no pickle from version 0.1.0 names {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_NEW_MODULES[name]), name)

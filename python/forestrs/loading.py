@@ -10,7 +10,7 @@ from forestrs._core.estimator import Estimator
 if TYPE_CHECKING:
 
     class Loaded(Estimator, Any):  # type: ignore[misc]
-        """Only the file knows its class, so a type checker lets it pass for any estimator."""
+        """The result of `load`. Its class depends on the file, so it type-checks as any class."""
 
         def predict(self, X: Any, **options: Any) -> NDArray[Any]: ...
 
@@ -24,7 +24,8 @@ _CLASSES = {
 
 
 def load(path: Any) -> "Loaded":
-    """The fitted estimator that `save` wrote to a path or a binary file. It runs no code."""
+    """Load a fitted estimator that `save` wrote, from a path or an open binary file. Unlike
+    unpickling, this runs no code from the file."""
     from forestrs._io import files, model_file
 
     saved = model_file.from_bytes(files.read(path))
@@ -38,9 +39,7 @@ def load(path: Any) -> "Loaded":
             f"cannot load the model: its class, {saved.estimator[:50]!r}, or one of its parameters "
             "is unknown here; it may need a newer forestrs"
         )
-    if (cls._estimator_type == "classifier", cls._is_booster) != (
-        bool(saved.labels),
-        saved.model.is_booster,
-    ):
+    is_classifier = cls._estimator_type == "classifier"
+    if is_classifier != bool(saved.labels) or cls._is_booster != saved.model.is_booster:
         raise model_file.damaged(f"its trees are not those of a {saved.estimator}")
     return cast("Loaded", cls._from_fit(cls._read_saved(saved)))

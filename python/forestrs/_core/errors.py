@@ -1,4 +1,4 @@
-"""Exceptions that are scikit-learn's too where that is loaded, so that its handlers see them."""
+"""Errors and warnings that scikit-learn's handlers recognize, without importing scikit-learn."""
 
 import sys
 import warnings
@@ -14,17 +14,19 @@ class NotFittedError(ValueError, AttributeError):
 
 
 @cache
-def _also(theirs: type) -> type[NotFittedError]:
-    return type("NotFittedError", (NotFittedError, theirs), {"__module__": __package__})
+def _combined_with(sklearn_error: type) -> type[NotFittedError]:
+    return type("NotFittedError", (NotFittedError, sklearn_error), {"__module__": __package__})
 
 
 def not_fitted(*message: str) -> NotFittedError:
-    theirs = sys.modules.get("sklearn.exceptions")
-    return (_also(theirs.NotFittedError) if theirs else NotFittedError)(*message)
+    """A `NotFittedError`, which also inherits from scikit-learn's if that library is loaded."""
+    exceptions = sys.modules.get("sklearn.exceptions")
+    return (_combined_with(exceptions.NotFittedError) if exceptions else NotFittedError)(*message)
 
 
 def warn_of_column_vector() -> None:
-    """A column is a clear enough target, so this is only for code that expects the warning."""
-    if theirs := sys.modules.get("sklearn.exceptions"):
+    """Warn of a y with shape (n, 1), only if scikit-learn is loaded. Such a y is unambiguous, but
+    code written for scikit-learn expects the warning."""
+    if exceptions := sys.modules.get("sklearn.exceptions"):
         message = "A column-vector y was passed when a 1d array was expected; it is read as one"
-        warnings.warn(message, theirs.DataConversionWarning, stacklevel=5)
+        warnings.warn(message, exceptions.DataConversionWarning, stacklevel=5)

@@ -1,4 +1,4 @@
-"""What every tree estimator does: check, fit all or nothing, predict, score and save."""
+"""The base class of all tree estimators, which reads input, fits, predicts, explains and saves."""
 
 import math
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ from forestrs._core.progress import progress
 from forestrs._core.shared_params import N_JOBS, SEED
 from forestrs._input.frames import as_table, read_frame
 from forestrs._input.groups import read_groups
-from forestrs._input.pairing import refuse_other_order, refuse_target_in_features
+from forestrs._input.pairing import refuse_reordered_index, refuse_target_in_features
 from forestrs._input.scalars import is_real
 from forestrs._input.schema import Blocks, Schema, find_column
 from forestrs._input.targets import Floats, read_weights
@@ -38,10 +38,10 @@ if TYPE_CHECKING:
     from forestrs._io.model_file import SavedFit
 
 ReadTarget = tuple[NDArray[Any], Classes, Floats | None]
-"""Numbers or codes, the labels behind the codes, and the rows' weights."""
+"""The targets as numbers or class indices, each target's class labels, and the row weights."""
 
 
-_NEW_LEVEL = (
+_NEW_LEVEL_IN_WARM_START = (
     "warm_start cannot add levels. Fit from the start on all rows, or make the new levels missing"
 )
 
@@ -52,23 +52,26 @@ class Estimator(Learner):
     monotonic_cst: Any = param(
         default=None,
         allowed=NONE | SEQUENCE | instance(Mapping, "a dict"),
-        doc="1 where predictions must rise with a feature, -1 where fall, else 0: "
-        "a list, or a dict by column.",
+        doc="Monotonic constraints, as a list or as a dict by column: 1 if predictions must not "
+        "fall as the feature rises, -1 if they must not rise, and 0 for no constraint.",
     )
     random_state: Any = param(
         default=None,
         allowed=SEED,
-        doc="The same integer gives the same model, on any threads and instruction set.",
+        doc="The seed. The same integer gives the same model, with any number of threads and any "
+        "instruction set.",
     )
     n_jobs: int | None = param(
         default=None,
         allowed=N_JOBS,
-        doc="Threads. None or -1 is every core that the process may use, -2 all but one.",
+        doc="The number of threads. None or -1 uses every core available to the process, and -2 "
+        "all but one.",
     )
     verbose: bool | int | None = param(
         default=None,
         allowed=NONE | FLAG | integer(0),
-        doc="Whether to show a progress bar. None: on a terminal or in a notebook, after 2 s.",
+        doc="Whether to show a progress bar. None shows one after 2 s, in a terminal or a "
+        "notebook.",
     )
 
     _takes_sparse = True
@@ -76,9 +79,11 @@ class Estimator(Learner):
     _is_booster: ClassVar[bool] = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Learn from an array, a sparse matrix, or a pandas, polars or pyarrow frame, as it is.
-        Rows of one of the `groups` stay together wherever the fit holds rows out to choose a
-        setting."""
+        """Fit the model to an array, a sparse matrix, or a pandas, polars or pyarrow frame.
+
+        If the fit holds out rows to choose a setting, rows with the same value in `groups` stay on
+        the same side of the split.
+        """
         self._check_params()
         self._state = self._fit(self._read(X, y, sample_weight, groups))
         return self
@@ -90,8 +95,8 @@ class Estimator(Learner):
         return estimator
 
     def _with_fit(self, fitted: Fitted) -> Self:
-        """A copy that holds another fit, and the parameters of that."""
-        return self._with(fitted.params | {"_state": fitted})
+        """A copy of this estimator that holds `fitted`, and has that fit's parameters."""
+        return self._shallow_copy(fitted.params | {"_state": fitted})
 
     def _with_schema(self, state: Fitted, schema: Schema) -> Fitted:
         return replace(
@@ -104,13 +109,15 @@ class Estimator(Learner):
     def _read_target(self, y: Any, weights: Floats | None, n_rows: int) -> ReadTarget:
         raise NotImplementedError
 
-    def _continued(self) -> Fitted | None:
-        """The fit that the next one adds to, in a family that has warm starts."""
+    def _warm_start_fit(self) -> Fitted | None:
+        """The earlier fit that a warm start adds trees to, or None to fit from scratch."""
         return None
 
-    def _directions(self, schema: Schema) -> list[float]:
-        """`monotonic_cst` as a list, which the native code checks."""
-        given, n_features = self.monotonic_cst, len(schema.fields)
+    def _monotonic_directions(self, schema: Schema) -> list[float]:
+        """`monotonic_cst` as a list by feature. A non-number becomes NaN, which the native code
+        then refuses."""
+        given = self.monotonic_cst
+        n_features = len(schema.fields)
         if isinstance(given, Mapping):
             columns = (
                 find_column("monotonic_cst", column, schema.names, n_features) for column in given
@@ -120,12 +127,13 @@ class Estimator(Learner):
         return [] if given is None else [each if is_real(each) else math.nan for each in given]
 
     def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> TrainingData:
+        """Check and encode the arguments of `fit`."""
         X, y = as_table(X), as_table(y)
-        refuse_other_order(X, y=y, sample_weight=sample_weight, groups=groups)
+        refuse_reordered_index(X, y=y, sample_weight=sample_weight, groups=groups)
         self._check_target(y)
         frame = read_frame(X)
-        if earlier := self._continued():
-            strict = earlier.schema.with_on_unknown(_NEW_LEVEL)
+        if earlier := self._warm_start_fit():
+            strict = earlier.schema.with_on_unknown(_NEW_LEVEL_IN_WARM_START)
             schema, blocks = earlier.schema, strict.encode(frame, type(self).__name__)
         else:
             schema, blocks = Schema.learn(frame, self.categorical_features, self.on_unknown)
@@ -141,12 +149,14 @@ class Estimator(Learner):
 
     @property
     def _fitted(self) -> Fitted:
+        # The common case of `_learned` is inlined here, because every prediction runs it.
         state: Fitted | None = vars(self).get("_state")
         if state is not None and state.schema.on_unknown == self.on_unknown:
             return state
         return cast(Fitted, self._learned)
 
     def _n_jobs(self) -> int | None:
+        """`n_jobs`, checked again because `set_params` may have changed it since the fit."""
         if self.n_jobs is not None and not (type(self.n_jobs) is int and 0 < self.n_jobs < 2**31):
             check("n_jobs", self.n_jobs, N_JOBS)
         return self.n_jobs
@@ -156,18 +166,23 @@ class Estimator(Learner):
         return self._fitted.schema.encode(read_frame(X), type(self).__name__)
 
     def _outputs(self, X: Any) -> Floats:
+        """The model's outputs, with a column for each target or class, by the fastest path for
+        X."""
         fitted = self._fitted
-        if fitted.schema.takes_as_it_is(X):
+        if fitted.schema.is_already_encoded(X):
             return fitted.model.predict([X], self._n_jobs())
         outputs = records.predict_few(fitted, X, self._n_jobs(), type(self).__name__)
-        return self._encoded_outputs(self._encode(X)) if outputs is None else outputs
+        return self._outputs_from_blocks(self._encode(X)) if outputs is None else outputs
 
-    def _encoded_outputs(self, blocks: Blocks) -> Floats:
+    def _outputs_from_blocks(self, blocks: Blocks) -> Floats:
         return self._fitted.model.predict(blocks, self.n_jobs)
 
     def predict_one(self, record: Any) -> Any:
-        """The prediction for one mapping of names to values, or one sequence of values, as a
-        Python value. Levels are given as they are, and None is missing."""
+        """Predict one record, and return a Python value.
+
+        The record is a mapping from column names to values, or a sequence of values. Give a
+        category's level itself and not a code, and None for a missing value.
+        """
         fitted = self._fitted
         outputs = records.predict_one(fitted, record)
         if fitted.n_targets > 1:
@@ -181,18 +196,20 @@ class Estimator(Learner):
 
     @property
     def feature_importances_(self) -> Floats:
-        """Each feature's share of the fall in impurity."""
+        """Each feature's share of the total decrease in impurity."""
         fitted = self._fitted
-        return fitted.derive("importances", lambda: fitted.model.importances(self._n_jobs())).copy()
+        return fitted.cached("importances", lambda: fitted.model.importances(self._n_jobs())).copy()
 
     def _explainer(self) -> _native.Explainer:
         fitted = self._fitted
-        return fitted.derive("explainer", lambda: _native.Explainer(fitted.model, self._n_jobs()))
+        return fitted.cached("explainer", lambda: _native.Explainer(fitted.model, self._n_jobs()))
 
     def shap_values(self, X: Any) -> Floats:
-        """Each feature's exact part in each row's output: (rows, features), with a third axis for
-        several outputs. With `expected_value_` they add up to a booster's raw scores, and to any
-        other model's numbers or probabilities."""
+        """Exact SHAP values, with shape (rows, features) and a third axis for several outputs.
+
+        A row's values plus `expected_value_` add up to a booster's raw score, or to any other
+        model's predicted number or probability.
+        """
         blocks, explainer = self._encode(X), self._explainer()
         with progress(self.verbose, "SHAP values", "row", blocks[0].shape[0]) as watch:
             values = explainer.shap_values(blocks, self.n_jobs, watch)
@@ -200,12 +217,14 @@ class Estimator(Learner):
 
     @property
     def expected_value_(self) -> Any:
-        """The mean output over the rows that the trees were grown on: a number, or one for each."""
+        """The base value of `shap_values`: the mean output over the rows that the trees were grown
+        on. It is a number, or an array for several outputs."""
         means = self._explainer().expected()
         return means[0] if len(means) == 1 else np.array(means)
 
     def save(self, path: Any) -> None:
-        """Write the fitted model to a path, whole or not at all, or to a binary file."""
+        """Write the fitted model to a path or an open binary file. A path is replaced
+        atomically."""
         from forestrs._io import files, model_file
 
         files.write(path, model_file.to_bytes(self._to_saved(), self._n_jobs()))
@@ -219,8 +238,9 @@ class Estimator(Learner):
     def _to_saved(self) -> "SavedFit":
         from forestrs._io.model_file import SavedFit
 
-        # A user's subclass is saved as the class of ours that it extends.
-        name, fitted = next(filter(is_from_forestrs, type(self).__mro__)).__name__, self._fitted
+        # A user's subclass is saved as the forestrs class that it extends.
+        name = next(filter(is_from_forestrs, type(self).__mro__)).__name__
+        fitted = self._fitted
         results = fitted.results.recorded()
         return SavedFit(
             name,
@@ -234,7 +254,8 @@ class Estimator(Learner):
 
     @classmethod
     def _read_saved(cls, saved: "SavedFit") -> Fitted:
-        """A file that Rust wrote has few parameters, and the rest take their defaults."""
+        """Rebuild a fit from a file. Parameters that the file lacks, as many do when Rust wrote it,
+        take their defaults."""
         params = {field.name: field.default for field in cls._fields()} | saved.params
         results = cls._results_class(**saved.results)
         return Fitted(saved.model, saved.schema, saved.labels, saved.n_targets, params, results)
@@ -242,7 +263,8 @@ class Estimator(Learner):
     def __getstate__(self) -> dict[str, Any]:
         from forestrs._io import model_file
 
-        state, foreign = dict(vars(self)), list[Any]()
+        state = dict(vars(self))
+        foreign: list[Any] = []  # The values that a model file cannot hold, left for pickle.
         if "_state" in state:
             state["_state"] = model_file.to_bytes(self._to_saved(), None, foreign), foreign
         return state

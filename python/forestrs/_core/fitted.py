@@ -1,4 +1,4 @@
-"""What a fit makes."""
+"""The state of a fitted estimator: its trees, schema, class labels and other results."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -15,21 +15,23 @@ from forestrs._input.training import Classes, TrainingData
 
 @dataclass(frozen=True)
 class FitResults:
-    """What a fit found besides its trees. Each family of estimators adds to it.
+    """What a fit records besides its trees. Each family of estimators adds fields in a subclass.
 
-    A field's name is its key in a model file. It is None if the fit did not record it, and a model
-    that Rust saved has none of them.
+    The field names are keys in model files, so they must not change. A field is None if the fit did
+    not record it, and all are None in a model that was saved from Rust.
     """
 
     seed: int | None = None
     max_features_: int | None = None
 
     def recorded(self) -> dict[str, Any]:
+        """The fields that are not None, which are the ones to save."""
         return {name: value for name, value in vars(self).items() if value is not None}
 
 
 def required[T](value: T | None, name: str, needs: str = "a fit in Python") -> T:
-    """The value of a fitted attribute that only some fits have."""
+    """Return a fitted attribute that only some fits record, or raise AttributeError if it is
+    None."""
     if value is None:
         raise AttributeError(f"{name} exists only after {needs}")
     return value
@@ -37,7 +39,8 @@ def required[T](value: T | None, name: str, needs: str = "a fit in Python") -> T
 
 @dataclass(frozen=True)
 class Fitted[Results: FitResults = Any]:
-    """All that a fit makes. An estimator gets it in one assignment, or not at all."""
+    """Everything that a fit produces. An estimator stores it in one assignment, so a failed fit
+    leaves no partial state."""
 
     model: _native.Model
     schema: Schema
@@ -46,7 +49,7 @@ class Fitted[Results: FitResults = Any]:
     params: dict[str, Any]
     """The parameters as they were in the fit."""
     results: Results
-    _derived: dict[str, Any] = field(init=False, default_factory=dict)
+    _cache: dict[str, Any] = field(init=False, default_factory=dict)
 
     @classmethod
     def of(
@@ -54,27 +57,29 @@ class Fitted[Results: FitResults = Any]:
     ) -> Self:
         return cls(model, data.schema, data.labels, data.n_targets, params, results)
 
-    def derive[T](self, name: str, make: Callable[[], T]) -> T:
-        """Something that is worked out from the model on first use, and is not saved."""
-        if name not in self._derived:
-            self._derived[name] = make()
-        return cast(T, self._derived[name])
+    def cached[T](self, name: str, make: Callable[[], T]) -> T:
+        """The result of `make`, computed on first use and kept under `name`. It is never saved."""
+        if name not in self._cache:
+            self._cache[name] = make()
+        return cast(T, self._cache[name])
 
-    def by_target(self, outputs: Floats) -> list[Floats]:
-        """A classifier's probabilities, apart for each target."""
+    def split_by_target(self, outputs: Floats) -> list[Floats]:
+        """Split a classifier's outputs into one array of probabilities for each target."""
         return np.split(outputs, np.cumsum([len(each) for each in self.labels[:-1]], dtype=int), -1)
 
     def predictions(self, outputs: Floats) -> NDArray[Any]:
-        """Numbers or the most probable labels, with a column for each of several targets."""
+        """Turn the model's outputs into numbers or the most probable labels. Several targets get a
+        column each."""
         if self.n_targets == 1:
             return self.labels[0].take(outputs.argmax(1)) if self.labels else outputs[:, 0]
         if not self.labels:
             return outputs
-        pairs = zip(self.labels, self.by_target(outputs), strict=True)
-        return side_by_side([labels[shares.argmax(1)] for labels, shares in pairs])
+        pairs = zip(self.labels, self.split_by_target(outputs), strict=True)
+        return stack_columns([labels[probabilities.argmax(1)] for labels, probabilities in pairs])
 
 
-def side_by_side(columns: list[NDArray[Any]]) -> NDArray[Any]:
-    """Columns of different kinds become objects, so that each keeps its values."""
+def stack_columns(columns: list[NDArray[Any]]) -> NDArray[Any]:
+    """Stack vectors as columns. If their kinds of dtype differ, the result holds objects, so that
+    no value is converted."""
     are_alike = len({column.dtype.kind for column in columns}) == 1
     return np.stack(columns, axis=1, dtype=None if are_alike else object)

@@ -1,4 +1,4 @@
-"""What any model of ours has, trees or not: a schema, and scikit-learn's protocol."""
+"""The base class of every model, trees or not: input schema and scikit-learn's protocol."""
 
 from copy import deepcopy
 from dataclasses import replace
@@ -13,39 +13,45 @@ from forestrs._core.metadata_routing import Request, as_metadata_request, read_r
 from forestrs._core.params import NONE, SEQUENCE, Params, check, one_of, param
 from forestrs._core.shared_params import ON_UNKNOWN
 from forestrs._core.table import Table
-from forestrs._input.frames import naming, read_columns
-from forestrs._input.pairing import refuse_other_order
+from forestrs._input.frames import prefix_errors, read_columns
+from forestrs._input.pairing import refuse_reordered_index
 from forestrs._input.schema import Schema
 from forestrs._input.targets import read_number_columns, read_weights
 
 
 class Learned(Protocol):
+    """The part of a fitted state that `Learner` needs."""
+
     @property
     def schema(self) -> Schema: ...
 
 
 class Learner(Params):
-    """A fit ends by setting `_state`, so it happens whole or not at all."""
+    """A model that learns from a table. A fit ends by setting `_state`, so a failed fit leaves the
+    model as it was."""
 
     categorical_features: Any = param(
         default="auto",
         allowed=one_of("auto", "from_dtype") | SEQUENCE | NONE,
-        doc="'auto' or 'from_dtype': text, category and enum columns. Names, indices or a mask: "
-        "those columns, and any text. None: no column.",
+        doc="Which columns are categorical. 'auto' or 'from_dtype' takes text, category and enum "
+        "columns. A list of names or indices, or a mask, takes those columns and any text "
+        "column. None takes no column.",
     )
     on_unknown: Literal["missing", "raise"] = param(
         default="missing",
         allowed=ON_UNKNOWN,
-        doc="What a level that the fit did not see is: a missing value, or an error.",
+        doc="Whether a level that the fit did not see counts as a missing value or raises an "
+        "error.",
     )
 
-    # scikit-learn reads the first up to version 1.5, and the tags from 1.6.
+    # scikit-learn reads `_estimator_type` up to version 1.5, and `__sklearn_tags__` from 1.6.
     _estimator_type: ClassVar[str] = "regressor"
     _takes_sparse: ClassVar[bool] = False
     _takes_several_targets: ClassVar[bool] = False
 
     @property
     def _learned(self) -> Learned:
+        """The fitted state, updated for any change to `on_unknown` since the fit."""
         state = vars(self).get("_state")
         if state is None:
             raise self._not_fitted()
@@ -64,7 +70,7 @@ class Learner(Params):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², which is 1 − RSS/TSS."""
-        refuse_other_order(X, y=y, sample_weight=sample_weight)
+        refuse_reordered_index(X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X)
         n_rows = len(predicted)
         return metrics.r2(
@@ -82,7 +88,7 @@ class Learner(Params):
         if y is None:
             raise ValueError(f"{name} requires y to be passed, but the target y is None")
         if not self._takes_several_targets:
-            with naming("y"):
+            with prefix_errors("y"):
                 columns = read_columns(y)
             if len(columns) > 1:
                 raise ValueError(f"y should be a 1d array for {name}; fit a model for each target")
@@ -96,7 +102,7 @@ class Learner(Params):
 
     @property
     def feature_names_in_(self) -> NDArray[Any]:
-        """The columns' names, after a fit on a frame whose names are all text."""
+        """The column names. It exists only after a fit on a frame whose names are all strings."""
         names = self._learned.schema.names
         if names is None or not all(isinstance(name, str) for name in names):
             raise AttributeError("feature_names_in_ exists only after a fit on named columns")
@@ -104,7 +110,7 @@ class Learner(Params):
 
     @property
     def is_categorical_(self) -> NDArray[np.bool_]:
-        """Which columns are categories, with or without an order."""
+        """A mask of the columns that are categorical, whether ordered or not."""
         return np.array([field.levels is not None for field in self._learned.schema.fields])
 
     @property
@@ -116,7 +122,7 @@ class Learner(Params):
         return Table(column=schema.labels(), type=kinds, levels=np.fromiter(levels, object))
 
     def __sklearn_clone__(self) -> Self:
-        copy = self._rebuilt(deepcopy(self.get_params(deep=False)))
+        copy = self._from_params(deepcopy(self.get_params(deep=False)))
         if requests := vars(self).get("_requests"):
             vars(copy)["_requests"] = requests
         return copy
@@ -127,7 +133,8 @@ class Learner(Params):
     def __sklearn_tags__(self) -> Any:
         from sklearn import utils  # Only scikit-learn calls this, so it is loaded already.
 
-        is_classifier, several = self._estimator_type == "classifier", self._takes_several_targets
+        is_classifier = self._estimator_type == "classifier"
+        several = self._takes_several_targets
         return utils.Tags(
             estimator_type=self._estimator_type,
             target_tags=utils.TargetTags(required=True, multi_output=several),
@@ -143,7 +150,8 @@ class Learner(Params):
         return self
 
     def set_fit_request(self, **requests: Request) -> Self:
-        """For each argument of `fit`: True to be passed it, False not to be, or its other name."""
+        """Request metadata for `fit`. For each argument, give True to receive it, False not to, or
+        the alias under which it is passed."""
         return self._request("fit", requests)
 
     def set_predict_request(self, **requests: Request) -> Self:

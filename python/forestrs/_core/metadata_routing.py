@@ -7,7 +7,7 @@ _METHODS = ("fit", "predict", "predict_proba", "decision_function", "score")
 
 Request = bool | str | None
 Requests = dict[tuple[str, str], Request]
-"""By the names of a method and of its argument."""
+"""Requests keyed by (method name, argument name)."""
 
 
 def _extra_arguments(estimator: Any, method: str) -> list[str]:
@@ -21,6 +21,7 @@ def _extra_arguments(estimator: Any, method: str) -> list[str]:
 
 
 def read_requests(estimator: Any, method: str, given: dict[str, Request]) -> Requests:
+    """Check the arguments of `set_<method>_request`, and return the requests that they change."""
     from sklearn import get_config
     from sklearn.utils.metadata_routing import UNCHANGED
 
@@ -38,7 +39,8 @@ def as_metadata_request(estimator: Any, requests: Requests) -> Any:
     routing = MetadataRequest(owner=type(estimator).__name__)
     for method in _METHODS:
         for name in _extra_arguments(estimator, method):
-            # A search whose splitter takes groups would raise if the fit left them undecided.
+            # `groups` is requested by default. Otherwise a search that passes groups to its
+            # splitter would raise, because `fit` takes them too and has no request set.
             request = requests.get((method, name), True if name == "groups" else None)
             getattr(routing, method).add_request(param=name, alias=request)
     return routing

@@ -1,4 +1,4 @@
-"""Scores of predictions."""
+"""The standard metrics for regression and classification."""
 
 from typing import Any
 
@@ -12,8 +12,8 @@ LOSSES = frozenset({"rmse", "mae", "log_loss"})
 
 
 def r2(y: Floats, predicted: Floats, weights: Floats | None = None) -> float:
-    """1 − RSS/TSS. For a constant target it is 1 if the predictions are right, else 0.
-    Several targets get the mean of theirs."""
+    """R², which is 1 − RSS/TSS, averaged over the targets if there are several. For a constant
+    target it is 1 if the predictions are exact, and otherwise 0."""
     _check_shapes(y, predicted)
     if y.ndim > 1:
         return float(np.mean([r2(a, b, weights) for a, b in zip(y.T, predicted.T, strict=True)]))
@@ -34,7 +34,7 @@ def _check_shapes(y: NDArray[Any], predicted: NDArray[Any]) -> None:
         raise ValueError(f"y has shape {y.shape}, and the predictions have {predicted.shape}")
 
 
-def of_numbers(y: Floats, predicted: Floats, weights: Floats) -> dict[str, float]:
+def regression_metrics(y: Floats, predicted: Floats, weights: Floats) -> dict[str, float]:
     errors = np.abs(y - predicted)
     return {
         "rmse": float(np.sqrt(np.average(errors**2, weights=weights))),
@@ -43,33 +43,38 @@ def of_numbers(y: Floats, predicted: Floats, weights: Floats) -> dict[str, float
     }
 
 
-def of_labels(y: Codes, predicted: Codes, weights: Floats, n_classes: int) -> dict[str, float]:
-    """Of two classes, the second is the positive one. What the rows cannot tell is NaN."""
-    observed, called, right = (
-        np.bincount(codes, shares, n_classes) / weights.sum()
-        for codes, shares in [(y, weights), (predicted, weights), (y, weights * (y == predicted))]
-    )
-    share, by_chance = accuracy(y, predicted, weights), observed @ called
-    metrics = {"accuracy": share, "kappa": _ratio(share - by_chance, 1 - by_chance)}
+def label_metrics(y: Codes, predicted: Codes, weights: Floats, n_classes: int) -> dict[str, float]:
+    """Accuracy and Cohen's kappa. Two classes also get sensitivity and specificity, with the
+    second class as the positive one. A metric that is undefined on these rows is NaN."""
+
+    def class_shares(codes: Codes, row_weights: Floats) -> NDArray[Any]:
+        return np.asarray(np.bincount(codes, row_weights, n_classes) / weights.sum())
+
+    observed = class_shares(y, weights)
+    correct = class_shares(y, weights * (y == predicted))
+    agreement = accuracy(y, predicted, weights)
+    by_chance = observed @ class_shares(predicted, weights)
+    metrics = {"accuracy": agreement, "kappa": _ratio(agreement - by_chance, 1 - by_chance)}
     if n_classes == 2:
-        metrics["sensitivity"] = _ratio(right[1], observed[1])
-        metrics["specificity"] = _ratio(right[0], observed[0])
+        metrics["sensitivity"] = _ratio(correct[1], observed[1])
+        metrics["specificity"] = _ratio(correct[0], observed[0])
     return metrics
 
 
-def of_probabilities(y: Codes, probabilities: Floats, weights: Floats) -> dict[str, float]:
-    """With over two classes, AUC is the mean over those present of each against the rest."""
-    of_truth = np.maximum(probabilities[np.arange(len(y)), y], np.finfo(np.float64).eps)
+def probability_metrics(y: Codes, probabilities: Floats, weights: Floats) -> dict[str, float]:
+    """Log loss and ROC AUC. With more than two classes, the AUC is the mean one-versus-rest AUC of
+    the classes that occur in y."""
+    of_true_class = np.maximum(probabilities[np.arange(len(y)), y], np.finfo(np.float64).eps)
     present = np.unique(y)
     positives = present[1:] if probabilities.shape[1] == 2 else present
-    areas = [_area(y == code, probabilities[:, code], weights) for code in positives]
+    areas = [_roc_auc(y == code, probabilities[:, code], weights) for code in positives]
     return {
-        "log_loss": float(0 - np.average(np.log(of_truth), weights=weights)),
+        "log_loss": float(0 - np.average(np.log(of_true_class), weights=weights)),
         "roc_auc": float(np.mean(areas)) if len(present) > 1 else np.nan,
     }
 
 
-def _area(is_positive: NDArray[np.bool_], scores: Floats, weights: Floats) -> float:
+def _roc_auc(is_positive: NDArray[np.bool_], scores: Floats, weights: Floats) -> float:
     """The chance that a positive row outscores a negative one, with ties counting half."""
     ranks = np.unique(scores, return_inverse=True)[1]
     positive, negative = (

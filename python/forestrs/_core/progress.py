@@ -7,24 +7,27 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol
 
+# With verbose=None, the bar appears only after this long, so that quick calls print nothing.
 _QUIET_SECONDS = 2.0
 
 listener: ContextVar[Callable[[int, int], None]] = ContextVar("listener", default=lambda *_: None)
-"""It is told the units done and their total. Ctrl-C reaches only a client's main thread, so a fit
-anywhere else stops when this raises."""
+"""A callback that receives the units of work done and their total. Ctrl-C reaches only the main
+thread of the client, so a fit on any other thread or worker is stopped by raising from here."""
 
 
-def _is_watched() -> bool:
+def _is_interactive() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
 class Watch(Protocol):
     def __call__(self, done: int, stage_total: int = 0, /) -> None:
-        """Takes the units done. The native code also gives the total of its current stage."""
+        """Report the units of work done. The native code also gives its current stage's total."""
 
 
 @contextmanager
 def progress(verbose: bool | int | None, title: str, unit: str, total: int = 0) -> Iterator[Watch]:
+    """Yield a callback that reports progress to `listener`, and to a bar if `verbose` allows
+    one."""
     start = time.monotonic()
     bar: Any = None
 
@@ -34,7 +37,7 @@ def progress(verbose: bool | int | None, title: str, unit: str, total: int = 0) 
         listener.get()(done, total)
         if bar is None:
             is_due = time.monotonic() - start > _QUIET_SECONDS
-            if not (verbose or (verbose is None and is_due and _is_watched())):
+            if not (verbose or (verbose is None and is_due and _is_interactive())):
                 return
             from tqdm import tqdm
 

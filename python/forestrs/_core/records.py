@@ -1,4 +1,5 @@
-"""Predicting one record or a few, where reading column by column would cost more than the trees."""
+"""Fast prediction for one record or a few, where reading by column would cost more than the
+trees."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +12,7 @@ from forestrs._input.targets import Floats
 
 
 def predict_one(fitted: Fitted, record: Any) -> Floats:
+    """The model's outputs, as a matrix of one row, for a mapping or a sequence of values."""
     schema = fitted.schema
     if type(record) is not dict and hasattr(record, "columns"):
         raise TypeError("a record is one mapping or sequence; give a frame to predict")
@@ -32,15 +34,16 @@ def predict_one(fitted: Fitted, record: Any) -> Floats:
     if type(record) is not dict and len(record) != len(keys):
         raise ValueError(f"the record has {len(record)} values, and the model needs {len(keys)}")
     try:
-        return fitted.model.predict_records([record], keys, schema.readers, schema.cell, 1)
+        return fitted.model.predict_records([record], keys, schema.readers, schema.encode_value, 1)
     except KeyError:
         absent = [key for key in keys if key not in record]
-        how = "; it was fitted on an array, so give a sequence" * (schema.names is None)
-        raise ValueError(f"the record lacks columns of the model: {absent[:10]}{how}") from None
+        advice = "; it was fitted on an array, so give a sequence" * (schema.names is None)
+        raise ValueError(f"the record lacks columns of the model: {absent[:10]}{advice}") from None
 
 
-def predict_few(fitted: Fitted, X: Any, n_jobs: int | None, title: str) -> Floats | None:
-    """None unless X is a small frame of plain values."""
+def predict_few(fitted: Fitted, X: Any, n_jobs: int | None, model_name: str) -> Floats | None:
+    """The model's outputs if X is a small frame that is faster to read by row, and otherwise
+    None."""
     schema = fitted.schema
     if schema.has_times or (found := few_rows(X, schema.is_numeric)) is None:
         return None
@@ -48,5 +51,5 @@ def predict_few(fitted: Fitted, X: Any, n_jobs: int | None, title: str) -> Float
     indices = schema.indices
     if names != schema.names:
         refuse_repeated_names(names)
-        indices = tuple(schema.find(names, len(names), title))
-    return fitted.model.predict_records(rows, indices, schema.readers, schema.cell, n_jobs)
+        indices = tuple(schema.find(names, len(names), model_name))
+    return fitted.model.predict_records(rows, indices, schema.readers, schema.encode_value, n_jobs)

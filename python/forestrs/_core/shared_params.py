@@ -28,6 +28,7 @@ FOLDS = integer(2) | Allowed(
 
 
 def draw_seed(random_state: Any) -> int:
+    """An integer seed: `random_state` itself if it is an integer, or else a draw from it."""
     if is_integer(random_state):
         return int(random_state)
     # As in scikit-learn, None draws from NumPy's global generator, which `np.random.seed` fixes.
@@ -35,6 +36,7 @@ def draw_seed(random_state: Any) -> int:
 
 
 def count_features(given: MaxFeatures, n_features: int) -> int:
+    """The number of features that a value of `max_features` stands for."""
     if given is None:
         return n_features
     if isinstance(given, str):
@@ -52,15 +54,20 @@ CLASS_WEIGHT = (
 )
 
 
-MAX_DEPTH = Spec(NONE | integer(1), "The most splits on a path.")
+MAX_DEPTH = Spec(
+    NONE | integer(1), "The maximum number of splits from the root to a leaf. None sets no limit."
+)
 MAX_LEAF_NODES = Spec(
-    NONE | integer(2), "The most leaves. With it, the best split in the whole tree is made first."
+    NONE | integer(2),
+    "The maximum number of leaves in a tree. With a limit, the tree grows best first.",
 )
 MIN_SAMPLES_LEAF = Spec(
-    integer(1) | FRACTION, "The fewest distinct rows in a leaf, or that fraction of all rows."
+    integer(1) | FRACTION,
+    "The minimum number of distinct rows in a leaf. A float is a fraction of all rows.",
 )
 MAX_FEATURES = Spec(
     integer(1) | FRACTION | one_of("sqrt", "log2") | NONE,
-    "Features drawn for each node: a count, a fraction, 'sqrt', 'log2', or None for all.",
+    "How many features each node draws at random: a count, a fraction, 'sqrt', 'log2', "
+    "or None for all.",
 )
-WARM_START = Spec(FLAG, "Whether `fit` keeps the trees it has, and adds to them.")
+WARM_START = Spec(FLAG, "Whether `fit` keeps the trees of the previous fit and adds to them.")

@@ -8,11 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 _MAX_ROWS_SHOWN = 60
+_LAST_ROWS_SHOWN = 5
+# A cell that holds a list shows at most this many of its items.
 _MAX_ITEMS_SHOWN = 6
 
 
 class Table(dict[str, NDArray[Any]]):
-    """Columns by name. It prints aligned, and `pandas.DataFrame` or `polars.DataFrame` takes it."""
+    """A dict of columns by name. It prints as an aligned table, and can be passed to
+    `pandas.DataFrame` or `polars.DataFrame`."""
 
     __module__ = "forestrs"
 
@@ -21,7 +24,8 @@ class Table(dict[str, NDArray[Any]]):
 
     @classmethod
     def of_rows(cls, rows: Sequence[Mapping[str, Any]]) -> Self:
-        """A column whose items are not all of one plain type holds them as objects."""
+        """Build a table from rows. A column gets dtype object unless its items are scalars of one
+        kind."""
 
         def column(name: str) -> NDArray[Any]:
             items = [row.get(name) for row in rows]
@@ -42,7 +46,7 @@ class Table(dict[str, NDArray[Any]]):
         def cells(column: NDArray[Any]) -> list[str]:
             if len(column) <= _MAX_ROWS_SHOWN:
                 return [_text(item) for item in column.tolist()]
-            return [*cells(column[: _MAX_ROWS_SHOWN // 2]), "…", *cells(column[-5:])]
+            return [*cells(column[: _MAX_ROWS_SHOWN // 2]), "…", *cells(column[-_LAST_ROWS_SHOWN:])]
 
         return [list(self), *map(list, zip(*map(cells, self.values()), strict=True))]
 
@@ -51,7 +55,9 @@ class Table(dict[str, NDArray[Any]]):
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         aligns = [str.rjust if c.dtype.kind in "iuf" else str.ljust for c in self.values()]
         lines = (zip(aligns, row, widths, strict=True) for row in rows)
-        return "\n".join("  ".join(f(cell, n) for f, cell, n in line).rstrip() for line in lines)
+        return "\n".join(
+            "  ".join(align(cell, width) for align, cell, width in line).rstrip() for line in lines
+        )
 
     def _repr_html_(self) -> str:
         from html import escape
@@ -61,7 +67,7 @@ class Table(dict[str, NDArray[Any]]):
 
         header, *rows = self._shown()
         body = "".join(row("td", cells) for cells in rows)
-        # The classes keep a notebook from reading dollar signs as mathematics.
+        # These CSS classes keep a notebook from reading dollar signs as mathematics.
         opening = '<table class="tex2jax_ignore mathjax_ignore">'
         return f"{opening}<thead>{row('th', header)}</thead><tbody>{body}</tbody></table>"
 

@@ -1,4 +1,4 @@
-"""One column of the user's data, as numbers or as coded labels, whatever held it."""
+"""One column of the user's data as `Numbers` or `Labels`, whichever library it came from."""
 
 import datetime
 import sys
@@ -12,36 +12,41 @@ Quantity = Literal["number", "datetime", "duration"]
 
 
 class Numbers(NamedTuple):
-    """Ordered values, with NaN for a missing value. Instants and durations are in seconds."""
+    """A numeric column, with NaN for missing values. Datetimes and durations are in seconds."""
 
     values: NDArray[Any]
     quantity: Quantity = "number"
     is_zoned: bool = False
-    """Whether instants had a time zone."""
+    """Whether the datetimes had a time zone."""
     integers: NDArray[Any] | None = None
-    """If missing values made floats of integers: those, with any number where one is missing."""
+    """The exact integers, if missing values forced `values` to floats. The entries of missing rows
+    are arbitrary."""
 
-    def is_empty(self) -> bool:
+    def is_all_missing(self) -> bool:
         return self.values.dtype.kind == "f" and bool(np.isnan(self.values).all())
 
 
 class Labels(NamedTuple):
-    """Indices in a list of values, with -1 for a missing value. Some values may have no rows."""
+    """A dictionary-encoded column: `codes` index into `values`, and -1 is a missing value. Some of
+    `values` may have no rows."""
 
     codes: NDArray[Any]
     values: list[Any]
     declared: bool = False
-    """Whether the column's dtype says that it is a category."""
+    """Whether the column has a categorical dtype."""
     is_ordered: bool = False
-    """Whether it also says that the values are in order."""
+    """Whether that dtype is an ordered one."""
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
-        """The parts' rows end to end. They keep an order only if all of them agree on it."""
+        """Concatenate columns and merge their values. Ordered parts must agree on the order."""
         longest = max((part.values for part in parts), key=len, default=[])
         code_of = {value: code for code, value in enumerate(dict.fromkeys(longest))}
-        n_known, is_ordered = len(code_of), any(part.is_ordered for part in parts)
-        codes, values, new_codes = [np.empty(0, np.intp)], None, list[int]()
+        n_known = len(code_of)
+        is_ordered = any(part.is_ordered for part in parts)
+        codes = [np.empty(0, np.intp)]
+        values = None
+        new_codes: list[int] = []
         for part in parts:
             if part.values is not values:
                 values = part.values
@@ -59,7 +64,7 @@ class Labels(NamedTuple):
         return [i for i in np.flatnonzero(has_rows[:-1]).tolist() if not is_missing(self.values[i])]
 
     def recode(self, new_codes: list[int]) -> NDArray[Any]:
-        """Each row's item of `new_codes`, and -1 for a missing value."""
+        """Map each row's code through `new_codes`. Missing values stay -1."""
         dtype = np.min_scalar_type(-1 - max([0, *new_codes]))
         recoded: NDArray[Any] = np.array([*new_codes, -1], dtype).take(self.codes)
         return recoded
@@ -76,7 +81,7 @@ def is_missing(value: Any) -> bool:
 
 
 def from_array(array: NDArray[Any]) -> Column:
-    """Numbers keep their shape; anything else must have one dimension."""
+    """Read a NumPy array. A numeric array keeps its shape; any other must have one dimension."""
     kind = array.dtype.kind
     if isinstance(array, np.ma.MaskedArray):
         if not np.ma.is_masked(array):
@@ -104,7 +109,8 @@ def with_missing(values: NDArray[Any], is_missing: NDArray[Any]) -> Numbers:
 
 
 def _seconds(times: NDArray[Any]) -> NDArray[np.float64]:
-    # Whole seconds and the rest apart, so that the unit cannot change the rounding.
+    # Whole seconds and the fraction are converted separately, so that the array's time unit cannot
+    # change the rounding.
     whole = times.astype(f"{times.dtype.kind}8[s]")
     seconds: NDArray[np.float64] = whole.view(np.int64) + (times - whole) / np.timedelta64(1, "s")
     return seconds
@@ -129,7 +135,7 @@ def as_numbers(column: Column) -> Numbers | None:
     values = np.full(len(column.values) + 1, np.nan)
     quantities, are_zoned = set[Quantity](), set[bool]()
     for index in column.used():
-        measured = _measure(column.values[index])
+        measured = _as_quantity(column.values[index])
         if measured is None:
             return None
         values[index] = measured[0]
@@ -142,7 +148,9 @@ def as_numbers(column: Column) -> Numbers | None:
     return Numbers(values.take(column.codes), next(iter(quantities), "number"), any(are_zoned))
 
 
-def _measure(value: Any) -> tuple[float, Quantity] | None:
+def _as_quantity(value: Any) -> tuple[float, Quantity] | None:
+    """A value as a float and the quantity that it measures, or None if it is not numeric or a
+    time."""
     if isinstance(value, datetime.time):
         value = datetime.datetime.combine(datetime.date.min, value, None) - datetime.datetime.min
     if isinstance(value, datetime.datetime) and value.tzinfo:

@@ -14,13 +14,19 @@ from forestrs._input.series import from_arrow, from_pandas, from_polars
 
 # Up to these sizes, a frame is read faster by rows than by columns.
 _FEW_ROWS = {"pandas": 128, "polars": 48}
+# A pandas frame that converts to a numeric array is read by rows only below this size.
+_FEW_NUMERIC_ROWS = 8
+# Up to this many rows, columns are copied into one matrix. That saves the overhead of reading each
+# column, but on a longer frame the copy would cost time and memory.
 _MAX_ROWS_COPIED = 10_000
-_MAX_COLUMNS_READ_APART = 5
-_ONE_RECORD = ". For one record, use predict_one"
+# Up to this many numeric columns, reading each is faster than having pandas select them together.
+_MAX_COLUMNS_READ_SEPARATELY = 5
+_ONE_RECORD_ADVICE = ". For one record, use predict_one"
 
 LARGEST_EXACT_INTEGER = 2**53
 
-_last_names: tuple[Any, list[Any]] = (None, [])
+# The last Arrow array of column names that `_pandas_names` saw, and the same names as a list.
+_cached_names: tuple[Any, list[Any]] = (None, [])
 
 
 class Frame(NamedTuple):
@@ -31,14 +37,14 @@ class Frame(NamedTuple):
     names: list[Any] | None
     column: Callable[[int], Column]
     matrix: Any = None
-    """The whole table, if it is plain numbers that can be had at once. It may be sparse."""
-    together: Callable[[list[int]], Any] = lambda indices: None
-    """Some columns as one matrix, if they are plain numbers and that is the quicker way."""
+    """The whole table as a dense or sparse matrix, if it is all numbers and cheap to convert."""
+    numeric_columns: Callable[[list[int]], Any] = lambda indices: None
+    """Returns the given columns as one matrix, or None if they must be read one at a time."""
 
 
 @contextmanager
-def naming(subject: str) -> Iterator[None]:
-    """Say in any error what it is about."""
+def prefix_errors(subject: str) -> Iterator[None]:
+    """Prefix the message of any TypeError or ValueError with the name of what was being read."""
     try:
         yield
     except TypeError as error:
@@ -48,6 +54,8 @@ def naming(subject: str) -> Iterator[None]:
 
 
 def is_from(data: object, library: str, *classes: str) -> bool:
+    """Whether `data` is an instance of one of a library's classes, without importing the
+    library."""
     if module := sys.modules.get(library):
         for name in classes:
             if isinstance(data, getattr(module, name)):
@@ -56,8 +64,10 @@ def is_from(data: object, library: str, *classes: str) -> bool:
 
 
 def as_table(data: Any) -> Any:
-    """The data in a container that we know. A stream can be read only once, so whoever reads a
-    table twice calls this first."""
+    """Unwrap a narwhals object, and read an Arrow stream into a table. Other data is unchanged.
+
+    A stream can be read only once, so code that reads its input twice must call this first.
+    """
     if is_from(data, "narwhals", "DataFrame", "LazyFrame", "Series"):
         return as_table(data.to_native())
     library = type(data).__module__.partition(".")[0]
@@ -84,14 +94,14 @@ def read_frame(data: Any) -> Frame:
     if is_from(data, "pandas", "DataFrame"):
         return _pandas_frame(data)
     if is_from(data, "polars", "DataFrame"):
-        are_floats = [kind.__name__ for kind in {*map(type, data.dtypes)}] in (
-            ["Float32"],
-            ["Float64"],
-        )
+        dtype_names = [dtype.__name__ for dtype in {*map(type, data.dtypes)}]
+        are_floats = dtype_names in (["Float32"], ["Float64"])
         matrix = data.to_numpy() if are_floats and data.height <= _MAX_ROWS_COPIED else None
-        return _named(data.height, data.columns, lambda at: from_polars(data.to_series(at)), matrix)
+        return _named_frame(
+            data.height, data.columns, lambda index: from_polars(data.to_series(index)), matrix
+        )
     if is_from(data, "pyarrow", "Table", "RecordBatch"):
-        return _named(
+        return _named_frame(
             data.num_rows, data.schema.names, lambda index: from_arrow(data.column(index))
         )
     if hasattr(data, "tocsr"):
@@ -100,30 +110,34 @@ def read_frame(data: Any) -> Frame:
         return _records_frame(data)
     if hasattr(data, "__array__") and hasattr(data, "columns"):
         names = list(data.columns)
-        return _named(len(data), names, lambda index: read_vector(data[names[index]]))
+        return _named_frame(len(data), names, lambda index: read_vector(data[names[index]]))
     if not isinstance(data, list | tuple) and not hasattr(data, "__array__"):
         advice = "pass an array, or a pandas, polars or pyarrow frame"
         advice = "call its collect()" if hasattr(data, "collect") else advice
         raise TypeError(
-            f"X is a {type(data).__name__}; {advice}" + _ONE_RECORD * isinstance(data, dict)
+            f"X is a {type(data).__name__}; {advice}" + _ONE_RECORD_ADVICE * isinstance(data, dict)
         )
     if is_from(data, "pandas", "Series") or is_from(data, "polars", "Series"):
         raise ValueError(
-            f"X is a Series. Reshape your data with X.to_frame() for one feature{_ONE_RECORD}"
+            "X is a Series. Reshape your data with X.to_frame() for one feature"
+            + _ONE_RECORD_ADVICE
         )
-    with naming("X"):
+    with prefix_errors("X"):
         array = _to_array(data)
     return _array_frame(array)
 
 
 def few_rows(data: Any, is_numeric: bool) -> tuple[list[Any], list[Any]] | None:
-    """The names and rows of a small pandas or polars frame, as Python values."""
+    """The column names and rows of a small pandas or polars frame as Python values, or else
+    None."""
     if type(data).__name__ != "DataFrame":
         return None
     if is_from(data, "pandas", "DataFrame") and 0 < len(data) <= _FEW_ROWS["pandas"]:
-        # Levels must not pass through floats on the way.
+        # Without dtype object, pandas could convert integer levels to floats and round them.
         values = data.to_numpy() if is_numeric else data.to_numpy(object)
-        if values.dtype.kind == "O" or (values.dtype.kind in "biuf" and len(values) < 8):
+        if values.dtype.kind == "O" or (
+            values.dtype.kind in "biuf" and len(values) < _FEW_NUMERIC_ROWS
+        ):
             return _pandas_names(data.columns), values.tolist()
     elif is_from(data, "polars", "DataFrame") and 0 < data.height <= _FEW_ROWS["polars"]:
         return data.columns, data.rows()
@@ -131,13 +145,16 @@ def few_rows(data: Any, is_numeric: bool) -> tuple[list[Any], list[Any]] | None:
 
 
 def _pandas_names(index: Any) -> list[Any]:
-    """Names that Arrow holds take longer to list than a row to predict, but compare quickly."""
-    global _last_names
+    """The column names as a list. Listing names that are stored in Arrow takes longer than
+    predicting a row, but comparing them is fast, so the last list is cached."""
+    global _cached_names
     if getattr(index.dtype, "storage", None) != "pyarrow":
         return list(index.tolist())
-    arrow, (last, names) = index.array.__arrow_array__(), _last_names
-    if last is None or not arrow.equals(last):
-        _last_names = _, names = arrow, index.tolist()
+    arrow_names = index.array.__arrow_array__()
+    cached_arrow_names, names = _cached_names
+    if cached_arrow_names is None or not arrow_names.equals(cached_arrow_names):
+        names = index.tolist()
+        _cached_names = arrow_names, names
     return names
 
 
@@ -161,7 +178,7 @@ def read_columns(data: Any) -> list[Any]:
 
 
 def read_vector(data: Any) -> Column:
-    """A series, a list, or an array or frame with one column."""
+    """Read a series, a list, or an array or frame with one column."""
     data = as_table(data)
     if is_from(data, "pandas", "Series", "Index", "Categorical"):
         return from_pandas(sys.modules["pandas"].Series(data))
@@ -185,7 +202,7 @@ def count_rows_of(data: Any) -> int:
 
 
 def take_rows(data: Any, rows: NDArray[Any]) -> Any:
-    """Some rows, in the same kind of container."""
+    """Select rows by position, and return them in the same kind of container."""
     if hasattr(data, "iloc"):
         return data.iloc[rows]
     if is_from(data, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray"):
@@ -199,7 +216,8 @@ def _to_array(data: Any) -> NDArray[Any]:
     array: NDArray[Any] = np.asanyarray(data)
     if array is data or not isinstance(data, list | tuple):
         return array
-    # NumPy turns all of a list into text, or rounds its large integers, to give it one type.
+    # To give a mixed list one dtype, NumPy converts its numbers to text, or rounds its large
+    # integers to floats. An object array keeps the values.
     if array.dtype.kind == "f" and (is_large := abs(array) >= LARGEST_EXACT_INTEGER).any():
         items = np.array(data, object)
         return (
@@ -213,7 +231,7 @@ def _as_record(row: Any) -> Mapping[Any, Any] | None:
 
 
 def _records_frame(rows: Any) -> Frame:
-    """A key that some of the records lack is missing in those."""
+    """Read a list of mappings or named tuples. A key that a record lacks is a missing value."""
     records = [record for record in map(_as_record, rows) if record is not None]
     if len(records) < len(rows):
         raise TypeError("X mixes records with other rows; give every row as a mapping")
@@ -224,32 +242,32 @@ def _records_frame(rows: Any) -> Frame:
         are_plain = {*map(type, values)} in ({float}, {int})
         return from_array(_to_array(values) if are_plain else np.fromiter(values, object))
 
-    return _named(len(records), names, column)
+    return _named_frame(len(records), names, column)
 
 
-def _is_plain(dtype: object) -> bool:
+def _is_numpy_number(dtype: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
 def _pandas_frame(data: Any) -> Frame:
-    dtypes, names, is_short = (
-        data.dtypes.tolist(),
-        data.columns.tolist(),
-        len(data) <= _MAX_ROWS_COPIED,
+    dtypes = data.dtypes.tolist()
+    names = data.columns.tolist()
+    is_short = len(data) <= _MAX_ROWS_COPIED
+    distinct_dtypes = set(dtypes)
+    are_floats = is_short and all(dtype.kind == "f" for dtype in distinct_dtypes)
+    is_matrix = all(map(_is_numpy_number, distinct_dtypes)) and (
+        len(distinct_dtypes) == 1 or are_floats
     )
-    kinds = set(dtypes)
-    are_floats = is_short and all(dtype.kind == "f" for dtype in kinds)
-    is_matrix = all(map(_is_plain, kinds)) and (len(kinds) == 1 or are_floats)
 
-    def together(indices: list[int]) -> Any:
-        is_quicker = is_short and len(indices) > _MAX_COLUMNS_READ_APART
-        if is_quicker and all(_is_plain(dtypes[index]) for index in indices):
+    def numeric_columns(indices: list[int]) -> Any:
+        is_quicker = is_short and len(indices) > _MAX_COLUMNS_READ_SEPARATELY
+        if is_quicker and all(_is_numpy_number(dtypes[index]) for index in indices):
             return data.take(indices, axis=1).to_numpy(np.float64)
         return None
 
     matrix = data.to_numpy() if is_matrix else None
-    frame = _named(len(data), names, lambda index: from_pandas(data[names[index]]), matrix)
-    return frame._replace(together=together)
+    frame = _named_frame(len(data), names, lambda index: from_pandas(data[names[index]]), matrix)
+    return frame._replace(numeric_columns=numeric_columns)
 
 
 def _sparse_frame(data: Any) -> Frame:
@@ -270,7 +288,7 @@ def _sparse_frame(data: Any) -> Frame:
 
 def _array_frame(array: NDArray[Any]) -> Frame:
     if array.ndim == 1 and (names := list(array.dtype.names or ())):
-        return _named(len(array), names, lambda index: read_vector(array[names[index]]))
+        return _named_frame(len(array), names, lambda index: read_vector(array[names[index]]))
     if array.ndim != 2:
         raise ValueError(
             f"X must have two dimensions, rows by features, but has shape {array.shape}. Reshape "
@@ -278,7 +296,7 @@ def _array_frame(array: NDArray[Any]) -> Frame:
         )
     if not np.ma.is_masked(array):
         array = np.asarray(array)
-    matrix = array if type(array) is np.ndarray and _is_plain(array.dtype) else None
+    matrix = array if type(array) is np.ndarray and _is_numpy_number(array.dtype) else None
     return Frame(
         len(array), array.shape[1], None, lambda index: from_array(array[:, index]), matrix
     )
@@ -289,7 +307,7 @@ def refuse_repeated_names(names: list[Any]) -> None:
         raise ValueError(f"X has two columns named {Counter(names).most_common(1)[0][0]!r}")
 
 
-def _named(
+def _named_frame(
     n_rows: int,
     names: list[Any],
     column: Callable[[int], Column],

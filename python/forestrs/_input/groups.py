@@ -7,19 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forestrs._input.columns import as_labels
-from forestrs._input.frames import naming, read_vector
+from forestrs._input.frames import prefix_errors, read_vector
 from forestrs._input.targets import check_length
 
-# Partitions cannot number their groups alike, so they hash them. Two groups that share a number
-# are merely held out together.
+# The partitions of a distributed table cannot agree on a numbering of the groups, so each hashes
+# them into this many buckets. A collision is harmless: the two groups are held out together.
 HASHED_GROUPS = 2**16
 
 
 def read_groups(data: Any, n_rows: int, is_partition: bool = False) -> NDArray[np.uint32] | None:
-    """A number for each row's group."""
+    """Each row's group as an integer: an index, or a hash if the rows are one partition of many."""
     if data is None:
         return None
-    with naming("groups"):
+    with prefix_errors("groups"):
         labels = as_labels(read_vector(data))
         check_length(labels.codes, n_rows)
         numbers = [-1] * len(labels.values)
@@ -32,6 +32,7 @@ def read_groups(data: Any, n_rows: int, is_partition: bool = False) -> NDArray[n
 
 
 def _hashed(value: Any) -> int:
-    # Python hashes equal numbers alike in every process, whatever their type, but not text.
+    # Python's hash is the same for equal numbers of any type and in every process. Its hash of text
+    # differs between processes, so a CRC is used.
     text = str(hash(value) if isinstance(value, int | float) else value)
     return crc32(text.encode(errors="replace")) % HASHED_GROUPS

@@ -1,4 +1,4 @@
-"""Checks that a target belongs with its table."""
+"""Checks that the target and other arguments match the rows and columns of X."""
 
 from typing import Any
 
@@ -8,9 +8,11 @@ from forestrs._input.columns import Column, as_labels, as_numbers
 from forestrs._input.frames import Frame, is_from, read_columns, read_vector
 
 
-def refuse_other_order(X: Any, **others: Any) -> None:
-    """Rows are paired by position. pandas would pair them by label, so where the two ways differ,
-    nobody can tell which was meant."""
+def refuse_reordered_index(X: Any, **others: Any) -> None:
+    """Raise if two pandas arguments have the same index labels in a different order.
+
+    We pair rows by position and pandas pairs them by label, so such input is ambiguous.
+    """
     indexed = [
         (name, data.index)
         for name, data in ({"X": X} | others).items()
@@ -28,6 +30,7 @@ def refuse_other_order(X: Any, **others: Any) -> None:
 
 
 def refuse_target_in_features(frame: Frame, y: Any) -> None:
+    """Raise if X has a column with the name and the values of a target."""
     if frame.names is None or not hasattr(y, "shape"):
         return
     names = getattr(y, "column_names", getattr(y, "columns", [getattr(y, "name", None)]))

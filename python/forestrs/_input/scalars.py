@@ -10,13 +10,15 @@ Level = str | int | float
 
 
 def as_level(value: Any) -> Level:
-    """Text and numbers stay as they are. Anything else, such as an interval, goes by its text."""
+    """Text and numbers are levels as they are. Any other value, such as an interval, is converted
+    to text."""
     if isinstance(value, np.generic):
         value = value.item()
     return value if type(value) in (str, int, float, bool) else str(value)
 
 
-def in_order(values: Iterable[Level]) -> list[Level]:
+def sorted_levels(values: Iterable[Level]) -> list[Level]:
+    """The distinct levels in ascending order, with numbers before text."""
     return sorted(set(values), key=lambda level: (isinstance(level, str), level))
 
 

@@ -1,4 +1,4 @@
-"""The columns that a model was fitted on, and turning new data into the same numbers."""
+"""The schema: the columns that a model was fitted on, and how to encode new data the same way."""
 
 from itertools import groupby
 from typing import Any, Literal, NamedTuple, Self
@@ -16,82 +16,94 @@ from forestrs._input.columns import (
     as_numbers,
     is_missing,
 )
-from forestrs._input.frames import Frame, naming
+from forestrs._input.frames import Frame, prefix_errors
 from forestrs._input.misread import clean_levels, refuse_misread_frame
-from forestrs._input.scalars import Level, as_level, in_order, is_integer
+from forestrs._input.scalars import Level, as_level, is_integer, sorted_levels
 
 Blocks = list[Any]
-"""Matrices of numbers side by side, or one sparse matrix."""
+"""Encoded features: dense matrices whose columns follow one another, or one sparse matrix."""
 
-_NATIVE = frozenset(np.dtype(code) for code in "fdbBhiq")
+# The dtypes that skip encoding in a prediction: float32, float64, uint8, and int8 to int64.
+_NATIVE_DTYPES = frozenset(np.dtype(code) for code in "fdbBhiq")
 
 
 class Field(NamedTuple):
-    """What one column holds."""
+    """The type of one column and, if it is categorical, its levels."""
 
     kind: Quantity | Literal["category", "ordered category"]
     levels: dict[Level, int] | None = None
-    """A category's levels, in order, with their codes. Trees split an ordered one like a number."""
+    """Each level's code, in order of the codes. Trees split an ordered category like a number."""
     is_zoned: bool | None = None
-    """Whether instants had a time zone. Files of format version 1 do not say."""
+    """Whether a datetime column had a time zone. None if unknown, as in files of format 1."""
 
 
 # One error reports at most this many bad columns.
 _MAX_ERRORS = 5
 
-_NUMBER = Field("number")
-_NO_COLUMNS = (
+_NUMBER_FIELD = Field("number")
+_NO_COLUMNS_ADVICE = (
     " If the target was its only column, the file was probably read with the wrong separator; give "
     "the right one to read_csv."
 )
 
 
 class Schema:
-    """Columns are matched by name and levels by value. `on_unknown` is the estimator's parameter,
-    or else the reason to refuse an unknown level."""
+    """The columns of a fit. New data is matched to them by name, and its levels by value.
+
+    `on_unknown` is "missing" or "raise", as in the estimator. Any other text also makes an unknown
+    level raise, and is quoted in the error as the reason.
+    """
 
     def __init__(self, names: list[Any] | None, fields: list[Field], on_unknown: str) -> None:
-        self.names, self.fields, self.on_unknown = names, fields, on_unknown
+        self.names = names
+        self.fields = fields
+        self.on_unknown = on_unknown
         self.is_numeric = all(field.kind == "number" for field in fields)
         self.has_times = any(field.kind in ("datetime", "duration") for field in fields)
         self.date_columns = [
             index for index, field in enumerate(fields) if field.kind == "datetime"
         ]
         self.indices = tuple(range(len(fields)))
-        # By the identity of a column's levels, for the columns that have met a new value.
-        self._indexes: dict[int, _native.LevelIndex] = {}
+        # Keyed by `id(field.levels)`, and built when a column first meets a value that is not
+        # exactly one of its levels.
+        self._level_indexes: dict[int, _native.LevelIndex] = {}
         self.keys = tuple(names or self.indices)
-        # For records: None reads a number, a dict a level, and anything else asks `cell`.
+        # How the native code reads each value of a record: as a number for None, by looking it up
+        # in a dict of levels, and otherwise by calling `encode_value`.
         self.readers = tuple(
             f.kind if f.kind in ("datetime", "duration") else f.levels for f in fields
         )
 
     @classmethod
     def learn(cls, frame: Frame, categorical: Any, on_unknown: str) -> tuple[Self, Blocks]:
-        """The schema of training data, and that data as numbers."""
+        """Infer the schema of the training data, and return it with the encoded data."""
         if not frame.n_rows or not frame.n_columns:
             what = "feature" if frame.n_rows or frame.names == [] else "sample"
             shape = (frame.n_rows, frame.n_columns)
-            advice = _NO_COLUMNS * (frame.names == [])
+            advice = _NO_COLUMNS_ADVICE * (frame.names == [])
             raise ValueError(
                 f"X has 0 {what}(s) (shape={shape}) while a minimum of 1 is required.{advice}"
             )
-        for what, count, most in [
+        for what, count, limit in [
             ("rows", frame.n_rows, _native.MAX_ROWS),
             ("columns", frame.n_columns, _native.MAX_COLUMNS),
         ]:
-            if count > most:
-                raise ValueError(f"X has {count} {what}; give at most {most}")
+            if count > limit:
+                raise ValueError(f"X has {count} {what}; give at most {limit}")
         listed = listed_columns(categorical, frame)
         if frame.matrix is not None and not listed:
-            return cls(frame.names, [_NUMBER] * frame.n_columns, on_unknown), [_block(frame.matrix)]
-        fields, blocks, errors = [], [], list[Exception]()
+            return cls(frame.names, [_NUMBER_FIELD] * frame.n_columns, on_unknown), [
+                _as_block(frame.matrix)
+            ]
+        fields = []
+        blocks = []
+        errors: list[Exception] = []
         for index in range(frame.n_columns):
             try:
-                with naming(_subject(frame, index)):
+                with prefix_errors(_describe_column(frame, index)):
                     field, values = _learn_field(frame.column(index), index in listed, categorical)
                 fields.append(field)
-                blocks.append(_block(values[:, None]))
+                blocks.append(_as_block(values[:, None]))
             except (TypeError, ValueError) as error:
                 errors.append(error)
             if len(errors) == _MAX_ERRORS:
@@ -101,58 +113,66 @@ class Schema:
         refuse_misread_frame(frame.names or [], [field.levels is not None for field in fields])
         return cls(frame.names, fields, on_unknown), blocks
 
-    def encode(self, frame: Frame, model: str) -> Blocks:
-        """New data as the numbers that the fit would have made of it."""
-        indices = self.find(frame.names, frame.n_columns, model)
+    def encode(self, frame: Frame, model_name: str) -> Blocks:
+        """Encode new data as the training data was encoded. `model_name` is for error messages."""
+        indices = self.find(frame.names, frame.n_columns, model_name)
         if frame.matrix is not None and self.is_numeric and isinstance(indices, range):
-            return [_block(frame.matrix)]
-        pairs, blocks = list(zip(indices, self.fields, strict=True)), list[Any]()
-        numbers, n_used = frame.together([index for index, field in pairs if field == _NUMBER]), 0
-        for is_read, run in groupby(pairs, lambda pair: numbers is not None and pair[1] == _NUMBER):
-            if is_read:
-                blocks.append(numbers[:, n_used : (n_used := n_used + len(list(run)))])
-            for index, field in () if is_read else run:
-                with naming(_subject(frame, index)):
-                    blocks.append(_block(self._values(frame.column(index), field)[:, None]))
+            return [_as_block(frame.matrix)]
+        pairs = list(zip(indices, self.fields, strict=True))
+        numbers = frame.numeric_columns([index for index, field in pairs if field == _NUMBER_FIELD])
+        blocks: Blocks = []
+        start = 0
+        # If the numeric columns were read together, each run of adjacent ones becomes one block.
+        runs = groupby(pairs, lambda pair: numbers is not None and pair[1] == _NUMBER_FIELD)
+        for is_already_read, run in runs:
+            if is_already_read:
+                end = start + len(list(run))
+                blocks.append(numbers[:, start:end])
+                start = end
+                continue
+            for index, field in run:
+                with prefix_errors(_describe_column(frame, index)):
+                    values = self._encode_column(frame.column(index), field)
+                    blocks.append(_as_block(values[:, None]))
         return blocks
 
-    def takes_as_it_is(self, X: Any) -> bool:
-        """Whether X is the one block that `encode` would give."""
+    def is_already_encoded(self, X: Any) -> bool:
+        """Whether X is an array that the native code can read without any encoding."""
         is_matrix = type(X) is np.ndarray and X.shape[1:] == (len(self.fields),)
-        return is_matrix and self.is_numeric and X.dtype in _NATIVE and X.flags.aligned
+        return is_matrix and self.is_numeric and X.dtype in _NATIVE_DTYPES and X.flags.aligned
 
-    def cell(self, index: int, value: Any) -> float:
-        """One value as the number that `encode` would make of it."""
-        with naming(f"column {self.keys[index]!r}"):
+    def encode_value(self, index: int, value: Any) -> float:
+        """Encode one value of the column at `index`."""
+        with prefix_errors(f"column {self.keys[index]!r}"):
             column = Labels(np.zeros(1, np.intp), [value])
-            return float(self._values(column, self.fields[index])[0])
+            return float(self._encode_column(column, self.fields[index])[0])
 
     def n_levels(self) -> list[int | None]:
-        """None for a column that trees split like a number."""
+        """Each column's number of levels, or None for a column that trees split like a number."""
         return [len(f.levels or ()) if f.kind == "category" else None for f in self.fields]
 
-    def find(self, names: list[Any] | None, n_columns: int, model: str) -> range | list[int]:
-        """Where each of the model's columns is in new data."""
+    def find(self, names: list[Any] | None, n_columns: int, model_name: str) -> range | list[int]:
+        """The index of each of the model's columns in new data with these names and this width."""
         if self.names is not None and names is not None and names != self.names:
             index_of = {name: index for index, name in enumerate(names)}
             if absent := [name for name in self.names if name not in index_of]:
-                raise ValueError(f"X lacks columns that {model} was fitted on: {absent[:10]}")
+                raise ValueError(f"X lacks columns that {model_name} was fitted on: {absent[:10]}")
             return [index_of[name] for name in self.names]
         if n_columns != len(self.fields):
             raise ValueError(
-                f"X has {n_columns} features, but {model} is expecting "
+                f"X has {n_columns} features, but {model_name} is expecting "
                 f"{len(self.fields)} features as input"
             )
         if self.names is not None and names is None:
             for name, field in zip(self.names, self.fields, strict=True):
                 if field.levels is not None:
                     raise ValueError(
-                        f"X is an array, but {model} learned the levels of column {name!r} "
+                        f"X is an array, but {model_name} learned the levels of column {name!r} "
                         "from a frame; pass a frame with the same columns"
                     )
         return range(n_columns)
 
-    def _values(self, column: Column, field: Field) -> NDArray[Any]:
+    def _encode_column(self, column: Column, field: Field) -> NDArray[Any]:
         if field.levels is not None:
             labels = as_labels(column)
             if {*map(type, labels.values)} == {str} and field.levels.keys() >= {*labels.values}:
@@ -160,15 +180,18 @@ class Schema:
             else:
                 used = _used_levels(labels)
                 codes = [
-                    self._code(used[index], field.levels) if index in used else -1
+                    self._encode_level(used[index], field.levels) if index in used else -1
                     for index in range(len(labels.values))
                 ]
             return _as_feature(labels.recode(codes), field)
         numbers = as_numbers(column)
-        if numbers is None or (numbers.quantity != field.kind and not numbers.is_empty()):
-            found = f"text, such as {_some_text(column)!r}" if numbers is None else f"{numbers[1]}s"
+        if numbers is None or (numbers.quantity != field.kind and not numbers.is_all_missing()):
+            if numbers is None:
+                found = f"text, such as {_example_text(column)!r}"
+            else:
+                found = f"{numbers.quantity}s"
             raise TypeError(f"it held {field.kind}s in the fit, and now holds {found}; convert it")
-        if field.is_zoned not in (None, numbers.is_zoned) and not numbers.is_empty():
+        if field.is_zoned not in (None, numbers.is_zoned) and not numbers.is_all_missing():
             then, now = ("a", "none") if field.is_zoned else ("no", "one")
             raise TypeError(
                 f"its times had {then} time zone in the fit, and now have {now}, so they could be "
@@ -176,13 +199,13 @@ class Schema:
             )
         return numbers.values
 
-    def _code(self, level: Level, levels: dict[Level, int]) -> int:
-        """-1 for a missing value."""
+    def _encode_level(self, level: Level, levels: dict[Level, int]) -> int:
+        """The level's code, or -1 if it counts as a missing value."""
         if level in levels:
             return levels[level]
-        if id(levels) not in self._indexes:
-            self._indexes[id(levels)] = _native.LevelIndex(list(levels))
-        match self._indexes[id(levels)].lookup(level):
+        if id(levels) not in self._level_indexes:
+            self._level_indexes[id(levels)] = _native.LevelIndex(list(levels))
+        match self._level_indexes[id(levels)].lookup(level):
             case int(code):
                 return code
             case "other type":
@@ -212,11 +235,11 @@ class Schema:
         return [str(name) for name in self.names or (f"x{i}" for i in range(len(self.fields)))]
 
 
-def _subject(frame: Frame, index: int) -> str:
+def _describe_column(frame: Frame, index: int) -> str:
     return f"column {index if frame.names is None else frame.names[index]!r} of X"
 
 
-def _block(matrix: Any) -> Any:
+def _as_block(matrix: Any) -> Any:
     """A view that the native code can read, or a copy for the rare layouts that it cannot."""
     if not isinstance(matrix, np.ndarray):
         return matrix
@@ -230,6 +253,7 @@ def _block(matrix: Any) -> Any:
 
 
 def listed_columns(categorical: Any, frame: Frame) -> set[int]:
+    """The indices of the columns that `categorical_features` lists by name, index or mask."""
     if categorical is None or isinstance(categorical, str):
         return set()
     items = [as_level(item) for item in categorical]
@@ -263,36 +287,37 @@ def find_column(parameter: str, column: Any, names: list[Any] | None, n_columns:
 
 
 def _learn_field(column: Column, is_listed: bool, categorical: Any) -> tuple[Field, NDArray[Any]]:
-    has_dtype = isinstance(column, Labels) and column.declared
-    if not (is_listed or (has_dtype and isinstance(categorical, str))):
+    """Infer one column's type and levels, and return them with the encoded column."""
+    has_category_dtype = isinstance(column, Labels) and column.declared
+    if not (is_listed or (has_category_dtype and isinstance(categorical, str))):
         if (numbers := as_numbers(column)) is not None:
             return _number_field(numbers), numbers.values
         if categorical is None:
-            raise TypeError(f"it holds {_some_text(column)!r}, but categorical_features is None")
+            raise TypeError(f"it holds {_example_text(column)!r}, but categorical_features is None")
     if isinstance(column, Labels) and column.is_ordered and not is_listed:
-        # Levels without rows have their position in the order too.
+        # Declared levels keep their position in the order even if no row has them.
         declared = dict.fromkeys(
             as_level(value) for value in column.values if not is_missing(value)
         )
         return _with_codes(column, "ordered category", list(declared))
     labels = as_labels(column)
     used = _used_levels(labels)
-    ordered = in_order(used.values())
-    if not (is_listed or has_dtype):
-        kinds = {type(labels.values[index]) for index in used}
-        if len(kinds) > 1 and not all(
-            issubclass(kind, str | int | float | np.number) for kind in kinds
+    ordered = sorted_levels(used.values())
+    if not (is_listed or has_category_dtype):
+        types = {type(labels.values[index]) for index in used}
+        if len(types) > 1 and not all(
+            issubclass(each, str | int | float | np.number) for each in types
         ):
             raise TypeError(
-                f"it mixes {' and '.join(sorted(k.__name__ for k in kinds))}; convert it"
+                f"it mixes {' and '.join(sorted(each.__name__ for each in types))}; convert it"
             )
         ordered = clean_levels(ordered, has_missing=not np.isin(labels.codes, [*used]).all())
     return _with_codes(labels, "category", ordered)
 
 
 def _number_field(numbers: Numbers) -> Field:
-    is_timed = numbers.quantity == "datetime" and not numbers.is_empty()
-    return Field(numbers.quantity, is_zoned=numbers.is_zoned if is_timed else None)
+    has_datetimes = numbers.quantity == "datetime" and not numbers.is_all_missing()
+    return Field(numbers.quantity, is_zoned=numbers.is_zoned if has_datetimes else None)
 
 
 def _with_codes(
@@ -306,13 +331,15 @@ def _with_codes(
 
 
 def _as_feature(codes: NDArray[Any], field: Field) -> NDArray[Any]:
-    """In a numeric feature, as an ordered category is, only NaN is missing."""
+    """Level codes as the trees read them. An ordered category is a numeric feature, so its missing
+    values must be NaN instead of -1."""
     return codes if field.kind == "category" else np.where(codes < 0, np.nan, codes)
 
 
 def _used_levels(labels: Labels) -> dict[int, Level]:
+    """The levels that some row has, keyed by their index in `labels.values`."""
     return {index: as_level(labels.values[index]) for index in labels.used()}
 
 
-def _some_text(column: Column) -> Level:
-    return in_order(_used_levels(as_labels(column)).values())[-1]
+def _example_text(column: Column) -> Level:
+    return sorted_levels(_used_levels(as_labels(column)).values())[-1]

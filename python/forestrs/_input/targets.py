@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forestrs._input.columns import Numbers, as_labels, as_numbers, is_missing
-from forestrs._input.frames import naming, read_columns, read_vector
-from forestrs._input.misread import refuse_other_spellings
+from forestrs._input.frames import prefix_errors, read_columns, read_vector
+from forestrs._input.misread import refuse_inconsistent_spellings
 
 Floats = NDArray[np.float64]
+
+_MAX_LABELS_IN_ERROR = 20
 
 
 def check_length(items: NDArray[Any], n_rows: int) -> None:
@@ -18,13 +20,14 @@ def check_length(items: NDArray[Any], n_rows: int) -> None:
 
 
 def _refuse_first(is_bad: NDArray[np.bool_], values: NDArray[Any], rule: str) -> None:
+    """Raise for the first row where `is_bad` holds, quoting its value and the rule it breaks."""
     if is_bad.any():
         row = int(is_bad.argmax())
         raise ValueError(f"row {row} is {str(values[row]).replace('nan', 'NaN')}; {rule}")
 
 
 def read_numbers(data: Any, n_rows: int, name: str) -> Floats:
-    with naming(name):
+    with prefix_errors(name):
         numbers = as_numbers(read_vector(data))
         if numbers is None or numbers.quantity != "number":
             raise ValueError("it must hold numbers; convert it, or use a classifier for labels")
@@ -35,8 +38,8 @@ def read_numbers(data: Any, n_rows: int, name: str) -> Floats:
 
 
 def read_number_columns(data: Any, n_rows: int) -> Floats:
-    """A vector, or a column for each of several targets."""
-    with naming("y"):
+    """Read regression targets: a vector for one target, or a matrix with a column for each."""
+    with prefix_errors("y"):
         parts = read_columns(data)
     columns = [read_numbers(part, n_rows, "y") for part in parts]
     return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
@@ -48,7 +51,7 @@ def read_weights(data: Any, n_rows: int) -> Floats | None:
     if isinstance(data, int | float):
         data = np.full(n_rows, data)
     weights = read_numbers(data, n_rows, "sample_weight")
-    with naming("sample_weight"):
+    with prefix_errors("sample_weight"):
         _refuse_first(weights < 0, weights, "weights must not be negative")
         if not weights.any():
             raise ValueError("every weight is zero; at least one must be positive")
@@ -58,8 +61,8 @@ def read_weights(data: Any, n_rows: int) -> Floats | None:
 def read_classes(
     data: Any, n_rows: int, name: str, checks_spelling: bool = False
 ) -> tuple[NDArray[Any], NDArray[np.uint32]]:
-    """The distinct labels in order, and each row's index among them."""
-    with naming(name):
+    """The sorted distinct labels, and each row's index among them."""
+    with prefix_errors(name):
         column = read_vector(data)
         check_length(column[0], n_rows)
         if isinstance(column, Numbers):
@@ -78,7 +81,9 @@ def read_classes(
         ordered = sorted(found)
         if checks_spelling and not labels.declared:
             advice = "; or, if they are different classes, give y a category dtype"
-            refuse_other_spellings([label for label in ordered if isinstance(label, str)], advice)
+            refuse_inconsistent_spellings(
+                [label for label in ordered if isinstance(label, str)], advice
+            )
         code_of = {label: code for code, label in enumerate(ordered)}
         codes = labels.recode([-1 if is_missing(v) else code_of.get(v, -1) for v in labels.values])
         if (codes < 0).any():
@@ -90,17 +95,18 @@ def read_classes(
 
 
 def read_class_columns(data: Any, n_rows: int) -> tuple[list[NDArray[Any]], NDArray[np.uint32]]:
-    """Each target's labels, and the codes: a vector, or a column for each of several targets."""
-    with naming("y"):
+    """Each target's sorted labels, and the rows' class indices: a vector for one target, or a
+    matrix with a column for each."""
+    with prefix_errors("y"):
         parts = read_columns(data)
     labels, codes = zip(*(read_classes(part, n_rows, "y", True) for part in parts), strict=True)
     return list(labels), codes[0] if len(codes) == 1 else np.stack(codes, axis=1)
 
 
-def weigh_classes(
+def apply_class_weights(
     class_weight: Any, labels: list[NDArray[Any]], codes: NDArray[Any], weights: Floats | None
 ) -> Floats | None:
-    """The rows' weights times their classes', for every target."""
+    """Multiply each row's weight by the weight of its class in every target."""
     if class_weight is None:
         return weights
     n_copies = len(labels) if isinstance(class_weight, str) else 1
@@ -115,15 +121,15 @@ def weigh_classes(
     return product
 
 
-def for_classes(class_weight: Any, present: NDArray[Any]) -> Any:
-    """Class weights for a fold, which may lack some of the classes that they name."""
+def restrict_class_weight(class_weight: Any, present: NDArray[Any]) -> Any:
+    """Drop the labels that are not `present` from a dict of class weights, as a fold needs."""
     if not isinstance(class_weight, dict):
         return class_weight
     return {label: class_weight[label] for label in present.tolist() if label in class_weight}
 
 
 def balancing_factors(totals: NDArray[Any]) -> Floats:
-    """Those that give every class that has any weight the same total."""
+    """The class weights that give every non-empty class the same total weight."""
     return np.asarray(totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1))
 
 
@@ -132,11 +138,14 @@ def _class_factors(
 ) -> Any:
     if isinstance(rule, str):
         return balancing_factors(np.bincount(codes, weights, len(labels)))
-    # A label without rows is fine, as in a fold, unless it looks like a misspelt one.
+    # `class_weight` may name a label that has no rows, as in a fold. But if some class also lacks a
+    # weight, the label is probably misspelt.
     unknown, unweighted = rule.keys() - labels, labels - rule.keys()
     if unknown and unweighted:
-        raise ValueError(f"class_weight has {unknown}, but the classes are {labels[:20]}")
-    with naming("class_weight"):
+        raise ValueError(
+            f"class_weight has {unknown}, but the classes are {labels[:_MAX_LABELS_IN_ERROR]}"
+        )
+    with prefix_errors("class_weight"):
         factors = np.array([rule.get(label, 1) for label in labels], np.float64)
         if not (np.isfinite(factors) & (factors >= 0)).all():
             raise ValueError(f"weights must be finite and not negative, but are {rule}")

@@ -12,7 +12,7 @@ from forestrs._input.schema import Blocks, Schema
 from forestrs._input.targets import Floats
 
 Classes = list[NDArray[Any]]
-"""The labels of each target, in order. It is empty for numbers."""
+"""Each target's sorted class labels. The list is empty for regression."""
 
 
 @dataclass
@@ -22,27 +22,28 @@ class TrainingData:
     schema: Schema
     blocks: Blocks
     y: NDArray[Any]
-    """Numbers, or indices in `labels`; a column for each target if they are several."""
+    """Numbers, or indices into `labels`. Several targets have a column each."""
     labels: Classes
     weights: Floats | None
     given: tuple[Any, Any]
-    """X and y as the user gave them, or stand-ins that a splitter can use."""
+    """X and y as the user gave them, or stand-ins that a cross-validation splitter can use."""
     groups: NDArray[np.uint32] | None = None
-    """A number for each row. Rows with the same one are held out together."""
+    """Each row's group. The rows of a group are held out together."""
     sorted: tuple[_native.Sorted, NDArray[np.uint32]] | None = None
-    """A larger table that is sorted already, and the indices of these rows in it."""
+    """A presorted table that contains these rows, and their indices in it. Folds share one."""
     worker_table: _native.WorkerTable | None = None
-    """On a cluster, the rows' codes. The blocks then give only the shape."""
+    """On a cluster, this worker's binned rows. `blocks` then gives only their shape."""
     offset: Floats | None = None
     """For a booster: what is added to each row's raw scores."""
 
     @property
     def n_rows(self) -> int:
-        """The rows that count: a row of weight zero is as if it were not there."""
+        """The number of rows of positive weight. A fit ignores the others."""
         return len(self.y) if self.weights is None else int(np.count_nonzero(self.weights))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Arrays that come over a network may not be aligned, as the native code needs."""
+        """Realign the arrays. The native code needs that, and a network buffer may not be
+        aligned."""
 
         def aligned(item: Any) -> Any:
             return np.require(item, None, "A") if isinstance(item, np.ndarray) else item
@@ -51,6 +52,7 @@ class TrainingData:
         self.blocks = [*map(aligned, self.blocks)]
 
     def counted_rows(self) -> NDArray[np.uint32]:
+        """The indices of the rows of positive weight."""
         rows = np.arange(len(self.y)) if self.weights is None else np.flatnonzero(self.weights)
         return rows.astype(np.uint32)
 
@@ -59,6 +61,7 @@ class TrainingData:
         return 1 if self.y.ndim == 1 else int(self.y.shape[1])
 
     def native(self) -> dict[str, Any]:
+        """The `data` argument of the native functions."""
         return {
             "blocks": self.blocks,
             "n_levels": self.schema.n_levels(),
@@ -75,18 +78,20 @@ class TrainingData:
         }
 
     def _native_groups(self) -> tuple[NDArray[np.uint32], int] | None:
+        """Each row's group, and the number of groups."""
         if self.groups is None:
             return None
         return self.groups, HASHED_GROUPS if self.worker_table else int(self.groups.max()) + 1
 
     def _native_y(self) -> Any:
+        """The targets as the native code takes them. Several class targets are one-hot encoded."""
         if self.n_targets == 1:
             return (self.y, len(self.labels[0])) if self.labels else self.y
         if not self.labels:
             return self.y, self.n_targets
-        ends = np.cumsum([0, *map(len, self.labels)])
-        indicators = np.zeros((len(self.y), ends[-1]))
-        np.put_along_axis(indicators, self.y + ends[:-1], 1, axis=1)
+        offsets = np.cumsum([0, *map(len, self.labels)])
+        indicators = np.zeros((len(self.y), offsets[-1]))
+        np.put_along_axis(indicators, self.y + offsets[:-1], 1, axis=1)
         return indicators, self.n_targets
 
     def take(self, rows: NDArray[Any]) -> Self:

@@ -1,4 +1,7 @@
-"""Parameters, names and labels as JSON, and back, without running any code."""
+"""Encoding parameters, column names and labels as JSON. Decoding never runs code from the file.
+
+A value that JSON lacks is written as an object whose first key names its type.
+"""
 
 import base64
 import datetime
@@ -11,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _COLLECTIONS: dict[str, Callable[[Any], Any]] = {"tuple": tuple, "set": set, "frozenset": frozenset}
-# Each is written as its text.
+# These types are written as text, and read back by these functions.
 _PARSERS: dict[type, Callable[[str], Any]] = {
     float: float,
     Decimal: Decimal,
@@ -19,7 +22,12 @@ _PARSERS: dict[type, Callable[[str], Any]] = {
     datetime.datetime: datetime.datetime.fromisoformat,
     datetime.time: datetime.time.fromisoformat,
 }
-_PARSER_NAMED = {kind.__name__: parse for kind, parse in _PARSERS.items()}
+_PARSERS_BY_NAME = {kind.__name__: parse for kind, parse in _PARSERS.items()}
+
+
+# A text array pads every item to the longest, so a small file could ask for a huge array. If that
+# would multiply the size by more than this, the items are loaded as objects.
+_MAX_PADDING_FACTOR = 1000
 
 
 class PickleOnly(NamedTuple):
@@ -29,7 +37,8 @@ class PickleOnly(NamedTuple):
 
 
 def encode(value: Any, foreign: list[Any]) -> Any:
-    """A value of any other type is added to `foreign`, and only its index and name are written."""
+    """Convert a value to JSON data. A value of an unsupported type is appended to `foreign`, and
+    only its index there and a placeholder are written."""
     if isinstance(value, np.generic) and value.dtype.kind in "biufUS":
         value = value.item()
     kind = type(value)
@@ -55,7 +64,7 @@ def encode(value: Any, foreign: list[Any]) -> Any:
         return encode_labels(value, foreign)
     value = value.value if kind is PickleOnly else value
     foreign.append(value)
-    return {"foreign": len(foreign) - 1, "text": _text(value)}
+    return {"foreign": len(foreign) - 1, "text": _placeholder(value)}
 
 
 def encode_labels(labels: Any, foreign: list[Any]) -> dict[str, Any]:
@@ -63,20 +72,22 @@ def encode_labels(labels: Any, foreign: list[Any]) -> dict[str, Any]:
     return {"items": encode(labels.tolist(), foreign), "dtype": dtype}
 
 
-def _text(value: Any) -> str:
-    """Its name alone: its contents may be the user's data, or differ from run to run."""
+def _placeholder(value: Any) -> str:
+    """Text that stands in for an unsaved value. It gives only a name, because the contents may be
+    the user's data, or differ from run to run."""
     return f"<{getattr(value, '__name__', type(value).__name__)}, not saved>"
 
 
 def decode(value: Any, foreign: list[Any] | None) -> Any:
-    """Without `foreign`, such a value comes back as its text."""
+    """The inverse of `encode`. Without `foreign`, an unsaved value comes back as its
+    placeholder."""
     if isinstance(value, list):
         return [decode(item, foreign) for item in value]
     if not isinstance(value, dict):
         return sys.intern(value) if isinstance(value, str) else value
     tag, content = next(iter(value.items()))
-    if tag in _PARSER_NAMED:
-        return _PARSER_NAMED[tag](content)
+    if tag in _PARSERS_BY_NAME:
+        return _PARSERS_BY_NAME[tag](content)
     if tag in _COLLECTIONS:
         return _COLLECTIONS[tag](decode(content, foreign))
     match tag:
@@ -89,18 +100,17 @@ def decode(value: Any, foreign: list[Any] | None) -> Any:
         case "floats":
             return np.frombuffer(base64.b64decode(content), "<f8").reshape(value["shape"]).copy()
         case "items":
-            return _array(decode(content, foreign), value["dtype"])
+            return _decode_array(decode(content, foreign), value["dtype"])
         case "foreign":
             return value["text"] if foreign is None else foreign[content]
     raise ValueError(f"unknown tag {tag!r}")
 
 
-def _array(items: list[Any], name: str) -> Any:
+def _decode_array(items: list[Any], name: str) -> Any:
     dtype = np.dtype(name)
     if dtype.kind in "US" and not dtype.itemsize:
-        # Text arrays pad every item to the longest, which could take far more than the file.
         sizes = [len(item) + 1 for item in items]
-        if max(sizes, default=0) * len(items) <= 1000 * sum(sizes):
+        if max(sizes, default=0) * len(items) <= _MAX_PADDING_FACTOR * sum(sizes):
             return np.array(items, dtype)
         dtype = np.dtype(object)
     if dtype.kind not in "biufO":

@@ -7,10 +7,11 @@ from typing import Any
 
 
 def write(target: Any, content: bytes) -> None:
-    """A path gets all of `content`, or keeps what it had."""
+    """Write to an open file or a path. A regular file is replaced atomically, so a failed write
+    leaves its old content."""
     if hasattr(target, "write"):
         rest = memoryview(content)
-        # An unbuffered file may take only a part.
+        # An unbuffered file may accept only part of the bytes in one call.
         while rest and (n_written := target.write(rest)) is not None:
             rest = rest[n_written:]
         return
@@ -20,20 +21,20 @@ def write(target: Any, content: bytes) -> None:
             device.write(content)
         return
     path = os.path.realpath(path)
-    draft = os.path.join(os.path.dirname(path), f".forestrs-{os.urandom(8).hex()}")
+    temporary = os.path.join(os.path.dirname(path), f".forestrs-{os.urandom(8).hex()}")
     try:
-        with open(draft, "xb") as file:
+        with open(temporary, "xb") as file:
             with suppress(FileNotFoundError):
-                os.chmod(draft, stat.S_IMODE(os.stat(path).st_mode))
+                os.chmod(temporary, stat.S_IMODE(os.stat(path).st_mode))
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, path)
+        os.replace(temporary, path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, path) from None
     finally:
         with suppress(OSError):
-            os.remove(draft)
+            os.remove(temporary)
 
 
 def read(source: Any) -> bytes:

@@ -14,44 +14,49 @@ from forestrs._input.scalars import Level
 from forestrs._input.schema import Schema
 from forestrs._io.model_file import SavedFit
 
-_ML = "ai.onnx.ml"
-_OPSETS = [helper.make_opsetid("", 21), helper.make_opsetid(_ML, 5)]
-_TENSORS = ("nodes_splits", "leaf_weights", "membership_values")
+_ML_DOMAIN = "ai.onnx.ml"
+_OPSETS = [helper.make_opsetid("", 21), helper.make_opsetid(_ML_DOMAIN, 5)]
+_TENSOR_ATTRIBUTES = ("nodes_splits", "leaf_weights", "membership_values")
 
 
 class _Graph:
+    """An ONNX graph under construction. Values are referred to by their unique names."""
+
     def __init__(self) -> None:
         self.inputs: list[Any] = []
         self.outputs: list[Any] = []
         self.nodes: list[Any] = []
         self._names: set[str] = set()
 
-    def _name(self, wanted: str) -> str:
+    def _unique_name(self, wanted: str) -> str:
         while wanted in self._names or not wanted:
             wanted += "_"
         self._names.add(wanted)
         return wanted
 
-    def input(self, name: str, kind: int, width: int) -> str:
-        self.inputs.append(helper.make_tensor_value_info(self._name(name), kind, ["rows", width]))
+    def input(self, name: str, element_type: int, width: int) -> str:
+        self.inputs.append(
+            helper.make_tensor_value_info(self._unique_name(name), element_type, ["rows", width])
+        )
         return str(self.inputs[-1].name)
 
     def apply(self, operator: str, *operands: Any, **attributes: Any) -> str:
-        """An operand is the name of a value, or else a constant."""
+        """Add a node, and return its result's name. An operand is a value's name or a constant."""
         names = [
             each
             if isinstance(each, str)
             else self.apply("Constant", value=numpy_helper.from_array(np.asarray(each)))
             for each in operands
         ]
-        result = self._name(f"{operator}{len(self.nodes)}")
+        result = self._unique_name(f"{operator}{len(self.nodes)}")
         self.nodes.append(helper.make_node(operator, names, [result], **attributes))
         return result
 
     def output(self, name: str, value: str, dtype: Any, shape: list[int]) -> None:
-        name, kind = self._name(name), helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        name = self._unique_name(name)
+        element_type = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         self.nodes.append(helper.make_node("Identity", [value], [name]))
-        self.outputs.append(helper.make_tensor_value_info(name, kind, ["rows", *shape]))
+        self.outputs.append(helper.make_tensor_value_info(name, element_type, ["rows", *shape]))
 
 
 def to_onnx(fitted: SavedFit) -> ModelProto:
@@ -63,13 +68,14 @@ def to_onnx(fitted: SavedFit) -> ModelProto:
         graph.output("prediction", outputs, np.float64, [fitted.n_targets])
     end = 0
     for target, labels in enumerate(fitted.labels):
-        suffix, start, end = f"_{target}" * (fitted.n_targets > 1), end, end + len(labels)
-        shares = graph.apply("Slice", outputs, [start], [end], [1])
+        suffix = f"_{target}" if fitted.n_targets > 1 else ""
+        start, end = end, end + len(labels)
+        probabilities = graph.apply("Slice", outputs, [start], [end], [1])
         if labels.dtype.kind not in "biuf":
             labels = np.array([str(label) for label in labels], object)
-        likeliest = graph.apply("ArgMax", shares, axis=1, keepdims=0)
+        likeliest = graph.apply("ArgMax", probabilities, axis=1, keepdims=0)
         graph.output(f"label{suffix}", graph.apply("Gather", labels, likeliest), labels.dtype, [])
-        graph.output(f"probabilities{suffix}", shares, np.float64, [len(labels)])
+        graph.output(f"probabilities{suffix}", probabilities, np.float64, [len(labels)])
     return helper.make_model_gen_version(
         helper.make_graph(graph.nodes, fitted.estimator, graph.inputs, graph.outputs),
         opset_imports=_OPSETS,
@@ -79,14 +85,15 @@ def to_onnx(fitted: SavedFit) -> ModelProto:
 
 
 def _features(graph: _Graph, schema: Schema) -> str:
-    """One matrix, or if there are categories an input for each column, so levels go by value."""
+    """Add the inputs, and return the name of the feature matrix. A numeric model takes one matrix.
+    A model with categories takes an input for each column, and encodes the levels itself."""
     if all(field.levels is None for field in schema.fields):
         return graph.input("X", TensorProto.DOUBLE, len(schema.fields))
-    kinds = [
+    element_types = [
         TensorProto.STRING if _is_text(field.levels or {}) else TensorProto.DOUBLE
         for field in schema.fields
     ]
-    columns = [graph.input(*pair, 1) for pair in zip(schema.labels(), kinds, strict=True)]
+    columns = [graph.input(*pair, 1) for pair in zip(schema.labels(), element_types, strict=True)]
     for index, field in enumerate(schema.fields):
         if levels := field.levels:
             keys = (
@@ -97,7 +104,7 @@ def _features(graph: _Graph, schema: Schema) -> str:
             columns[index] = graph.apply(
                 "LabelEncoder",
                 columns[index],
-                domain=_ML,
+                domain=_ML_DOMAIN,
                 keys_tensor=numpy_helper.from_array(keys),
                 values_tensor=numpy_helper.from_array(np.arange(len(keys), dtype=np.float64)),
                 default_tensor=numpy_helper.from_array(np.array([np.nan])),
@@ -106,25 +113,28 @@ def _features(graph: _Graph, schema: Schema) -> str:
 
 
 def _is_text(levels: dict[Level, int]) -> bool:
-    """Whole numbers that a float cannot hold go as text too."""
+    """Whether a column is passed as strings: if it has text, or integers that a float would
+    round."""
     return any(isinstance(level, str) or float(level) != level for level in levels)
 
 
 def _outputs(graph: _Graph, fitted: SavedFit, features: str) -> str:
+    """Add the trees, and return the name of the matrix of predicted numbers or probabilities."""
     trees, additive = fitted.model.onnx()
     trees["nodes_modes"] = numpy_helper.from_array(np.frombuffer(trees["nodes_modes"], np.uint8))
-    for name in _TENSORS:
+    for name in _TENSOR_ATTRIBUTES:
         if numbers := trees.pop(name):
             trees[name] = numpy_helper.from_array(np.array(numbers))
-    sums = graph.apply("TreeEnsemble", features, domain=_ML, **trees)
+    sums = graph.apply("TreeEnsemble", features, domain=_ML_DOMAIN, **trees)
     has_two_classes = [len(labels) for labels in fitted.labels] == [2]
     if additive is None:
         means = graph.apply("Div", sums, [float(len(fitted.model))])
         both = [graph.apply("Sub", [1.0], means), means] if has_two_classes else [means]
         return graph.apply("Concat", *both, axis=1)
-    base, link = additive
-    scores = graph.apply("Add", sums, base)
+    initial_scores, link = additive
+    scores = graph.apply("Add", sums, initial_scores)
     if has_two_classes:
-        # A node of its own: onnxruntime ignores TreeEnsemble's transform with one target.
+        # Softmax is a separate node, because onnxruntime ignores TreeEnsemble's own transform when
+        # there is one output.
         return graph.apply("Softmax", graph.apply("Mul", scores, [0.0, 1.0]), axis=1)
     return graph.apply({"Identity": "Identity", "Log": "Exp", "Logit": "Softmax"}[link], scores)

@@ -11,28 +11,29 @@ from forestrs._core.params import NONE, Spec, one_of, param, shared
 from forestrs._core.tasks import Classifier, Regressor
 from forestrs._input.targets import Floats
 from forestrs.boosting._base import Booster
-from forestrs.boosting._params import SHARE
+from forestrs.boosting._params import OPEN_FRACTION
 from forestrs.tree._structure import Integers
 
 
 def _loss(for_classes: bool) -> Spec:
     names = _native.loss_names(for_classes)
-    return Spec(one_of(*names), f"What the rounds reduce: {', '.join(map(repr, names))}.")
+    return Spec(one_of(*names), f"The loss to minimize: {', '.join(map(repr, names))}.")
 
 
 class GradientBoostingRegressor(Booster, Regressor):
-    """A sum of small regression trees, each fitted to what the others left."""
+    """A sum of small regression trees, each fitted to the loss gradient of the trees before it."""
 
     loss: str = shared(_loss(for_classes=False), default="squared_error")
     alpha: float = param(
         default=0.9,
-        allowed=SHARE,
-        doc="The quantile of the residuals' sizes at which Huber's loss turns linear.",
+        allowed=OPEN_FRACTION,
+        doc="For Huber's loss, the quantile of the absolute residuals beyond which the loss is "
+        "linear.",
     )
     quantile: float | None = param(
         default=None,
-        allowed=NONE | SHARE,
-        doc="The quantile that loss='quantile' predicts. None is alpha.",
+        allowed=NONE | OPEN_FRACTION,
+        doc="The quantile that loss='quantile' predicts. None uses the value of alpha.",
     )
 
     def _objective(self) -> tuple[str, float]:
@@ -41,15 +42,16 @@ class GradientBoostingRegressor(Booster, Regressor):
         return self.loss, self.quantile or self.alpha
 
     def predict(self, X: Any, offset: Any = None) -> Floats:
-        """A number for each row. `offset` is added to the raw score, before any link."""
-        return self._finished(X, offset)[:, 0]
+        """A predicted number for each row. `offset` is added to the raw score, before the inverse
+        link function."""
+        return self._outputs_with_offset(X, offset)[:, 0]
 
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Floats]:
         """The predictions after each round."""
-        return (outputs[:, 0] for outputs in self._staged(X, offset))
+        return (outputs[:, 0] for outputs in self._staged_outputs(X, offset))
 
     def apply(self, X: Any) -> Integers:
-        """The node at which each row ends in each tree, with shape (rows, rounds)."""
+        """The index of the leaf that each row reaches in each tree, with shape (rows, rounds)."""
         return self._leaves(X)[:, :, 0]
 
 
@@ -63,32 +65,33 @@ class GradientBoostingClassifier(Booster, Classifier):
 
     def decision_function(self, X: Any, offset: Any = None) -> Floats:
         """The log-odds of the second of two classes, or a column of raw scores for each class."""
-        return _squeezed(self._raw(X, offset))
+        return _squeeze_single_column(self._raw_scores(X, offset))
 
     def predict_proba(self, X: Any, offset: Any = None) -> Floats:
-        """For each row, the probability of each of `classes_`. `offset` adds to the scores."""
-        return self._finished(X, offset)
+        """Each row's probability of each of `classes_`. `offset` is added to the raw scores."""
+        return self._outputs_with_offset(X, offset)
 
     def predict(self, X: Any, offset: Any = None) -> NDArray[Any]:
-        """The most probable label for each row; of equals, the first."""
-        return self._fitted.predictions(self._finished(X, offset))
+        """The most probable label for each row. A tie goes to the first of `classes_`."""
+        return self._fitted.predictions(self._outputs_with_offset(X, offset))
 
     def staged_decision_function(self, X: Any, offset: Any = None) -> Iterator[Floats]:
         """The raw scores after each round."""
-        return map(_squeezed, self._staged_raw(X, offset))
+        return map(_squeeze_single_column, self._staged_raw_scores(X, offset))
 
     def staged_predict_proba(self, X: Any, offset: Any = None) -> Iterator[Floats]:
         """The probabilities after each round."""
-        return self._staged(X, offset)
+        return self._staged_outputs(X, offset)
 
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[NDArray[Any]]:
         """The labels after each round."""
-        return map(self._fitted.predictions, self._staged(X, offset))
+        return map(self._fitted.predictions, self._staged_outputs(X, offset))
 
     def apply(self, X: Any) -> Integers:
-        """The node at which each row ends in each tree, with shape (rows, rounds, scores)."""
+        """The index of the leaf that each row reaches, with shape (rows, rounds, trees per
+        round)."""
         return self._leaves(X)
 
 
-def _squeezed(raw: Floats) -> Floats:
+def _squeeze_single_column(raw: Floats) -> Floats:
     return raw[:, 0] if raw.shape[1] == 1 else raw

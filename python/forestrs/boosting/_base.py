@@ -1,4 +1,4 @@
-"""What the two boosters share."""
+"""The base class of the gradient boosting regressor and classifier."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,8 +12,8 @@ from forestrs._core.fitted import FitResults, Fitted, required
 from forestrs._core.progress import progress
 from forestrs._core.shared_params import draw_seed
 from forestrs._core.table import Table
-from forestrs._input.frames import naming, read_frame
-from forestrs._input.pairing import refuse_other_order
+from forestrs._input.frames import prefix_errors, read_frame
+from forestrs._input.pairing import refuse_reordered_index
 from forestrs._input.targets import Floats, read_numbers, read_weights
 from forestrs._input.training import TrainingData
 from forestrs.boosting._params import BoosterParams
@@ -22,7 +22,7 @@ from forestrs.tree._structure import Integers
 
 
 def read_offset(offset: Any, n_rows: int, name: str = "offset") -> Floats | None:
-    """A column for each raw score."""
+    """Read an offset as a matrix with a column for each raw score."""
     if offset is None:
         return None
     if np.ndim(offset) != 2:
@@ -33,11 +33,13 @@ def read_offset(offset: Any, n_rows: int, name: str = "offset") -> Floats | None
 @dataclass(frozen=True)
 class BoosterResults(FitResults):
     boosters: list[dict[str, Any]] | None = None
+    """The settings of each booster in the average, as `boosters_` shows them."""
     train_score_: Floats | None = None
     validation_score_: Floats | None = None
     n_exchanges: int | None = None
-    """On a cluster: how many messages the first worker sent, and their bytes."""
+    """On a cluster, the number of all-reduce calls."""
     n_bytes_sent: int | None = None
+    """On a cluster, the bytes that the first worker sent."""
 
 
 class Booster(BoosterParams):
@@ -57,20 +59,24 @@ class Booster(BoosterParams):
         sample_weight_val: Any = None,
         offset_val: Any = None,
     ) -> Self:
-        """Learn from an array or a frame. Rows of one of the `groups` stay on the same side of
-        every hold-out that the fit makes. `offset` is added to the raw scores, as the log of an
-        exposure is. `X_val` and `y_val` give the validation curve, and serve early stopping."""
+        """Fit the model to an array, a sparse matrix or a frame.
+
+        Rows with the same value in `groups` stay on the same side of every hold-out that the fit
+        makes. `offset` is added to the raw scores; the log of an exposure is a typical one. `X_val`
+        and `y_val` are used for `validation_score_` and for early stopping.
+        """
         self._check_params()
-        refuse_other_order(X, offset=offset)
+        refuse_reordered_index(X, offset=offset)
         training = self._read(X, y, sample_weight, groups)
-        training.offset, validation = read_offset(offset, len(training.y)), None
+        training.offset = read_offset(offset, len(training.y))
+        validation = None
         if any(given is not None for given in (X_val, y_val, sample_weight_val, offset_val)):
             if X_val is None or y_val is None or (offset is None) != (offset_val is None):
                 raise ValueError(
                     "give X_val and y_val together, and offset_val if there is an offset"
                 )
-            with naming("the validation data (X_val, y_val)"):
-                refuse_other_order(
+            with prefix_errors("the validation data (X_val, y_val)"):
+                refuse_reordered_index(
                     X_val, y=y_val, sample_weight=sample_weight_val, offset=offset_val
                 )
                 validation = self._read_validation(training, X_val, y_val, sample_weight_val)
@@ -82,13 +88,13 @@ class Booster(BoosterParams):
     def _results(self) -> BoosterResults:
         return cast(BoosterResults, self._fitted.results)
 
-    def _continued(self) -> Fitted | None:
+    def _warm_start_fit(self) -> Fitted | None:
         return self._fitted if self.warm_start and self.__sklearn_is_fitted__() else None
 
     def _fit(self, training: TrainingData, validation: TrainingData | None = None) -> Fitted:
-        earlier = self._continued()
-        before: BoosterResults = earlier.results if earlier else BoosterResults()
-        seed = draw_seed(self.random_state) if before.seed is None else before.seed
+        earlier = self._warm_start_fit()
+        previous: BoosterResults = earlier.results if earlier else BoosterResults()
+        seed = draw_seed(self.random_state) if previous.seed is None else previous.seed
         with progress(self.verbose, type(self).__name__, "round") as watch:
             fit = _native.fit_booster(
                 training.native(),
@@ -102,10 +108,12 @@ class Booster(BoosterParams):
             seed=seed,
             max_features_=fit.boosters[0]["max_features"],
             boosters=fit.boosters,
-            train_score_=_extended(before.train_score_, fit.train_loss, fit),
-            validation_score_=_extended(before.validation_score_, fit.validation_loss, fit),
+            train_score_=_extend_loss_curve(previous.train_score_, fit.train_loss, fit),
+            validation_score_=_extend_loss_curve(
+                previous.validation_score_, fit.validation_loss, fit
+            ),
         )
-        return Fitted.of(training, fit.model, self._own_params(), results)
+        return Fitted.of(training, fit.model, self._declared_params(), results)
 
     def _read_validation(
         self, training: TrainingData, X: Any, y: Any, sample_weight: Any
@@ -124,29 +132,30 @@ class Booster(BoosterParams):
         return replace(training, blocks=blocks, y=values, weights=weights, groups=None, sorted=None)
 
     def _has_fixed_rounds(self) -> bool:
-        """Whether its rounds are certain to be the first ones of any longer fit."""
+        """Whether the fit is certain to equal the first `n_estimators` rounds of any longer fit."""
         may_stop = self.early_stopping not in ("auto", False) or self.n_iter_no_change is not None
         return self.n_estimators is not None and not may_stop
 
-    def _raw(self, X: Any, offset: Any) -> Floats:
-        refuse_other_order(X, offset=offset)
-        return _with_offset(self._fitted.model.predict_raw(self._encode(X), self.n_jobs), offset)
+    def _raw_scores(self, X: Any, offset: Any) -> Floats:
+        refuse_reordered_index(X, offset=offset)
+        return _add_offset(self._fitted.model.predict_raw(self._encode(X), self.n_jobs), offset)
 
-    def _finished(self, X: Any, offset: Any) -> Floats:
+    def _outputs_with_offset(self, X: Any, offset: Any) -> Floats:
         if offset is None:
             return self._outputs(X)
-        return self._fitted.model.finish_raw(self._raw(X, offset))
+        return self._fitted.model.finish_raw(self._raw_scores(X, offset))
 
-    def _staged_raw(self, X: Any, offset: Any) -> Iterator[Floats]:
-        refuse_other_order(X, offset=offset)
-        model, blocks, total = self._fitted.model, self._encode(X), np.zeros(1)
-        for done in range(model.n_rounds):
-            raw = total + model.rounds(done, done + 1).predict_raw(blocks, self.n_jobs)
-            total = raw
-            yield _with_offset(raw.copy(), offset)
+    def _staged_raw_scores(self, X: Any, offset: Any) -> Iterator[Floats]:
+        refuse_reordered_index(X, offset=offset)
+        model = self._fitted.model
+        blocks = self._encode(X)
+        total = np.zeros(1)
+        for index in range(model.n_rounds):
+            total = total + model.rounds(index, index + 1).predict_raw(blocks, self.n_jobs)
+            yield _add_offset(total.copy(), offset)
 
-    def _staged(self, X: Any, offset: Any) -> Iterator[Floats]:
-        return map(self._fitted.model.finish_raw, self._staged_raw(X, offset))
+    def _staged_outputs(self, X: Any, offset: Any) -> Iterator[Floats]:
+        return map(self._fitted.model.finish_raw, self._staged_raw_scores(X, offset))
 
     @property
     def n_estimators_(self) -> int:
@@ -157,12 +166,12 @@ class Booster(BoosterParams):
 
     @property
     def boosters_(self) -> Table:
-        """The settings that the last fit used: a row for each booster of an average, or one row."""
+        """The settings that the last fit used, with a row for each booster that it averaged."""
         return Table.of_rows(required(self._results.boosters, "boosters_"))
 
     @property
     def n_trees_per_iteration_(self) -> int:
-        """One, or the number of classes if that is over two."""
+        """The trees in each round: one for each class if there are more than two, and else one."""
         return len(self._fitted.model) // self.n_estimators_
 
     @property
@@ -181,11 +190,12 @@ class Booster(BoosterParams):
 
     @property
     def estimators_(self) -> NDArray[Any]:
-        """The shrunken trees as regression trees, with shape (rounds, trees in a round)."""
+        """The trees as fitted regression trees, with shape (rounds, trees per round). Their leaf
+        values include the learning rate."""
         fitted = self._fitted
         members = DecisionTreeRegressor._members(
             replace(fitted, labels=[]),
-            DecisionTreeRegressor(on_unknown=self.on_unknown)._own_params(),
+            DecisionTreeRegressor(on_unknown=self.on_unknown)._declared_params(),
         )
         return np.fromiter(members, object).reshape(self.n_estimators_, -1)
 
@@ -194,8 +204,10 @@ class Booster(BoosterParams):
         return leaves.reshape(len(leaves), self.n_estimators_, self.n_trees_per_iteration_)
 
 
-def _extended(earlier: Floats | None, added: list[float], fit: _native.BoosterFit) -> Floats | None:
-    """A loss curve after a fit. Rounds of a warm start that had no such curve get NaN."""
+def _extend_loss_curve(
+    earlier: Floats | None, added: list[float], fit: _native.BoosterFit
+) -> Floats | None:
+    """Append a fit's losses to the curve of a warm start. Earlier rounds without one get NaN."""
     if not added:
         # If rounds were added without this curve, the earlier one is out of date.
         return None if fit.train_loss else earlier
@@ -203,7 +215,8 @@ def _extended(earlier: Floats | None, added: list[float], fit: _native.BoosterFi
     return np.concatenate([np.full(n_earlier, np.nan) if earlier is None else earlier, added])
 
 
-def _with_offset(raw: Floats, offset: Any) -> Floats:
+def _add_offset(raw: Floats, offset: Any) -> Floats:
+    """Add any offset to the raw scores in place, and return them."""
     if (columns := read_offset(offset, len(raw))) is not None:
         if columns.shape != raw.shape:
             raise ValueError(f"offset has shape {columns.shape}, and needs {raw.shape}")

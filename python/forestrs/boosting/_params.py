@@ -26,91 +26,103 @@ from forestrs._core.shared_params import (
 )
 from forestrs._input.schema import Schema, find_column
 
-SHARE = number(0, 1, ends="()")
-# The list of all pairs grows with the square of the features.
-_MAX_FEATURES_IN_PAIRS = 1000
+OPEN_FRACTION = number(0, 1, ends="()")
+# interaction_cst="pairwise" lists all pairs, whose number grows with the square of the features.
+_MAX_PAIRWISE_FEATURES = 1000
+# This is far above any useful learning rate, so it only catches mistakes.
+_MAX_LEARNING_RATE = 1000
 AUTO = one_of("auto")
 
 
-def _by_data(plain: object) -> str:
-    return f"'auto': from the data, or in one booster {plain}."
+def _auto_doc(single_booster_value: object) -> str:
+    """The sentence of a parameter's documentation that explains its "auto" value."""
+    return f"'auto' is chosen from the data, or is {single_booster_value} for a single booster."
 
 
 class BoosterParams(Estimator):
     n_estimators: int | None = param(
         default=None,
         allowed=NONE | integer(1, _native.MAX_TREES),
-        doc="The rounds of one booster. None leaves them to the data, and averages a few boosters.",
+        doc="The number of rounds of a single booster. None chooses the rounds from the data, "
+        "and averages a few boosters.",
         kw_only=False,
     )
     learning_rate: float | Literal["auto"] = param(
         default="auto",
-        allowed=number(0, 1000, ends="(]") | AUTO,
-        doc=f"The factor that shrinks each tree. {_by_data(0.1)}",
+        allowed=number(0, _MAX_LEARNING_RATE, ends="(]") | AUTO,
+        doc=f"The factor that shrinks each tree. {_auto_doc(0.1)}",
     )
     init: Literal["zero"] | None = param(
-        default=None, allowed=NONE | one_of("zero"), doc="None starts from the best constant."
+        default=None,
+        allowed=NONE | one_of("zero"),
+        doc="The initial raw score. None is the constant that minimizes the loss, and 'zero' is 0.",
     )
     subsample: float = param(
         default=1.0,
         allowed=number(0, 1, ends="(]"),
-        doc="The share of rows drawn for each round, without replacement.",
+        doc="The fraction of rows drawn for each round, without replacement.",
     )
     early_stopping: bool | Literal["auto"] = param(
         default="auto",
         allowed=FLAG | one_of("auto"),
-        doc="Whether one booster stops when the validation loss stalls, and keeps the best round. "
-        "'auto': if n_iter_no_change is given, or X_val is and n_estimators is not.",
+        doc="Whether a single booster stops when the validation loss no longer improves, and "
+        "keeps the rounds up to the best one. 'auto' does so if n_iter_no_change is given, "
+        "or if X_val is given and n_estimators is not.",
     )
     n_iter_no_change: int | None = param(
         default=None,
         allowed=NONE | integer(1),
-        doc="Rounds without a gain before stopping. None is 10.",
+        doc="Early stopping ends the fit after this many rounds without improvement. None is 10.",
     )
     validation_fraction: float | int | Literal["auto"] = param(
         default="auto",
-        allowed=SHARE | integer(1) | AUTO,
-        doc=f"The share or number of rows held out to stop early, without X_val. {_by_data(0.1)}",
+        allowed=OPEN_FRACTION | integer(1) | AUTO,
+        doc="The fraction or number of rows held out for validation when there is no X_val. "
+        f"{_auto_doc(0.1)}",
     )
     tol: float = param(
         default=1e-7,
         allowed=number(0, 1),
-        doc="The least relative fall in validation loss that is a gain.",
+        doc="The smallest relative decrease in validation loss that counts as an improvement.",
     )
     warm_start: bool = shared(WARM_START, default=False)
-    max_leaf_nodes: Any = shared(MAX_LEAF_NODES.or_auto(_by_data(31)), default="auto")
+    max_leaf_nodes: Any = shared(MAX_LEAF_NODES.or_auto(_auto_doc(31)), default="auto")
     max_depth: int | None = shared(MAX_DEPTH, default=None)
-    max_features: Any = shared(MAX_FEATURES.or_auto(_by_data("all")), default="auto")
+    max_features: Any = shared(MAX_FEATURES.or_auto(_auto_doc("all")), default="auto")
     min_samples_leaf: Any = shared(
-        MIN_SAMPLES_LEAF.or_auto(_by_data("a fiftieth of the rows, up to 20")), default="auto"
+        MIN_SAMPLES_LEAF.or_auto(_auto_doc("a fiftieth of the rows, up to 20")), default="auto"
     )
     l2_regularization: float | Literal["auto"] = param(
         default="auto",
         allowed=number(0) | AUTO,
-        doc=f"Added to each leaf's hessian, which shrinks small leaves. {_by_data(0)}",
+        doc="Added to each leaf's sum of hessians, which shrinks the values of small leaves. "
+        f"{_auto_doc(0)}",
     )
     depth_decay: float | Literal["auto"] = param(
         default="auto",
         allowed=number(0, 1, ends="[)") | AUTO,
-        doc="A split at depth k moves its children's values only (1 − depth_decay)ᵏ of the way. "
-        f"{_by_data(0)}",
+        doc="Shrinks deep splits: at depth k, the difference between a node's value and each "
+        "child's is multiplied by (1 − depth_decay)ᵏ. "
+        f"{_auto_doc(0)}",
     )
     splitter: Literal["best", "random", "auto"] = param(
         default="auto",
         allowed=one_of("best", "random", "auto"),
-        doc="'best' tries every bin of a feature; 'random' tries one. 'auto': both in an average, "
-        "unless max_leaf_nodes or max_depth is given, and else 'best'.",
+        doc="'best' tries every bin of a feature, and 'random' tries one. 'auto' uses both among "
+        "averaged boosters, and 'best' for a single booster or if max_leaf_nodes or "
+        "max_depth is given.",
     )
     max_bins: int | None = param(
         default=_native.MAX_BINS,
         allowed=NONE | integer(2, _native.MAX_BINS),
-        doc="The most bins of a numeric feature. None tries every threshold.",
+        doc="The maximum number of bins for a numeric feature. None tries every threshold.",
     )
     interaction_cst: Any = param(
         default=None,
         allowed=NONE | one_of("pairwise", "no_interactions") | SEQUENCE,
-        doc="Sets of columns that may meet on a path; those in no set form one more. "
-        "Or 'pairwise', or 'no_interactions'.",
+        doc="Lists of columns that may appear together on a path from root to leaf. The columns "
+        "in no list form one further list. 'pairwise' allows any two columns, and "
+        "'no_interactions' only one.",
     )
 
     def _objective(self) -> tuple[str, float]:
@@ -119,7 +131,8 @@ class BoosterParams(Estimator):
 
     def _boost_params(self, schema: Schema, seed: int) -> dict[str, Any]:
         """The fields of the native `BoostParams`."""
-        given, n_features = self._given_params(), len(schema.fields)
+        given = self._native_params()
+        n_features = len(schema.fields)
         return given | {
             "objective": self._objective(),
             "n_rounds": self.n_estimators,
@@ -130,7 +143,7 @@ class BoosterParams(Estimator):
             if is_auto(self.max_features)
             else count_features(self.max_features, n_features),
             "random_thresholds": None if is_auto(self.splitter) else self.splitter == "random",
-            "monotonic": self._directions(schema),
+            "monotonic": self._monotonic_directions(schema),
             "interactions": self._interactions(schema),
             "start_from_zero": self.init == "zero",
             "patience": self.n_iter_no_change,
@@ -140,19 +153,21 @@ class BoosterParams(Estimator):
         }
 
     def _interactions(self, schema: Schema) -> list[list[int]]:
-        given, n_features = self.interaction_cst, len(schema.fields)
+        given = self.interaction_cst
+        n_features = len(schema.fields)
         if isinstance(given, str):
-            if given == "pairwise" and n_features > _MAX_FEATURES_IN_PAIRS:
+            if given == "pairwise" and n_features > _MAX_PAIRWISE_FEATURES:
                 raise ValueError(
-                    f"interaction_cst='pairwise' takes {_MAX_FEATURES_IN_PAIRS} features at most"
+                    f"interaction_cst='pairwise' takes {_MAX_PAIRWISE_FEATURES} features at most"
                 )
-            return list(map(list, combinations(range(n_features), 1 + (given == "pairwise"))))
+            group_size = 2 if given == "pairwise" else 1
+            return [list(group) for group in combinations(range(n_features), group_size)]
         groups = [] if given is None else given
         if not all(SEQUENCE.holds(group) for group in groups):
             raise ValueError(
                 f"interaction_cst must be a list of lists of columns, but is {given!r}"
             )
         return [
-            [find_column("interaction_cst", c, schema.names, n_features) for c in group]
+            [find_column("interaction_cst", column, schema.names, n_features) for column in group]
             for group in groups
         ]

@@ -35,13 +35,13 @@ def fit[Model: Estimator](
     Parameters
     ----------
     X, y, sample_weight, groups
-        Dask arrays or frames with the same partitions, where all but X may also be names of columns
-        of X. Or ordinary tables.
+        Dask arrays or frames with the same partitions, or ordinary tables. If X is a Dask frame,
+        the others may also be names of its columns.
     client
-        None is Dask's current client.
+        A `dask.distributed` client. None is the current one.
     max_rows
-        The most rows that one task may hold as they are. None works that out from the workers'
-        memory limits, and for boosting stops at 100,000.
+        The maximum number of unbinned rows that one task may hold. None derives it from the
+        workers' memory limits, and for boosting caps it at 100,000.
     """
     if not isinstance(estimator, Forest | Booster):
         raise TypeError(
@@ -61,5 +61,5 @@ def fit[Model: Estimator](
         table = Partitioned.of_tables(client, seeded, X, y, sample_weight, groups)
     family: Any = _boosting if isinstance(estimator, Booster) else _forests
     model, results = family.fit(client, seeded, table, max_rows)
-    estimator._state = table.fitted(model, estimator._own_params(), results)
+    estimator._state = table.fitted(model, estimator._declared_params(), results)
     return estimator

@@ -1,4 +1,8 @@
-"""Boosting: each worker keeps its own rows as bytes, and all fit alike on summed histograms."""
+"""Data-parallel boosting on a cluster.
+
+Each worker keeps its own rows, binned to one byte per value. The workers sum their histograms with
+an all-reduce, so all of them choose the same splits and grow the same trees.
+"""
 
 import time
 import uuid
@@ -13,11 +17,11 @@ import numpy as np
 
 from forestrs import _native
 from forestrs._core.progress import progress
-from forestrs._input.frames import naming
+from forestrs._input.frames import prefix_errors
 from forestrs._input.training import TrainingData
 from forestrs.boosting._base import Booster, BoosterResults
 from forestrs.dask._cluster import (
-    Reports,
+    ProgressReports,
     collect,
     finish,
     in_task,
@@ -26,25 +30,37 @@ from forestrs.dask._cluster import (
     workers_of,
 )
 from forestrs.dask._exchange import Communicator, close_job, jobs_of, open_job
-from forestrs.dask._partitions import Partitioned, Reader, concatenated, draw, join
+from forestrs.dask._partitions import Partitioned, Reader, concatenated, draw_rows, join
 
-# Up to this many rows, messages would take longer than one worker needs for the fit.
+# Up to this many rows, one worker fits the whole table, since messages would take longer than that.
 _MAX_ROWS_GATHERED = 100_000
-# Bins are set by about this many rows. Partitions round their shares, so the sample aims 1% lower.
+# Bin edges are computed from a sample of up to about this many rows.
 _ROWS_FOR_BINS = 65_536
-# A smaller partition joins a worker that has rows, since alone it could not spare a hold-out.
-_MIN_ROWS_A_WORKER = 50
+# Each partition rounds its part of the sample at random, so the sample aims 1% lower.
+_SAMPLE_MARGIN = 0.99
+# A smaller partition goes to a worker that already has rows, because a worker with so few could not
+# hold any out.
+_MIN_ROWS_PER_WORKER = 50
 _POLL_SECONDS = 0.5
+# The fit fails if a worker that holds rows stays paused this long before the first round.
 _MAX_SECONDS_PAUSED = 30
+# Dask is told that a row's target, weight and group take about this many bytes.
+_EXTRA_BYTES_PER_ROW = 16
 
 Edges = list[list[float]]
-Survey = tuple[TrainingData, list[list[list[float] | None]]]
-"""A sample of a partition and, unless it is empty, the values of its columns that have few."""
 Outcome = tuple[_native.Model, BoosterResults]
 
 
-class _Coded(NamedTuple):
-    """A partition's rows of positive weight."""
+class _Survey(NamedTuple):
+    """What one partition contributes to the choice of bin edges."""
+
+    sample: TrainingData
+    few_values: list[list[float] | None] | None
+    """Each column's distinct values if they are few. None if no row has positive weight."""
+
+
+class _BinnedPartition(NamedTuple):
+    """A partition's rows of positive weight, with the features as bin codes."""
 
     codes: list[bytes]
     y: Any
@@ -52,34 +68,36 @@ class _Coded(NamedTuple):
     groups: Any
 
     def __sizeof__(self) -> int:
-        return sum(map(len, self.codes)) + 16 * len(self.y)
+        return sum(map(len, self.codes)) + _EXTRA_BYTES_PER_ROW * len(self.y)
 
 
 def fit(client: Any, booster: Booster, table: Partitioned, max_rows: int | None) -> Outcome:
-    with naming(repr(booster)):
+    with prefix_errors(repr(booster)):
         _native.check_distributed(booster._boost_params(table.reader.schema, booster.random_state))
     n_rows = sum(table.sizes)
-    if n_rows <= (max_rows or min(table.most_rows(), _MAX_ROWS_GATHERED)):
+    if n_rows <= (max_rows or min(table.max_rows_per_task(), _MAX_ROWS_GATHERED)):
         with progress(booster.verbose, type(booster).__name__, "fit", 1) as watch:
             task = dask.delayed(_fit_alone)(booster, table.whole())
             outcome: Outcome = collect(client, [client.compute(task)], watch)[0]
         return outcome
-    share = _ROWS_FOR_BINS / n_rows * 0.99
-    surveys = table.map(_survey, share, booster.random_state, booster.max_bins)
-    (edges,) = collect(client, [client.compute(dask.delayed(_edges)(surveys, booster.max_bins))])
+    fraction = _ROWS_FOR_BINS / n_rows * _SAMPLE_MARGIN
+    surveys = table.map(_survey, fraction, booster.random_state, booster.max_bins)
+    (edges,) = collect(
+        client, [client.compute(dask.delayed(_bin_edges)(surveys, booster.max_bins))]
+    )
     parts = client.compute(table.map(_encode, edges))
     finish(client, parts)
-    owners = _owners(client, parts, table.sizes)
+    owners = _assign_partitions(client, parts, table.sizes)
     workers = sorted(set(owners))
-    reports = Reports()
+    reports = ProgressReports()
     with _job(client, booster, workers, reports) as (name, watch):
         kept = [
-            client.submit(_keep, name, index, part, workers=owner, pure=False)
+            client.submit(_store_partition, name, index, part, workers=owner, pure=False)
             for index, (part, owner) in enumerate(zip(parts, owners, strict=True))
         ]
         del parts
         finish(client, kept, watch)
-        # Each task starts only once every worker has its rows.
+        # Every worker now has its rows, so the fits can start.
         del kept
         arguments = (name, workers, booster, table.reader, edges, reports)
         tasks = [
@@ -91,10 +109,12 @@ def fit(client: Any, booster: Booster, table: Partitioned, max_rows: int | None)
 
 @contextmanager
 def _job(
-    client: Any, booster: Booster, workers: list[str], reports: Reports
+    client: Any, booster: Booster, workers: list[str], reports: ProgressReports
 ) -> Iterator[tuple[str, Callable[[int], None]]]:
-    """Yields its name, and a watch that shows its progress and raises if a worker is gone."""
-    name, last_poll = uuid.uuid4().hex, time.monotonic()
+    """Open a job on the workers for the duration of a fit. This yields the job's name, and a
+    callback that shows its progress and raises if a worker has left."""
+    name = uuid.uuid4().hex
+    last_poll = time.monotonic()
     last_all_running = last_poll
 
     def check_workers() -> None:
@@ -119,7 +139,7 @@ def _job(
             last_poll = time.monotonic()
             check_workers()
             done, total = reports.read(client)
-            # A paused worker goes on with a fit that has begun.
+            # A paused worker continues a fit that has begun, so pauses matter only before that.
             if not total:
                 check_paused()
             show(done, total)
@@ -135,15 +155,22 @@ def _job(
         client.run(close_job, name, on_error="ignore")
 
 
-def _owners(client: Any, parts: list[Any], sizes: list[int]) -> list[str]:
-    """Each partition's worker: one that has it already, unless that has its share of the rows."""
-    loads, holders = dict.fromkeys(workers_of(client), 0), client.who_has(parts)
-    fair, owners = sum(sizes) / len(loads), {}
+def _assign_partitions(client: Any, parts: list[Any], sizes: list[int]) -> list[str]:
+    """The address of the worker for each partition. A partition stays where it is, unless that
+    worker already has its fair share of the rows. It then goes to the least loaded worker."""
+    loads = dict.fromkeys(workers_of(client), 0)
+    holders = client.who_has(parts)
+    fair_load = sum(sizes) / len(loads)
+    owners = {}
     for index in sorted(range(len(parts)), key=lambda index: -sizes[index]):
         size = sizes[index]
-        near = [at for at in holders[parts[index].key] if loads.get(at, fair) + size / 2 < fair]
-        busy = [at for at in loads if loads[at]] if size < _MIN_ROWS_A_WORKER else []
-        owners[index] = min(busy or near or loads, key=loads.__getitem__)
+        local = [
+            worker
+            for worker in holders[parts[index].key]
+            if loads.get(worker, fair_load) + size / 2 < fair_load
+        ]
+        busy = [worker for worker in loads if loads[worker]] if size < _MIN_ROWS_PER_WORKER else []
+        owners[index] = min(busy or local or loads, key=loads.__getitem__)
         loads[owners[index]] += size
     return [owners[index] for index in range(len(parts))]
 
@@ -154,40 +181,48 @@ def _fit_alone(booster: Booster, rows: TrainingData) -> Outcome:
     return fitted.model, fitted.results
 
 
-def _survey(rows: TrainingData, index: int, share: float, seed: int, max_bins: int) -> Survey:
-    counted = _counted(rows)
-    values = [_native.few_values(counted.native(), max_bins)] if counted.n_rows else []
-    return draw(rows, index, share, seed), values
+def _survey(rows: TrainingData, index: int, fraction: float, seed: int, max_bins: int) -> _Survey:
+    counted = _positive_weight_rows(rows)
+    few_values = _native.few_values(counted.native(), max_bins) if counted.n_rows else None
+    return _Survey(draw_rows(rows, index, fraction, seed), few_values)
 
 
-def _edges(surveys: list[Survey], max_bins: int) -> Edges:
-    sample = join([sample for sample, _ in surveys])
-    return _native.bin_edges(sample.native(), [v for _, each in surveys for v in each], max_bins)
+def _bin_edges(surveys: list[_Survey], max_bins: int) -> Edges:
+    sample = join([survey.sample for survey in surveys])
+    few_values = [survey.few_values for survey in surveys if survey.few_values is not None]
+    return _native.bin_edges(sample.native(), few_values, max_bins)
 
 
-def _counted(rows: TrainingData) -> TrainingData:
+def _positive_weight_rows(rows: TrainingData) -> TrainingData:
     return rows if rows.n_rows == len(rows.y) else rows.take(rows.counted_rows())
 
 
-def _encode(rows: TrainingData, index: int, edges: Edges) -> _Coded:
-    rows = _counted(rows)
+def _encode(rows: TrainingData, index: int, edges: Edges) -> _BinnedPartition:
+    rows = _positive_weight_rows(rows)
     codes = _native.Grid(rows.schema.n_levels(), edges).encode(rows.blocks)
-    # Copies, since a view would keep the whole partition alive.
-    return _Coded(
+    # The targets and weights are copied, since a view would keep the whole partition alive.
+    return _BinnedPartition(
         codes, rows.y.copy(), None if rows.weights is None else rows.weights.copy(), rows.groups
     )
 
 
-def _keep(name: str, index: int, part: _Coded) -> None:
+def _store_partition(name: str, index: int, part: _BinnedPartition) -> None:
     jobs_of(distributed.get_worker())[name].parts[index] = part
 
 
 def _fit_on_worker(
-    name: str, workers: list[str], booster: Booster, reader: Reader, edges: Edges, reports: Reports
+    name: str,
+    workers: list[str],
+    booster: Booster,
+    reader: Reader,
+    edges: Edges,
+    reports: ProgressReports,
 ) -> Outcome | None:
-    # Two fits that each held some workers' only threads would wait for each other.
+    # Leave the worker's thread pool. Otherwise two fits could each occupy the only thread of some
+    # workers, and deadlock.
     distributed.secede()
-    job, schema = jobs_of(distributed.get_worker())[name], reader.schema
+    job = jobs_of(distributed.get_worker())[name]
+    schema = reader.schema
 
     send = reports.sender(0)
 
@@ -206,16 +241,15 @@ def _fit_on_worker(
             concatenated([getattr(job.parts[index], name) for index in order])
             for name in ("y", "weights", "groups")
         )
-        grid, codes = (
-            _native.Grid(schema.n_levels(), edges),
-            (job.parts.pop(at).codes for at in order),
-        )
+        grid = _native.Grid(schema.n_levels(), edges)
+        codes = (job.parts.pop(index).codes for index in order)
         table = _native.WorkerTable(
             grid, codes, len(y), communicator.rank, len(workers), communicator.all_reduce_sum
         )
-        shape = np.broadcast_to(np.uint8(0), (len(y), len(schema.fields)))
+        # The features are in `table`, so this stand-in has their shape and takes no memory.
+        stand_in = np.broadcast_to(np.uint8(0), (len(y), len(schema.fields)))
         rows = TrainingData(
-            schema, [shape], y, reader.labels, weights, (None, None), groups, worker_table=table
+            schema, [stand_in], y, reader.labels, weights, (None, None), groups, worker_table=table
         )
         fitted = on_worker(booster)._fit(rows)
         communicator.flush()

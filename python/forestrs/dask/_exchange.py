@@ -1,4 +1,4 @@
-"""Summing arrays over workers, through Dask's own connections between them."""
+"""An all-reduce: summing arrays across workers, over Dask's own connections between them."""
 
 import asyncio
 import time
@@ -13,7 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 _HANDLER = "forestrs_deliver"
+# How often a waiting worker checks whether its task was cancelled.
 _CHECK_SECONDS = 0.05
+# A worker gives up on another after this long without a message.
 _MAX_WAIT_SECONDS = 900
 
 Sums = NDArray[np.int64]
@@ -21,7 +23,7 @@ Sums = NDArray[np.int64]
 
 @dataclass
 class Job:
-    """What one worker keeps for one fit."""
+    """One worker's state for one fit: a queue of messages from each worker, and its partitions."""
 
     inboxes: list[SimpleQueue[bytes]]
     parts: dict[int, Any] = field(default_factory=dict)
@@ -36,7 +38,8 @@ def open_job(name: str, n_workers: int, dask_worker: Any) -> None:
     jobs = jobs_of(dask_worker)
 
     async def deliver(comm: Any, job: str, sender: int) -> Any:
-        """The connection stays for the whole fit, which saves a reply to each message."""
+        """Queue one sender's messages. The connection stays open for the whole fit, so that a
+        message needs no reply."""
         inbox = jobs[job].inboxes[sender]
         with suppress(OSError):
             while True:
@@ -52,11 +55,15 @@ def close_job(name: str, dask_worker: Any) -> None:
 
 
 class Communicator:
-    """One worker's end. All must call `add_up` alike."""
+    """One worker's end of the all-reduce. Every worker must call `all_reduce_sum` in the same
+    sequence, with arrays of the same length."""
 
     def __init__(self, name: str, addresses: list[str], check: Callable[[], None]) -> None:
-        self._worker, self._name, self._addresses = distributed.get_worker(), name, addresses
-        self._inboxes, self._check = jobs_of(self._worker)[name].inboxes, check
+        self._worker = distributed.get_worker()
+        self._name = name
+        self._addresses = addresses
+        self._inboxes = jobs_of(self._worker)[name].inboxes
+        self._check = check
         self._sending: Any = None
         self._comms: dict[int, Any] = {}
         self.rank = addresses.index(self._worker.address)
@@ -71,10 +78,14 @@ class Communicator:
             raise
 
     def _all_reduce_sum(self, numbers: Sums) -> Sums:
-        """Pairs swap their sums, then pairs of pairs, and so on. Any workers past a power of two
-        hand theirs to another first."""
+        """Recursive doubling: pairs of workers swap their sums, then pairs of pairs, and so on.
+
+        A worker beyond the largest power of two sends its array to a partner first, and gets the
+        total back from that partner at the end.
+        """
         self.n_calls += 1
-        rank, n_paired = self.rank, 1 << (len(self._addresses).bit_length() - 1)
+        rank = self.rank
+        n_paired = 1 << (len(self._addresses).bit_length() - 1)
         if rank >= n_paired:
             self._send(rank - n_paired, numbers)
             return self._receive(rank - n_paired)
@@ -88,7 +99,7 @@ class Communicator:
         return numbers
 
     def _send(self, rank: int, numbers: Sums) -> None:
-        # One at a time, so that they arrive in order.
+        # Messages are sent one at a time, so that they arrive in order.
         self.flush()
         self.n_bytes += numbers.nbytes
         work = self._write(rank, numbers.data.cast("B"))
@@ -112,6 +123,7 @@ class Communicator:
             self._worker.loop.add_callback(comm.close)
 
     def flush(self) -> None:
+        """Wait until the last message has been sent."""
         if self._sending is not None:
             self._wait(self._sending.result)
 
@@ -120,8 +132,10 @@ class Communicator:
         return np.frombuffer(self._wait(lambda seconds: inbox.get(timeout=seconds)), np.int64)
 
     def _wait(self, attempt: Callable[[float], Any]) -> Any:
-        end = time.monotonic() + _MAX_WAIT_SECONDS
-        while time.monotonic() < end:
+        """Call `attempt(timeout)` until it succeeds. Between calls, raise if the task was cancelled
+        or a send has failed."""
+        deadline = time.monotonic() + _MAX_WAIT_SECONDS
+        while time.monotonic() < deadline:
             try:
                 return attempt(_CHECK_SECONDS)
             except Empty, TimeoutError:

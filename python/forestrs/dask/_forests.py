@@ -1,4 +1,4 @@
-"""Forests: each task grows a range of the trees, on the whole table or on a sample of it."""
+"""Forests on a cluster: each task grows a range of the trees, on the whole table or a sample."""
 
 import math
 from dataclasses import replace
@@ -10,45 +10,58 @@ import dask
 from forestrs import _native
 from forestrs._core.progress import progress
 from forestrs._input.training import TrainingData
-from forestrs.dask._cluster import Reports, all_threads, collect, in_task, on_worker, workers_of
-from forestrs.dask._partitions import Partitioned, draw, join
+from forestrs.dask._cluster import (
+    ProgressReports,
+    all_threads_lock,
+    collect,
+    in_task,
+    on_worker,
+    workers_of,
+)
+from forestrs.dask._partitions import Partitioned, draw_rows, join
 from forestrs.forest._base import Forest, Plan
 from forestrs.forest._results import ForestResults
+
+# If each task gets only a sample, the samples together hold this many times the table's rows, so
+# that most rows are in at least one.
+_SAMPLE_COVERAGE = 2
 
 
 def fit(
     client: Any, forest: Forest, table: Partitioned, max_rows: int | None
 ) -> tuple[_native.Model, ForestResults]:
-    workers, n_trees = list(workers_of(client)), forest.n_estimators
-    share = (max_rows or table.most_rows()) / sum(table.sizes)
-    if share < 1 and forest.oob_score:
+    workers = list(workers_of(client))
+    n_trees = forest.n_estimators
+    fraction = (max_rows or table.max_rows_per_task()) / sum(table.sizes)
+    if fraction < 1 and forest.oob_score:
         raise ValueError("oob_score needs a table that fits one worker; raise max_rows if it does")
-    # Each task sorts its rows, so there are few, but enough samples that most rows are in one.
-    n_tasks = min(n_trees, max(len(workers), math.ceil(2 / share) if share < 1 else 1))
-    if share >= 1:
+    # Each task has to sort its rows, so tasks are kept few.
+    n_samples = math.ceil(_SAMPLE_COVERAGE / fraction) if fraction < 1 else 1
+    n_tasks = min(n_trees, max(len(workers), n_samples))
+    if fraction >= 1:
         rows = [client.compute(table.whole())] * n_tasks
     else:
-        drawn = table.map(_draw_for_each, share, forest.random_state, n_tasks)
+        drawn = table.map(_draw_for_each, fraction, forest.random_state, n_tasks)
         rows = client.compute(
-            [dask.delayed(join)([part[at] for part in drawn]) for at in range(n_tasks)]
+            [dask.delayed(join)([part[task] for part in drawn]) for task in range(n_tasks)]
         )
     plan = client.submit(_plan, forest, rows[0], pure=False)
     ranges = pairwise(task * n_trees // n_tasks for task in range(n_tasks + 1))
-    reports = Reports()
+    reports = ProgressReports()
 
     parts = [
         client.submit(
             _grow,
             reports,
             forest,
-            own,
+            task_rows,
             plan,
             trees,
             workers=worker,
             allow_other_workers=True,
             pure=False,
         )
-        for own, trees, worker in zip(rows, ranges, cycle(workers), strict=False)
+        for task_rows, trees, worker in zip(rows, ranges, cycle(workers), strict=False)
     ]
     with progress(forest.verbose, type(forest).__name__, "tree", n_trees) as watch:
         whole = rows[0] if forest.oob_score else None
@@ -61,15 +74,15 @@ def fit(
             (results,) = collect(
                 client, [client.submit(_score, forest, whole, plan, parts, pure=False)]
             )
-    if share < 1:
+    if fraction < 1:
         results = replace(results, odds=None, draws=[])
     return models[0].joined(models[1:]), results
 
 
 def _draw_for_each(
-    rows: TrainingData, index: int, share: float, seed: int, n_tasks: int
+    rows: TrainingData, index: int, fraction: float, seed: int, n_tasks: int
 ) -> list[TrainingData]:
-    return [draw(rows, index * n_tasks + task, share, seed) for task in range(n_tasks)]
+    return [draw_rows(rows, index * n_tasks + task, fraction, seed) for task in range(n_tasks)]
 
 
 def _plan(forest: Forest, rows: TrainingData) -> Plan:
@@ -79,12 +92,13 @@ def _plan(forest: Forest, rows: TrainingData) -> Plan:
 
 
 def _grow(
-    reports: Reports, forest: Forest, rows: TrainingData, plan: Plan, trees: tuple[int, int]
+    reports: ProgressReports, forest: Forest, rows: TrainingData, plan: Plan, trees: tuple[int, int]
 ) -> _native.Model:
-    (first, end), n_jobs = trees, on_worker(forest).n_jobs
+    first, end = trees
+    n_jobs = on_worker(forest).n_jobs
     with (
         in_task(reports.sender(first)) as check_task,
-        all_threads,
+        all_threads_lock,
         progress(False, "", "") as watch,
     ):
         check_task()
@@ -96,6 +110,7 @@ def _grow(
 def _score(
     forest: Forest, rows: TrainingData, plan: Plan, parts: list[_native.Model]
 ) -> ForestResults:
+    """The out-of-bag results. The joined forest has all its trees, so `_grow` only scores them."""
     with in_task():
         results: ForestResults = (
             on_worker(forest)._grow(rows, plan, parts[0].joined(parts[1:])).results

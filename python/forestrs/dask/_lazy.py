@@ -9,12 +9,13 @@ from forestrs._core.estimator import Estimator
 
 
 def predict(model: Any, X: Any) -> Any:
-    """A Dask array of predictions for a Dask array; for a Dask frame, a series with its index."""
+    """Lazy predictions: a Dask array for a Dask array, or a series with the index of a Dask
+    frame."""
     return _by_partition(model, X, "predict")
 
 
 def predict_proba(model: Any, X: Any) -> Any:
-    """As `predict`, with a column for each class of one target."""
+    """Lazy class probabilities, with a column for each class. The model must have one target."""
     return _by_partition(model, X, "predict_proba")
 
 
@@ -25,29 +26,30 @@ def _by_partition(model: Any, X: Any, method: str) -> Any:
     fitted = model._fitted
     if method == "predict_proba" and len(fitted.labels) != 1:
         raise TypeError("predict_proba takes a classifier with one target")
-    none = np.empty((0, fitted.model.n_outputs))
-    empty = none if method == "predict_proba" else fitted.predictions(none)
+    no_outputs = np.empty((0, fitted.model.n_outputs))
+    empty = no_outputs if method == "predict_proba" else fitted.predictions(no_outputs)
     # Dask gives each partition one thread.
-    shared = dask.delayed(model._with({"n_jobs": 1}), traverse=False, pure=False)
+    shared = dask.delayed(model._shallow_copy({"n_jobs": 1}), traverse=False, pure=False)
     if hasattr(X, "map_partitions"):
         fitted.schema.find(list(X.columns), len(X.columns), type(model).__name__)
         names = fitted.labels[0] if method == "predict_proba" else None
-        meta = _like(X._meta, empty, names)
-        return X.map_partitions(_of_frame, shared, method, names, meta=meta)
+        meta = _with_index_of(X._meta, empty, names)
+        return X.map_partitions(_predict_frame, shared, method, names, meta=meta)
     X = X.rechunk({1: -1})
     shape: Any = {"chunks": (X.chunks[0], empty.shape[1:])} if empty.ndim > 1 else {"drop_axis": 1}
-    return X.map_blocks(_of_block, shared, method, meta=empty, **shape)
+    return X.map_blocks(_predict_block, shared, method, meta=empty, **shape)
 
 
-def _of_block(block: Any, model: Any, method: str) -> Any:
+def _predict_block(block: Any, model: Any, method: str) -> Any:
     return getattr(model, method)(block)
 
 
-def _of_frame(frame: Any, model: Any, method: str, names: Any) -> Any:
-    return _like(frame, _of_block(frame, model, method), names)
+def _predict_frame(frame: Any, model: Any, method: str, names: Any) -> Any:
+    return _with_index_of(frame, _predict_block(frame, model, method), names)
 
 
-def _like(frame: Any, values: Any, names: Any) -> Any:
+def _with_index_of(frame: Any, values: Any, names: Any) -> Any:
+    """`values` as a pandas series or frame with the index of `frame`."""
     import pandas
 
     dtype = object if values.dtype.kind in "OUS" else None

@@ -1,8 +1,8 @@
-"""Ensembles of independent trees."""
+"""Ensembles of independent trees: bagged trees, random forests and extra trees."""
 
 from forestrs._core.params import shared
 from forestrs._core.shared_params import MAX_FEATURES, MaxFeatures
-from forestrs.forest._base import BOOTSTRAP, MAX_BINS
+from forestrs.forest._base import BOOTSTRAP, DEFAULT_MAX_BINS, MAX_BINS
 from forestrs.forest._random import RandomForest
 from forestrs.forest._tasks import ForestClassifier, ForestRegressor
 from forestrs.tree._cart import Thresholds
@@ -11,7 +11,7 @@ from forestrs.tree._cart import Thresholds
 class BaggedTreesRegressor(ForestRegressor):
     """The mean of regression trees grown on bootstrap samples."""
 
-    max_bins: int | None = shared(MAX_BINS, default=256)
+    max_bins: int | None = shared(MAX_BINS, default=DEFAULT_MAX_BINS)
 
     def _thresholds(self) -> Thresholds:
         return self.max_bins
@@ -20,7 +20,7 @@ class BaggedTreesRegressor(ForestRegressor):
 class BaggedTreesClassifier(ForestClassifier):
     """The vote of classification trees grown on bootstrap samples."""
 
-    max_bins: int | None = shared(MAX_BINS, default=256)
+    max_bins: int | None = shared(MAX_BINS, default=DEFAULT_MAX_BINS)
 
     def _thresholds(self) -> Thresholds:
         return self.max_bins

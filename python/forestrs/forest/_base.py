@@ -1,4 +1,4 @@
-"""What bagged trees, random forests and extra trees share."""
+"""The base class of bagged trees, random forests and extra trees."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -19,31 +19,40 @@ from forestrs._input.scalars import is_integer
 from forestrs._input.targets import Floats
 from forestrs._input.training import TrainingData
 from forestrs.forest import _intervals
-from forestrs.forest._results import Draws, ForestResults
+from forestrs.forest._results import ForestResults, RowSampling
 from forestrs.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from forestrs.tree._cart import Cart
 from forestrs.tree._single import SingleTree
 from forestrs.tree._structure import Integers
 
 NEEDS_OOB = "a fit with oob_score=True"
-# The parameters that a random forest may leave to a pilot.
-_AUTOMATIC = ("max_features", "min_samples_leaf", "max_samples", "shuffle_levels")
+# The default of `max_bins`. More bins place thresholds more exactly, but take longer to search.
+DEFAULT_MAX_BINS = 256
+# A fractional `max_samples` is refused if small weights would leave a tree fewer rows than this.
+_MIN_DRAWS = 10
+# Huge weights could give a number of draws that overflows the native code's integers.
+_MAX_DRAWS = 2**62
+# The parameters that may be "auto" in a random forest.
+_AUTO_PARAMS = ("max_features", "min_samples_leaf", "max_samples", "shuffle_levels")
 
 BOOTSTRAP = Spec(
-    FLAG, "Whether each tree draws rows with replacement. Weights are then the odds of the draw."
+    FLAG,
+    "Whether each tree draws its rows with replacement. If so, a row's probability of "
+    "being drawn is proportional to its weight.",
 )
 MAX_SAMPLES = Spec(
     NONE | number(0, _native.MAX_ROWS, ends="(]"),
-    "Rows drawn for a tree: a count, a fraction of the total weight, or None for all.",
+    "How many rows each tree draws: a count, a fraction of the total weight, or None for "
+    "as many as there are.",
 )
 MAX_BINS = Spec(
     NONE | integer(2),
-    "The most thresholds tried for a feature in a large node. None tries every one.",
+    "The maximum number of thresholds that a large node tries for each feature. None tries all.",
 )
 
 
 class Plan(NamedTuple):
-    """All that is settled before the first tree."""
+    """Everything that is decided before the first tree is grown."""
 
     params: dict[str, Any]
     """The fields of the native `ForestParams`."""
@@ -67,12 +76,13 @@ class Forest(Cart):
     oob_score: Any = param(
         default=False,
         allowed=FLAG | Allowed("a function", callable),
-        doc="Whether to score each row by the trees that did not see it; or metric(y, predicted).",
+        doc="Whether to score each row with the trees that did not see it. A function metric(y, "
+        "predicted) replaces R² or accuracy as the score.",
     )
     ccp_alpha: float = param(
         default=0.0,
         allowed=number(0),
-        doc="The price of a leaf in pruning each tree; 0 prunes nothing.",
+        doc="The penalty per leaf in cost-complexity pruning of each tree. 0 prunes nothing.",
     )
     warm_start: bool = shared(WARM_START, default=False)
 
@@ -82,7 +92,7 @@ class Forest(Cart):
     def _results(self) -> ForestResults:
         return cast(ForestResults, self._fitted.results)
 
-    def _continued(self) -> Fitted | None:
+    def _warm_start_fit(self) -> Fitted | None:
         return self._fitted if self.warm_start and self.__sklearn_is_fitted__() else None
 
     def _task_params(self) -> dict[str, Any]:
@@ -90,7 +100,7 @@ class Forest(Cart):
         return {"voting": "soft", "balance": False, "keep_targets": False}
 
     def _fit(self, training: TrainingData) -> Fitted:
-        earlier = self._continued()
+        earlier = self._warm_start_fit()
         plan = self._plan(training, earlier)
         if (
             earlier
@@ -102,6 +112,7 @@ class Forest(Cart):
         return self._grow(training, plan, earlier.model if earlier else None)
 
     def _forest_params(self, training: TrainingData, seed: int) -> dict[str, Any]:
+        """The fields of the native `ForestParams`, with None for each "auto" setting."""
         tree = self._tree_params(training, seed)
         return self._task_params() | {
             "tree": tree | {"count_repeats": self.bootstrap and self.count_repeats},
@@ -112,25 +123,29 @@ class Forest(Cart):
         }
 
     def _plan(self, training: TrainingData, earlier: Fitted[ForestResults] | None) -> Plan:
-        before = earlier.results if earlier else ForestResults()
-        seed = draw_seed(self.random_state) if before.seed is None else before.seed
+        """Draw the seed, resolve the "auto" settings, and check that a warm start is possible."""
+        previous = earlier.results if earlier else ForestResults()
+        seed = draw_seed(self.random_state) if previous.seed is None else previous.seed
         automatic = [
             name
-            for name, value in self._own_params().items()
-            if name in _AUTOMATIC and is_auto(value)
+            for name, value in self._declared_params().items()
+            if name in _AUTO_PARAMS and is_auto(value)
         ]
         # A warm start keeps what the first fit chose.
-        known = before.chosen if before.chosen and before.chosen.keys() >= {*automatic} else {}
-        undecided = self._with({name: known[name] for name in automatic}) if known else self
-        params = undecided._forest_params(training, seed)
+        known = previous.chosen or {}
+        if not known.keys() >= {*automatic}:
+            known = {}
+        estimator = self._shallow_copy({name: known[name] for name in automatic}) if known else self
+        params = estimator._forest_params(training, seed)
         with progress(False, "", "") as watch:
             settings = _native.choose_forest_settings(training.native(), params, self.n_jobs, watch)
         chosen = {name: getattr(settings, name) for name in automatic}
         params["max_samples"] = settings.max_samples
         params["tree"] |= {name: chosen[name] for name in chosen.keys() - {"max_samples"}}
-        # Earlier trees' rows are drawn again for the out-of-bag score, which needs the same draw.
+        # The out-of-bag score reproduces the samples of the earlier trees, so a warm start must
+        # sample from the same rows in the same way.
         draws = [self.bootstrap, params["max_samples"], _fingerprint(training)]
-        if earlier and before.draws != draws:
+        if earlier and previous.draws != draws:
             draws = []
             if self.oob_score:
                 raise ValueError(
@@ -152,11 +167,12 @@ class Forest(Cart):
         return Plan(params, results)
 
     def _grow(self, training: TrainingData, plan: Plan, start: _native.Model | None) -> Fitted:
+        """Grow the planned trees that `start` lacks, and add any out-of-bag results."""
         with progress(self.verbose, type(self).__name__, "tree") as watch:
             model, out_of_bag = _native.fit_forest(
                 training.native(), plan.params, start, self.n_jobs, watch
             )
-        fitted = Fitted.of(training, model, self._own_params(), plan.results)
+        fitted = Fitted.of(training, model, self._declared_params(), plan.results)
         if out_of_bag is None:
             return fitted
         outputs = out_of_bag.predictions
@@ -165,16 +181,19 @@ class Forest(Cart):
             plan.results, oob_predictions=outputs, oob_curve_=out_of_bag.curve, oob_score_=score
         )
         if out_of_bag.squares is not None:
-            results = _intervals.calibrated(results, training, outputs, *out_of_bag.squares)
+            results = _intervals.calibrate(results, training, outputs, *out_of_bag.squares)
         return replace(fitted, results=results)
 
     def _n_draws(self, training: TrainingData) -> int | None:
+        """`max_samples` as a number of rows, or None for as many as have positive weight."""
         if self.max_samples is None or is_integer(self.max_samples):
             return None if self.max_samples is None else int(self.max_samples)
         weights = training.weights
         total = training.n_rows if weights is None else weights.sum()
-        n_draws = max(1, int(min(self.max_samples * total, 2**62)))
-        if weights is not None and n_draws < min(10, int(self.max_samples * training.n_rows)):
+        n_draws = max(1, int(min(self.max_samples * total, _MAX_DRAWS)))
+        if weights is None:
+            return n_draws
+        if n_draws < min(_MIN_DRAWS, int(self.max_samples * training.n_rows)):
             raise ValueError(
                 f"max_samples={self.max_samples} is a fraction of the total weight, {total:g}, so "
                 f"each tree would draw {n_draws} rows; give a count, or scale sample_weight up"
@@ -202,7 +221,7 @@ class Forest(Cart):
 
     @property
     def min_samples_leaf_(self) -> int:
-        """The fewest distinct rows that a leaf could have."""
+        """The minimum number of distinct rows in a leaf that the fit used."""
         return required(self._results.min_samples_leaf_, "min_samples_leaf_")
 
     @property
@@ -216,7 +235,9 @@ class Forest(Cart):
         fitted = self._fitted
         tree_class = DecisionTreeClassifier if fitted.labels else DecisionTreeRegressor
         used = fitted.params | (self._results.chosen or {})
-        params = {name: used.get(name, value) for name, value in tree_class()._own_params().items()}
+        params = {
+            name: used.get(name, value) for name, value in tree_class()._declared_params().items()
+        }
         params["splitter"] = "random" if self._thresholds() == "random" else "best"
         if params.get("class_weight") == "balanced_subsample":
             params["class_weight"] = "balanced"
@@ -226,6 +247,7 @@ class Forest(Cart):
         return len(self._fitted.model)
 
     def __bool__(self) -> bool:
+        """Always true. Otherwise `if forest:` would call `__len__`, which raises before a fit."""
         return True
 
     def __iter__(self) -> Iterator[SingleTree]:
@@ -236,34 +258,36 @@ class Forest(Cart):
 
     @property
     def estimators_samples_(self) -> list[NDArray[np.int32]]:
-        """The rows that each tree drew, in order and with repeats."""
-        draws = self._draws("estimators_samples_", AttributeError)
+        """For each tree, the sorted indices of the rows that it drew, with repeats."""
+        sampling = self._row_sampling("estimators_samples_", AttributeError)
         copies = (
-            draws.bootstrap.copies(tree) if draws.bootstrap else 1 for tree in range(len(self))
+            sampling.bootstrap.copies(tree) if sampling.bootstrap else 1
+            for tree in range(len(self))
         )
-        return [np.repeat(draws.rows.astype(np.int32), each) for each in copies]
+        return [np.repeat(sampling.rows.astype(np.int32), each) for each in copies]
 
-    def _draws(self, use: str, error: type[Exception]) -> Draws:
-        if (draws := self._results.redraw()) is None:
+    def _row_sampling(self, needed_by: str, error: type[Exception]) -> RowSampling:
+        """Reproduce how the fit sampled rows, or raise `error` if that is no longer possible."""
+        if (sampling := self._results.row_sampling()) is None:
             raise error(
-                f"{use} needs what is not known any more: the weights, which save does not write, "
-                "or the rows of an earlier warm start"
+                f"{needed_by} needs what is not known any more: the weights, which save does not "
+                "write, or the rows of an earlier warm start"
             )
-        return draws
+        return sampling
 
     def _shuffle_out_of_bag(self, X: Any, y: Any, n_repeats: int, seed: int) -> Floats:
-        """For each tree and feature, the rise in the tree's error."""
+        """For each tree and feature, the rise in out-of-bag error when the feature is shuffled."""
         fitted, blocks = self._fitted, self._encode(X)
-        draws = self._draws("oob=True", ValueError)
+        sampling = self._row_sampling("oob=True", ValueError)
         values, labels, _ = self._read_target(y, None, blocks[0].shape[0])
-        training = TrainingData(fitted.schema, blocks, values, labels, draws.weights, (X, y))
-        if draws.bootstrap is None or _fingerprint(training) != draws.fingerprint:
+        training = TrainingData(fitted.schema, blocks, values, labels, sampling.weights, (X, y))
+        if sampling.bootstrap is None or _fingerprint(training) != sampling.fingerprint:
             raise ValueError(
                 "oob=True needs bootstrap=True, and the X and y of the fit, in their order"
             )
         with progress(self.verbose, "Permutation importance", "tree", len(self)) as watch:
             return _native.shuffle_out_of_bag(
-                fitted.model, training.native(), draws, n_repeats, seed, self.n_jobs, watch
+                fitted.model, training.native(), sampling, n_repeats, seed, self.n_jobs, watch
             )
 
     @property
@@ -277,7 +301,7 @@ class Forest(Cart):
         return np.array(required(self._results.oob_curve_, "oob_curve_", NEEDS_OOB))
 
     def apply(self, X: Any) -> Integers:
-        """The node at which each row ends in each tree, with shape (rows, trees)."""
+        """The index of the leaf that each row reaches in each tree, with shape (rows, trees)."""
         return self._fitted.model.apply(self._encode(X), self.n_jobs)
 
     def decision_path(self, X: Any) -> tuple[Any, Integers]:

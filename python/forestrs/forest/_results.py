@@ -11,12 +11,13 @@ from forestrs._core.fitted import FitResults
 from forestrs._input.targets import Floats
 
 
-class Draws(NamedTuple):
-    """A fit's sampling of rows, made again."""
+class RowSampling(NamedTuple):
+    """How a fit sampled its rows, reproduced from the seed. The native code reads the first two
+    fields by name."""
 
     bootstrap: _native.Bootstrap | None
     rows: NDArray[np.uint32]
-    """Those of positive weight, which it drew from."""
+    """The indices of the rows of positive weight, from which the trees drew."""
     weights: Floats | None
     fingerprint: int
 
@@ -28,17 +29,19 @@ class ForestResults(FitResults):
     chosen: dict[str, Any] | None = None
     """The value of each parameter that was "auto"."""
     draws: list[Any] | None = None
-    """`bootstrap`, the rows that a tree drew, and a fingerprint of the data. It is empty if the
-    trees did not all have the same."""
+    """The list [`bootstrap`, rows drawn per tree, fingerprint of the data]. It is empty if these
+    were not the same for all trees, as after a warm start on other rows."""
     n_rows: int | None = None
     odds: Floats | str | None = None
-    """The rows' weights. A model file has only a note in their place."""
+    """The row weights. A model file holds a placeholder string instead; only a pickle keeps
+    them."""
     oob_predictions: Floats | None = None
     oob_curve_: Floats | None = None
     oob_score_: float | None = None
     scaled_errors: Floats | None = None
     """For prediction intervals: the sorted out-of-bag errors, each divided by its row's scale."""
     least_scale: float | None = None
+    """For prediction intervals: the floor that is added to every row's standard deviation."""
 
     def recorded(self) -> dict[str, Any]:
         from forestrs._io.codec import PickleOnly
@@ -48,8 +51,9 @@ class ForestResults(FitResults):
             {"odds": PickleOnly(np.ravel(cast(Any, self.odds)))} if has_weights else {}
         )
 
-    def redraw(self) -> Draws | None:
-        """None if the weights or the rows are no longer known."""
+    def row_sampling(self) -> RowSampling | None:
+        """Reproduce the fit's sampling, or return None if its weights or rows are no longer
+        known."""
         if not self.draws or isinstance(self.odds, str) or self.seed is None or self.n_rows is None:
             return None
         is_bootstrapped, n_draws, fingerprint = self.draws
@@ -57,4 +61,4 @@ class ForestResults(FitResults):
         weights = np.ones(self.n_rows) if given is None else given
         rows = np.flatnonzero(weights).astype(np.uint32)
         bootstrap = _native.Bootstrap(weights[rows], n_draws or len(rows), self.seed)
-        return Draws(bootstrap if is_bootstrapped else None, rows, given, fingerprint)
+        return RowSampling(bootstrap if is_bootstrapped else None, rows, given, fingerprint)

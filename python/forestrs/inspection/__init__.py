@@ -6,7 +6,7 @@ from forestrs._core.estimator import Estimator
 from forestrs._core.params import FLAG, NONE, SEQUENCE, check, integer
 from forestrs._core.shared_params import SEED, draw_seed
 from forestrs._input.frames import as_table
-from forestrs._input.pairing import refuse_other_order
+from forestrs._input.pairing import refuse_reordered_index
 from forestrs._input.schema import find_column
 from forestrs.inspection import _dependence, _importance
 from forestrs.inspection._dependence import Dependence
@@ -14,8 +14,15 @@ from forestrs.inspection._importance import Importance
 
 __all__ = ["Dependence", "Importance", "partial_dependence", "permutation_importance"]
 
-# Pickles name these classes, so they go by their public path.
+# Pickles record a class's module, so these classes report their public one.
 Dependence.__module__ = Importance.__module__ = __name__
+
+_MAX_REPEATS = 10_000
+_MAX_GRID_RESOLUTION = 1000
+# The default number of grid values per feature. Two features get fewer, since every pair of values
+# costs a prediction of all rows.
+_RESOLUTION_FOR_ONE = 50
+_RESOLUTION_FOR_TWO = 20
 
 
 def permutation_importance(
@@ -35,18 +42,21 @@ def permutation_importance(
     model
         Any fitted estimator or pipeline, or a result of `tune`.
     X, y
-        Held-out rows, or with `oob` those of the fit.
+        Held-out rows. With `oob=True`, the rows of the fit, in the same order.
     oob
         Whether to score each of a forest's trees on the rows that it did not see, as R does.
     scoring
-        As in `tune`. None is the mean squared error or misclassification, which `oob` needs.
+        As in `tune`. None is mean squared error or misclassification. `oob=True` takes only None.
+    n_repeats
+        How many times each feature is shuffled.
     """
     check("oob", oob, FLAG)
-    check("n_repeats", n_repeats, integer(1, 10_000))
+    check("n_repeats", n_repeats, integer(1, _MAX_REPEATS))
     check("random_state", random_state, SEED)
     X, y = as_table(X), as_table(y)
-    refuse_other_order(X, y=y)
-    model, seed = _winner(model), draw_seed(random_state)
+    refuse_reordered_index(X, y=y)
+    model = _best_estimator(model)
+    seed = draw_seed(random_state)
     if not oob:
         return _importance.held_out(model, X, y, scoring, n_repeats, seed)
     check("scoring", scoring, NONE._replace(description="None with oob=True"))
@@ -66,28 +76,31 @@ def partial_dependence(
     Parameters
     ----------
     model
-        One of our trees, forests or boosters, or a result of `tune`.
+        A fitted forestrs tree, forest or booster, or a result of `tune`.
     features
-        A name or an index, or a list of one or two.
+        A column's name or index, or a list of one or two of those.
     grid_resolution
-        The most values of a feature. None is 50, or 20 for each of two.
+        The maximum number of grid values per feature. None is 50 for one feature, and 20 for two.
     individual
-        Whether to keep each row's own curve. None: for one feature.
+        Whether to keep each row's own (ICE) curve. None keeps them if there is one feature.
     """
-    if not isinstance(model := _winner(model), Estimator):
+    if not isinstance(model := _best_estimator(model), Estimator):
         raise TypeError(
             f"partial_dependence takes a forestrs tree model, not a {type(model).__name__}"
         )
-    check("grid_resolution", grid_resolution, NONE | integer(2, 1000))
+    check("grid_resolution", grid_resolution, NONE | integer(2, _MAX_GRID_RESOLUTION))
     check("individual", individual, NONE | FLAG)
-    schema, given = model._fitted.schema, features if SEQUENCE.holds(features) else [features]
+    schema = model._fitted.schema
+    given = features if SEQUENCE.holds(features) else [features]
     indices = [find_column("features", each, schema.names, len(schema.fields)) for each in given]
     if len(indices) not in (1, 2) or len(set(indices)) < len(indices):
         raise ValueError(f"features must be one column or two, but is {features!r}")
-    resolution = grid_resolution or (50 if len(indices) == 1 else 20)
-    keeps_rows = len(indices) == 1 if individual is None else individual
-    return _dependence.find(model, X, indices, resolution, keeps_rows)
+    resolution = grid_resolution or (
+        _RESOLUTION_FOR_ONE if len(indices) == 1 else _RESOLUTION_FOR_TWO
+    )
+    keeps_individual = len(indices) == 1 if individual is None else individual
+    return _dependence.compute(model, X, indices, resolution, keeps_individual)
 
 
-def _winner(model: Any) -> Any:
+def _best_estimator(model: Any) -> Any:
     return getattr(model, "best_estimator_", model)

@@ -10,25 +10,31 @@ from forestrs._core.progress import progress
 from forestrs._core.table import Table
 from forestrs._input.schema import Blocks, Field
 from forestrs._input.targets import Floats
-from forestrs.inspection._perturb import column_of, vary
+from forestrs.inspection._perturb import column_of, predict_with_values
 from forestrs.plotting._dependence import draw_dependence
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+# A numeric grid spans these quantiles, so that outliers do not stretch it.
+_GRID_QUANTILES = (0.05, 0.95)
+
+
 class Dependence:
-    """What `partial_dependence` found. It prints as a table."""
+    """The result of `partial_dependence`. It prints as a table."""
 
     features_: list[str]
     grid_values: list[NDArray[Any]]
     """The values or levels of each feature."""
     outputs_: list[str]
-    """`prediction`; or `p_` and a label for each class, of two classes only the second."""
+    """The outputs' names: `prediction`, or `p_<label>` for each class. Of two classes, only the
+    second is reported."""
     average: Floats
-    """With an axis for the outputs, and one for each feature, as in scikit-learn."""
+    """The mean predictions, with an axis for the outputs and one per feature, as in
+    scikit-learn."""
     individual: Floats | None
-    """The same for each row, on a second axis."""
+    """Each row's own predictions, shaped like `average` but with the rows as the second axis."""
     table_: Table
     """A row for each point of the grid, with a column for each feature and each output."""
 
@@ -39,7 +45,9 @@ class Dependence:
         average: Floats,
         individual: Floats | None,
     ) -> None:
-        self.features_, self.grid_values, self.outputs_ = list(grids), list(grids.values()), outputs
+        self.features_ = list(grids)
+        self.grid_values = list(grids.values())
+        self.outputs_ = outputs
         self.average, self.individual = average, individual
         points = np.meshgrid(*self.grid_values, indexing="ij")
         self.table_ = Table(
@@ -52,55 +60,69 @@ class Dependence:
         return repr(self.table_)
 
     def plot(self, output: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
-        """The mean curve over some rows' own curves, or for two features a map. `output` is one
-        of `outputs_`; by default a curve is drawn for each, and a map of the first."""
+        """Draw the mean curve over a sample of individual curves, or a heat map for two features.
+
+        `output` is one of `outputs_`. By default every output gets a curve, and a heat map shows
+        the first.
+        """
         return draw_dependence(self, output, ax)
 
 
-def find(
-    model: Estimator, X: Any, features: list[int], resolution: int, keeps_rows: bool
+def compute(
+    model: Estimator, X: Any, features: list[int], resolution: int, keeps_individual: bool
 ) -> Dependence:
-    fitted, blocks = model._fitted, model._encode(X)
-    n_rows, names, fields = blocks[0].shape[0], fitted.schema.labels(), fitted.schema.fields
+    schema = model._fitted.schema
+    names, fields = schema.labels(), schema.fields
+    blocks = model._encode(X)
+    n_rows = blocks[0].shape[0]
     if not n_rows:
         raise ValueError("X has no rows")
-    grids = [_grid(blocks, at, fields[at], names[at], resolution) for at in features]
+    grids = [
+        _grid(blocks, feature, fields[feature], names[feature], resolution) for feature in features
+    ]
     points = [grid.ravel() for grid in np.meshgrid(*grids, indexing="ij")]
-    outputs, chosen = _outputs(model)
-    shape, n_points = [len(grid) for grid in grids], len(points[0])
+    outputs, chosen = _reported_outputs(model)
+    shape = [len(grid) for grid in grids]
+    n_points = len(points[0])
     total = np.zeros((n_points, len(outputs)))
-    individual = np.empty((n_rows, *total.shape)) if keeps_rows else None
+    individual = np.empty((n_rows, *total.shape)) if keeps_individual else None
     columns = {
-        at: np.broadcast_to(each, (n_rows, n_points))
-        for at, each in zip(features, points, strict=True)
+        feature: np.broadcast_to(each, (n_rows, n_points))
+        for feature, each in zip(features, points, strict=True)
     }
     with progress(model.verbose, "Partial dependence", "row", n_rows) as watch:
-        for rows, found in vary(model, blocks, columns):
+        for rows, predicted in predict_with_values(model, blocks, columns):
             watch(int(rows[0]))
-            total += found[:, :, chosen].sum(axis=0)
+            total += predicted[:, :, chosen].sum(axis=0)
             if individual is not None:
-                individual[rows] = found[:, :, chosen]
+                individual[rows] = predicted[:, :, chosen]
     return Dependence(
-        {names[at]: _shown(grid, fields[at]) for at, grid in zip(features, grids, strict=True)},
+        {
+            names[feature]: _decode_grid(grid, fields[feature])
+            for feature, grid in zip(features, grids, strict=True)
+        },
         outputs,
         (total / n_rows).T.reshape(-1, *shape),
         None if individual is None else np.moveaxis(individual, 2, 0).reshape(-1, n_rows, *shape),
     )
 
 
-def _outputs(model: Estimator) -> tuple[list[str], slice]:
+def _reported_outputs(model: Estimator) -> tuple[list[str], slice]:
+    """The names of the outputs to report, and the slice of the model's outputs that holds them."""
     fitted = model._fitted
     suffixes = [f"_{target}" * (fitted.n_targets > 1) for target in range(fitted.n_targets)]
     if not fitted.labels:
         return [f"prediction{suffix}" for suffix in suffixes], slice(None)
     pairs = zip(suffixes, fitted.labels, strict=True)
     names = [f"p{suffix}_{label}" for suffix, labels in pairs for label in labels.tolist()]
-    chosen = slice(len(names) == 2 and fitted.n_targets == 1, None)
+    is_binary = len(names) == 2 and fitted.n_targets == 1
+    chosen = slice(1 if is_binary else 0, None)
     return names[chosen], chosen
 
 
 def _grid(blocks: Blocks, feature: int, field: Field, name: str, resolution: int) -> Floats:
-    """All values if they are few; else the commonest levels, or even steps over the middle 90%."""
+    """The encoded values to try. They are all distinct values if those are few enough. Otherwise
+    they are the most frequent levels, or evenly spaced numbers between `_GRID_QUANTILES`."""
     values = column_of(blocks, feature).astype(np.float64)
     values = values[np.isfinite(values) if field.levels is None else values >= 0]
     distinct, counts = np.unique(values, return_counts=True)
@@ -108,12 +130,13 @@ def _grid(blocks: Blocks, feature: int, field: Field, name: str, resolution: int
         raise ValueError(f"column {name!r} of X has only missing values")
     if field.levels is not None or len(distinct) <= resolution:
         return distinct[np.sort(np.argsort(-counts, kind="stable")[:resolution])]
-    low, high = np.quantile(values, [0.05, 0.95])
+    low, high = np.quantile(values, _GRID_QUANTILES)
     low, high = (low, high) if low < high else (distinct[0], distinct[-1])
     return np.linspace(float(low), float(high), resolution)
 
 
-def _shown(grid: Floats, field: Field) -> NDArray[Any]:
+def _decode_grid(grid: Floats, field: Field) -> NDArray[Any]:
+    """Turn encoded grid values back into levels, numbers, datetimes or durations."""
     if field.levels is not None:
         levels = list(field.levels)
         return np.fromiter((levels[int(code)] for code in grid), object)

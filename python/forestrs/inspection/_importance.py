@@ -16,17 +16,18 @@ from forestrs._core.tasks import labelled
 from forestrs._input.frames import read_frame
 from forestrs._input.targets import Floats, read_class_columns, read_number_columns
 from forestrs.forest._base import Forest
-from forestrs.inspection._perturb import column_of, shuffled, vary
-from forestrs.plotting._canvas import bars
+from forestrs.inspection._perturb import column_of, predict_with_values, shuffled
+from forestrs.plotting._canvas import draw_bars
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# Shuffles are predicted in batches of this many, which trades memory for fewer calls.
 _REPEATS_AT_ONCE = 10
 
 
 class Importance:
-    """What `permutation_importance` found. It prints as a table, from the most important down."""
+    """The result of `permutation_importance`. It prints as a table, most important first."""
 
     importances: Floats
     """How much worse the metric got, for each feature and each repeat or tree."""
@@ -37,7 +38,9 @@ class Importance:
     metric_: str
 
     def __init__(self, names: list[str], importances: Floats, metric: str) -> None:
-        self.importances, self.metric_, n_trials = importances, metric, importances.shape[1]
+        self.importances = importances
+        self.metric_ = metric
+        n_trials = importances.shape[1]
         self.importances_mean, self.importances_std = importances.mean(1), importances.std(1)
         errors = self.importances_std / (np.sqrt(n_trials - 1) or np.nan)
         self.table_ = Table(feature=names, importance=self.importances_mean, standard_error=errors)
@@ -50,7 +53,7 @@ class Importance:
     def plot(self, *, top: int = 20, ax: "Axes | None" = None) -> "Axes":
         """The `top` features, each with its standard error."""
         names, means, errors = self.table_.values()
-        return bars(names, means, errors, f"{self.metric_} ± standard error", top, ax)
+        return draw_bars(names, means, errors, f"{self.metric_} ± standard error", top, ax)
 
 
 def out_of_bag(model: Any, X: Any, y: Any, n_repeats: int, seed: int) -> Importance:
@@ -59,61 +62,73 @@ def out_of_bag(model: Any, X: Any, y: Any, n_repeats: int, seed: int) -> Importa
     rises = model._shuffle_out_of_bag(X, y, n_repeats, seed)
     if not len(rises := rises[~np.isnan(rises[:, 0])]):
         raise ValueError("oob=True needs rows that some tree did not see")
-    is_rate = len(model._fitted.labels) == 1
-    metric = f"rise in each tree's {'misclassification' if is_rate else 'squared error'}"
+    is_misclassification = len(model._fitted.labels) == 1
+    metric = (
+        f"rise in each tree's {'misclassification' if is_misclassification else 'squared error'}"
+    )
     return Importance(model._fitted.schema.labels(), rises.T, metric)
 
 
 def held_out(model: Any, X: Any, y: Any, scoring: Any, n_repeats: int, seed: int) -> Importance:
+    """Permutation importance on the given rows. A forestrs model is fed its encoded columns
+    directly, and any other model gets shuffled copies of X."""
     scorer = _Scorer(model, X, y, scoring)
     if isinstance(model, Estimator) and not scorer.needs_model:
-        fitted, blocks = model._fitted, model._encode(X)
-        names, is_used = fitted.schema.labels(), fitted.model.used_features()
+        fitted = model._fitted
+        blocks = model._encode(X)
+        names = fitted.schema.labels()
+        is_used = fitted.model.used_features()
 
-        def scores(feature: int, orders: NDArray[Any]) -> list[float]:
-            runs = vary(model, blocks, {feature: column_of(blocks, feature)[orders.T]})
-            found = np.concatenate([outputs for _, outputs in runs]).swapaxes(0, 1)
-            return [scorer(fitted.predictions(each), each.view, None) for each in found]
+        def scores(feature: int, permutations: NDArray[Any]) -> list[float]:
+            batches = predict_with_values(
+                model, blocks, {feature: column_of(blocks, feature)[permutations.T]}
+            )
+            by_shuffle = np.concatenate([outputs for _, outputs in batches]).swapaxes(0, 1)
+            return [scorer(fitted.predictions(each), each.view, None) for each in by_shuffle]
 
     else:
         frame = read_frame(X)
         names = [str(name) for name in frame.names or (f"x{i}" for i in range(frame.n_columns))]
         is_used = [True] * len(names)
 
-        def scores(feature: int, orders: NDArray[Any]) -> list[float]:
-            tables = (shuffled(X, feature, order) for order in orders)
+        def scores(feature: int, permutations: NDArray[Any]) -> list[float]:
+            tables = (shuffled(X, feature, permutation) for permutation in permutations)
             return [
-                scorer(model.predict(t), partial(methodcaller("predict_proba", t), model), t)
-                for t in tables
+                scorer(
+                    model.predict(table),
+                    partial(methodcaller("predict_proba", table), model),
+                    table,
+                )
+                for table in tables
             ]
 
-    rng, rises, n_rows = (
-        np.random.RandomState(seed % 2**32),
-        np.zeros((len(names), n_repeats)),
-        len(scorer.y),
-    )
-    (before,), features = scores(0, np.arange(n_rows)[None]), np.flatnonzero(is_used).tolist()
+    rng = np.random.RandomState(seed % 2**32)
+    rises = np.zeros((len(names), n_repeats))
+    n_rows = len(scorer.y)
+    (baseline,) = scores(0, np.arange(n_rows)[None])
+    features = np.flatnonzero(is_used).tolist()
     verbose = model.verbose if isinstance(model, Estimator) else None
     with progress(verbose, "Permutation importance", "shuffle", n_repeats * len(features)) as watch:
         for first in range(0, n_repeats, _REPEATS_AT_ONCE):
-            # Each feature is shuffled alone, so all may share the same orders.
+            # Features are shuffled one at a time, so they can all use the same permutations.
             repeats = range(first, min(first + _REPEATS_AT_ONCE, n_repeats))
-            orders = np.array([rng.permutation(n_rows) for _ in repeats])
+            permutations = np.array([rng.permutation(n_rows) for _ in repeats])
             for index, feature in enumerate(features):
                 watch(first * len(features) + index * len(repeats))
-                rises[feature, repeats] = np.subtract(scores(feature, orders), before)
-    # A metric that is perfect at first shows which way is worse only once a shuffle harms it.
-    sign = scorer.sign(before + rises.flat[np.abs(rises).argmax()])
+                rises[feature, repeats] = np.subtract(scores(feature, permutations), baseline)
+    # A perfect baseline would not reveal the metric's direction, so the most changed score is used.
+    sign = scorer.sign(baseline + rises.flat[np.abs(rises).argmax()])
     return Importance(
         names, sign * rises + 0.0, f"{'rise' if sign > 0 else 'fall'} in {scorer.name}"
     )
 
 
 class _Scorer:
-    """Scores predictions for the rows of y."""
+    """Scores predictions of y, by `scoring` or else by misclassification or mean squared error."""
 
     def __init__(self, model: Any, X: Any, y: Any, scoring: Any) -> None:
-        n_rows, self._model = read_frame(X).n_rows, model
+        self._model = model
+        n_rows = read_frame(X).n_rows
         if not n_rows:
             raise ValueError("X has no rows")
         self._is_classifier = hasattr(model, "classes_")
@@ -122,7 +137,8 @@ class _Scorer:
         else:
             self.y = read_number_columns(y, n_rows)
         self.name = "misclassification" if self._is_classifier else "mean squared error"
-        self._scoring, self.needs_model = None, False
+        self._scoring = None
+        self.needs_model = False
         if scoring is None:
             return
         if self.y.ndim > 1:
@@ -133,7 +149,7 @@ class _Scorer:
         self._scoring = Scoring(scoring, self._sample, hasattr(model, "predict_proba"))
         self.name, self.needs_model = self._scoring.name, self._scoring.needs_model
 
-    def __call__(self, predicted: Any, probabilities: Callable[[], Floats], X: Any) -> float:
+    def __call__(self, predicted: Any, predict_proba: Callable[[], Floats], X: Any) -> float:
         if self._scoring is None:
             if np.size(predicted) != self.y.size:
                 raise ValueError(
@@ -143,15 +159,18 @@ class _Scorer:
             return float(
                 np.mean(predicted != self.y if self._is_classifier else (predicted - self.y) ** 2)
             )
-        found = Predicted(np.arange(len(self.y)), np.ravel(predicted))
+        scored = Predicted(np.arange(len(self.y)), np.ravel(predicted))
         if (classes := self._sample.classes) is not None:
-            shares = None
+            probabilities = None
             if hasattr(self._model, "predict_proba"):
-                shares = self._sample.spread(probabilities(), self._model.classes_)
-            found = Predicted(found.rows, np.searchsorted(classes, found.values), shares)
-        return self._scoring(found, self._model, X)[self.name]
+                probabilities = self._sample.widen_probabilities(
+                    predict_proba(), self._model.classes_
+                )
+            scored = Predicted(scored.rows, np.searchsorted(classes, scored.values), probabilities)
+        return self._scoring(scored, self._model, X)[self.name]
 
     def sign(self, score: float) -> int:
-        """1 if a higher score is worse, given one that is not perfect."""
+        """1 if a higher score is worse, and -1 if it is better. `score` must not be a perfect
+        one."""
         rows = Predicted(np.arange(len(self.y)), self.y)
         return 1 if self._scoring is None or self._scoring.is_loss(rows, score) else -1

@@ -11,15 +11,17 @@ from forestrs._core.estimator import Estimator
 from forestrs._input.schema import Blocks
 from forestrs._input.targets import Floats
 
+# One batch of copied rows holds about this many values and rows at most, which bounds its memory.
 _CELLS_AT_ONCE = 2**22
 _ROWS_AT_ONCE = 2**17
 
 
 def _locate(blocks: Blocks, feature: int) -> tuple[int, int]:
-    """The index of the block that has a feature, and its column there."""
+    """The index of the block that holds a feature, and the feature's column in that block."""
     index = 0
     while feature >= blocks[index].shape[1]:
-        index, feature = index + 1, feature - blocks[index].shape[1]
+        feature -= blocks[index].shape[1]
+        index += 1
     return index, feature
 
 
@@ -30,7 +32,7 @@ def column_of(blocks: Blocks, feature: int) -> NDArray[Any]:
 
 
 def with_column(blocks: Blocks, feature: int, values: NDArray[Any]) -> Blocks:
-    """Dense blocks are not copied."""
+    """The blocks with one feature's values replaced. Dense blocks are sliced and not copied."""
     index, column = _locate(blocks, feature)
     parts = [blocks[index][:, :column], values[:, None], blocks[index][:, column + 1 :]]
     if not isinstance(parts[0], np.ndarray):
@@ -40,25 +42,28 @@ def with_column(blocks: Blocks, feature: int, values: NDArray[Any]) -> Blocks:
     return [*blocks[:index], *(part for part in parts if part.shape[1]), *blocks[index + 1 :]]
 
 
-def vary(
+def predict_with_values(
     model: Estimator, blocks: Blocks, columns: dict[int, NDArray[Any]]
 ) -> Iterator[tuple[NDArray[np.intp], Floats]]:
-    """Runs of rows, with their outputs for each of some values. `columns` gives some features those
-    values, with shape (rows, values)."""
+    """Predict each row several times, with other values in some of its features.
+
+    `columns` maps each of those features to its values, with shape (rows, values). This yields
+    batches of row indices with their outputs, which have shape (rows, values, outputs).
+    """
     n_rows, n_values = next(iter(columns.values())).shape
     n_cells = sum(b.shape[1] if isinstance(b, np.ndarray) else b.nnz / n_rows + 1 for b in blocks)
-    step = math.ceil(min(_ROWS_AT_ONCE, _CELLS_AT_ONCE / n_cells) / n_values)
-    for start in range(0, n_rows, step):
-        # A row's copies go together, so that they find most of their paths in the cache.
-        rows = np.arange(start, min(start + step, n_rows))
+    batch_size = math.ceil(min(_ROWS_AT_ONCE, _CELLS_AT_ONCE / n_cells) / n_values)
+    for start in range(0, n_rows, batch_size):
+        # A row's copies are adjacent, so that the tree nodes they share stay in the cache.
+        rows = np.arange(start, min(start + batch_size, n_rows))
         varied = [block[rows.repeat(n_values)] for block in blocks]
         for feature, values in columns.items():
             varied = with_column(varied, feature, values[rows].ravel())
-        yield rows, model._encoded_outputs(varied).reshape(len(rows), n_values, -1)
+        yield rows, model._outputs_from_blocks(varied).reshape(len(rows), n_values, -1)
 
 
 def shuffled(X: Any, index: int, order: NDArray[Any]) -> Any:
-    """A copy of the user's table in which one column has its rows in another order."""
+    """A copy of the user's table with the column at `index` permuted by `order`."""
     if hasattr(X, "iloc"):
         X = X.copy(deep=False)
         X.isetitem(index, X.iloc[order, index].array)
@@ -68,7 +73,8 @@ def shuffled(X: Any, index: int, order: NDArray[Any]) -> Any:
     if hasattr(X, "set_column"):
         return X.set_column(index, X.field(index), X.column(index).take(order))
     if hasattr(X, "tocsr"):
-        return with_column([X := X.tocsr()], index, column_of([X], index)[order])[0]
+        blocks = [X.tocsr()]
+        return with_column(blocks, index, column_of(blocks, index)[order])[0]
     X = np.array(X, getattr(X, "dtype", object))
     X[:, index] = X[order, index]
     return X

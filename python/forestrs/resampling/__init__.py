@@ -12,22 +12,23 @@ from forestrs import _native
 from forestrs._core.params import FLAG, SEQUENCE, check, integer, number
 from forestrs._core.shared_params import SEED, draw_seed
 from forestrs._input.columns import Numbers
-from forestrs._input.frames import as_table, count_rows_of, naming, read_vector, take_rows
-from forestrs._input.pairing import refuse_other_order
+from forestrs._input.frames import as_table, count_rows_of, prefix_errors, read_vector, take_rows
+from forestrs._input.pairing import refuse_reordered_index
 from forestrs._input.targets import Floats, read_classes
 from forestrs.resampling._grouped import grouped_folds
 
-# Whole numbers with more distinct values than this are taken for quantities, not labels.
+# A column of whole numbers is treated as class labels if it has at most this many distinct values.
 _MAX_NUMBERED_LABELS = 20
+_MAX_REPEATS = 10_000
 
 
 @dataclass(eq=False)
 class KFold:
-    """Cross-validation folds, in the protocol of scikit-learn's splitters.
+    """Cross-validation folds, usable wherever scikit-learn takes a splitter.
 
-    With `stratify`, each fold has its share of every class, or of every quantile of a numeric
-    target; it may also be an array to use in place of the target. Rows of one group stay in one
-    fold, which takes the place of stratifying. One `KFold` always gives the same folds.
+    With `stratify=True`, each fold gets its share of every class, or of every quantile of a numeric
+    target. `stratify` may also be an array to stratify by instead. If `groups` is given, each group
+    stays in one fold and nothing is stratified. An instance gives the same folds every time.
     """
 
     n_splits: int = 10
@@ -39,7 +40,7 @@ class KFold:
 
     def __post_init__(self) -> None:
         check("n_splits", self.n_splits, integer(2))
-        check("n_repeats", self.n_repeats, integer(1, 10_000))
+        check("n_repeats", self.n_repeats, integer(1, _MAX_REPEATS))
         check("shuffle", self.shuffle, FLAG)
         check("stratify", self.stratify, FLAG | SEQUENCE)
         check("random_state", self.random_state, SEED)
@@ -63,22 +64,23 @@ class KFold:
         self, X: Any, y: Any = None, groups: Any = None
     ) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
         """The (train, test) rows of each fold."""
-        refuse_other_order(X, y=y, groups=groups, stratify=self.stratify)
+        refuse_reordered_index(X, y=y, groups=groups, stratify=self.stratify)
         n_rows = count_rows_of(X)
         if n_rows < self.n_splits:
             raise ValueError(f"{self.n_splits} folds need as many rows, and X has {n_rows}")
         seed = self.random_state if self.shuffle else None
-        stratifier, rng = (
-            _native.Stratifier(seed),
-            None if seed is None else np.random.RandomState(seed % 2**32),
-        )
+        stratifier = _native.Stratifier(seed)
+        rng = None if seed is None else np.random.RandomState(seed % 2**32)
         strata = _strata(self.stratify, y, n_rows)[0] if groups is None else None
         for _ in range(self.n_repeats):
             if strata is None:
-                folds = grouped_folds(_values(groups, n_rows, "groups")[0], self.n_splits, rng)
+                folds = grouped_folds(
+                    _sortable_values(groups, n_rows, "groups")[0], self.n_splits, rng
+                )
             else:
                 folds = stratifier.folds(_floats(strata), self.n_splits)
                 if not self.shuffle and (strata == strata[0]).all():
+                    # With no shuffling and one stratum, the folds are consecutive blocks.
                     folds.sort()
             for fold in range(self.n_splits):
                 yield np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
@@ -92,24 +94,26 @@ def train_test_split(
     stratify: Any = True,
     random_state: Any = None,
 ) -> list[Any]:
-    """`X_train, X_test, y_train, y_test`, and the same two parts of each of `more`.
+    """Return `X_train, X_test, y_train, y_test`, followed by the same two parts of each of `more`.
 
-    `test_size` is a share or a number of rows. With `stratify`, both parts have their share of
-    every class, or of every quantile of a numeric `y`; it may also be an array to use in its place.
+    `test_size` is a fraction or a number of rows. With `stratify=True`, both parts get their share
+    of every class, or of every quantile of a numeric `y`. `stratify` may also be an array to
+    stratify by instead.
     """
     check("test_size", test_size, number(0, 1, ends="()") | integer(1))
     check("random_state", random_state, SEED)
     X, y, *others = parts = [as_table(part) for part in (X, y, *more)]
     named = {f"more[{index}]": part for index, part in enumerate(others)}
-    refuse_other_order(X, y=y, stratify=stratify, **named)
+    refuse_reordered_index(X, y=y, stratify=stratify, **named)
     n_rows = count_rows_of(X)
     if len(lengths := {count_rows_of(part) for part in parts}) > 1:
         raise ValueError(f"all arguments need the same number of rows, but have {sorted(lengths)}")
-    # The share is nudged down, or 0.07 of 100 rows would round up to 8.
+    # The fraction is nudged down, or 0.07 of 100 rows would round up to 8.
     count = math.ceil(math.nextafter(test_size, 0) * n_rows) if test_size < 1 else int(test_size)
     if count >= n_rows:
         raise ValueError(f"test_size={test_size} leaves none of the {n_rows} rows to train on")
-    stratifier, is_test = _native.Stratifier(draw_seed(random_state)), np.zeros(n_rows, bool)
+    stratifier = _native.Stratifier(draw_seed(random_state))
+    is_test = np.zeros(n_rows, bool)
     values, are_labels = _strata(stratify, y, n_rows)
     is_test[stratifier.sample(_floats(values), count, are_labels)] = True
     sides = [
@@ -123,16 +127,20 @@ def _floats(values: NDArray[Any]) -> Floats:
 
 
 def _strata(stratify: Any, y: Any, n_rows: int) -> tuple[NDArray[Any], bool]:
+    """The values to stratify by, and whether they are class labels. All zeros means no strata."""
     if not (stratify is None or FLAG.holds(stratify)):
-        return _values(stratify, n_rows, "stratify")
-    # Several targets have no one order.
+        return _sortable_values(stratify, n_rows, "stratify")
+    # Several targets cannot be put in a single order, so they are not stratified.
     has_target = y is not None and math.prod(getattr(y, "shape", ())[1:]) == 1
-    return _values(y, n_rows, "y") if stratify and has_target else (np.zeros(n_rows), False)
+    return (
+        _sortable_values(y, n_rows, "y") if stratify and has_target else (np.zeros(n_rows), False)
+    )
 
 
-def _values(data: Any, n_rows: int, name: str) -> tuple[NDArray[Any], bool]:
-    """Numbers in the order of the items, and whether those look like labels."""
-    with naming(name):
+def _sortable_values(data: Any, n_rows: int, name: str) -> tuple[NDArray[Any], bool]:
+    """A number for each row that sorts as its value does, and whether the values are class
+    labels."""
+    with prefix_errors(name):
         column = read_vector(data)
         if len(column[0]) != n_rows:
             raise ValueError(f"it has {len(column[0])} rows, and X has {n_rows}")

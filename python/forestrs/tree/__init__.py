@@ -5,10 +5,10 @@ from typing import Literal
 from forestrs._core.params import one_of, param, shared
 from forestrs._core.tasks import Classifier, Regressor
 from forestrs.tree._cart import (
-    CLASS_CRITERION,
-    NUMBER_CRITERION,
-    ClassCriterion,
-    NumberCriterion,
+    CLASSIFICATION_CRITERION,
+    REGRESSION_CRITERION,
+    ClassificationCriterion,
+    RegressionCriterion,
     warn_of_old_criterion,
 )
 from forestrs.tree._single import SingleTree
@@ -17,7 +17,7 @@ from forestrs.tree._single import SingleTree
 class DecisionTreeRegressor(SingleTree, Regressor):
     """A regression tree, grown by recursive binary splitting with an exact search."""
 
-    criterion: NumberCriterion = shared(NUMBER_CRITERION, default="squared_error")
+    criterion: RegressionCriterion = shared(REGRESSION_CRITERION, default="squared_error")
 
     def __post_init__(self) -> None:
         warn_of_old_criterion(self.criterion)
@@ -26,11 +26,12 @@ class DecisionTreeRegressor(SingleTree, Regressor):
 class DecisionTreeClassifier(SingleTree, Classifier):
     """A classification tree, grown by recursive binary splitting with an exact search."""
 
-    criterion: ClassCriterion = shared(CLASS_CRITERION, default="gini")
+    criterion: ClassificationCriterion = shared(CLASSIFICATION_CRITERION, default="gini")
     prune_on: Literal["impurity", "error"] = param(
         default="impurity",
         allowed=one_of("impurity", "error"),
-        doc="The loss that pruning weighs: the criterion's impurity, or misclassification.",
+        doc="The training loss in cost-complexity pruning: 'impurity' for the criterion, or "
+        "'error' for misclassification.",
     )
 
     def _prune_on(self) -> str:

@@ -1,4 +1,5 @@
-"""What single trees and forests share: trees that are grown to reduce an impurity."""
+"""The base class of single trees and forests, whose trees are grown to reduce an impurity
+(CART)."""
 
 import warnings
 from typing import Any, Literal
@@ -16,22 +17,23 @@ from forestrs._core.shared_params import (
 from forestrs._input.training import TrainingData
 
 Thresholds = int | Literal["random"] | None
-"""How many thresholds a large node tries of a feature, or "random" for one, or None for all."""
+"""The maximum thresholds that a large node tries per feature, "random" for one, or None for all."""
 
-NumberCriterion = Literal["squared_error", "absolute_error", "poisson"]
-NUMBER_CRITERION = Spec(
+RegressionCriterion = Literal["squared_error", "absolute_error", "poisson"]
+REGRESSION_CRITERION = Spec(
     one_of("squared_error", "absolute_error", "poisson", "friedman_mse"),
-    "What splits reduce: 'squared_error', 'absolute_error' (leaves are medians), or "
-    "'poisson' deviance.",
+    "The impurity that splits reduce: 'squared_error', 'absolute_error' (leaves predict "
+    "medians), or 'poisson' deviance.",
 )
-ClassCriterion = Literal["gini", "entropy", "log_loss", "misclassification"]
-CLASS_CRITERION = Spec(
+ClassificationCriterion = Literal["gini", "entropy", "log_loss", "misclassification"]
+CLASSIFICATION_CRITERION = Spec(
     one_of("gini", "entropy", "log_loss", "misclassification"),
-    "What splits reduce: 'gini', 'entropy' (or 'log_loss'), or 'misclassification'.",
+    "The impurity that splits reduce: 'gini', 'entropy' (or 'log_loss'), or 'misclassification'.",
 )
 
+# Parameter values that do not work with several targets.
 _NEED_ONE_TARGET = {"criterion": "misclassification", "prune_on": "error", "voting": "hard"}
-# The native parameters that some of these estimators do not offer.
+# Values for the native parameters that not all of these estimators declare.
 _NATIVE_DEFAULTS = {"count_repeats": False, "shuffle_levels": False}
 
 
@@ -47,16 +49,20 @@ class Cart(Estimator):
     min_samples_split: int | float = param(
         default=2,
         allowed=integer(2) | FRACTION,
-        doc="The fewest distinct rows in a node that is split, or that fraction of all rows.",
+        doc="The minimum number of distinct rows that a node needs to be split. A float is a "
+        "fraction of all rows.",
     )
     min_samples_leaf: int | float = shared(MIN_SAMPLES_LEAF, default=1)
     min_weight_fraction_leaf: float = param(
-        default=0.0, allowed=number(0, 0.5), doc="The least share of the total weight in a leaf."
+        default=0.0,
+        allowed=number(0, 0.5),
+        doc="The minimum fraction of the total weight in a leaf.",
     )
     min_impurity_decrease: float = param(
         default=0.0,
         allowed=number(0),
-        doc="The least fall in impurity, times the node's share of the total weight.",
+        doc="A split must reach this decrease in impurity, weighted by the node's fraction of "
+        "the total weight.",
     )
     max_features: MaxFeatures = shared(MAX_FEATURES, default=None)
 
@@ -70,7 +76,8 @@ class Cart(Estimator):
 
     def _tree_params(self, training: TrainingData, seed: int) -> dict[str, Any]:
         """The fields of the native `TreeParams`."""
-        given, n_features = self._given_params(), len(training.schema.fields)
+        given = self._native_params()
+        n_features = len(training.schema.fields)
         for name, value in _NEED_ONE_TARGET.items():
             if training.n_targets > 1 and given.get(name) == value:
                 raise ValueError(f"{name}={value!r} takes one target, and y has several")
@@ -80,7 +87,7 @@ class Cart(Estimator):
             else count_features(self.max_features, n_features),
             "thresholds": self._thresholds(),
             "prune_on": self._prune_on(),
-            "monotonic": self._directions(training.schema),
+            "monotonic": self._monotonic_directions(training.schema),
             "seed": seed,
         }
         return _NATIVE_DEFAULTS | given | converted

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import IO
 
-from forestrs.tree._outline import Item, phrase, question
+from forestrs.tree._outline import ShownNode, phrase, question
 from forestrs.tree._single import SingleTree, as_single_tree
 
 _MAX_LEVELS_IN_TEXT = 50
@@ -19,12 +19,13 @@ def export_text(
     max_depth: int | None = 30,
     decimals: int | None = None,
 ) -> str:
-    """A line for each node, with its condition, value and size. A leaf ends in `*`.
+    """The tree as text, with each node's condition, value and size on a line. Leaves end in `*`.
 
     Names default to those in the fit, and `decimals` to as many as the numbers need.
     """
     outline = as_single_tree(decision_tree)._outline(feature_names, class_names, decimals)
-    items, conditions = outline.items(max_depth), {0: "all rows"}
+    items = outline.items(max_depth)
+    conditions = {0: "all rows"}
     lines = [f"classes: {', '.join(outline.classes)}"] if outline.classes else []
     for node, item in items.items():
         for child, side in zip(item.children, item.sides or (), strict=True):
@@ -57,12 +58,8 @@ def export_graphviz(
         'node [shape=box, style="filled,rounded", color="#888888", fontname=helvetica];',
         'edge [arrowhead=none, color="#888888", fontname=helvetica, fontsize=11];',
     ]
-    items = (
-        as_single_tree(decision_tree)
-        ._outline(feature_names, class_names, decimals)
-        .items(max_depth)
-    )
-    for node, item in items.items():
+    outline = as_single_tree(decision_tree)._outline(feature_names, class_names, decimals)
+    for node, item in outline.items(max_depth).items():
         asked, answers = question(item.sides, _MAX_LEVELS_IN_A_BOX) if item.sides else ("", [])
         rows = [asked, item.value, item.shares, item.size, _hidden(item)]
         label = "\\n".join(_quoted(row) for row in rows if row)
@@ -79,7 +76,7 @@ def export_graphviz(
     return source
 
 
-def _hidden(item: Item) -> str:
+def _hidden(item: ShownNode) -> str:
     return f"{item.hidden_leaves} leaves not shown" if item.hidden_leaves else ""
 
 

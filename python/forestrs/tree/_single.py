@@ -1,4 +1,4 @@
-"""What the two single-tree estimators share."""
+"""The base class of the decision tree regressor and classifier."""
 
 import warnings
 from collections.abc import Sequence
@@ -24,10 +24,12 @@ from forestrs.tree._cart import Cart, Thresholds
 from forestrs.tree._outline import MAX_LEAVES_DRAWN, Outliner, depth_for
 from forestrs.tree._structure import Integers, Tree
 
-# With fewer levels than this, a column is not suspected of being an ID.
-_MANY_LEVELS = 100
+# A column is suspected of being an ID if it has more levels than this, and also more than one level
+# for every `_ID_ROWS_PER_LEVEL` rows.
+_ID_MIN_LEVELS = 100
+_ID_ROWS_PER_LEVEL = 3
 
-# Programs read `tree_.feature[node]` in loops, so the arrays last as long as their model.
+# Programs read `tree_.feature[node]` in loops, so each model's arrays are cached while it lives.
 _structures: WeakKeyDictionary[_native.Model, Tree] = WeakKeyDictionary()
 
 
@@ -41,7 +43,8 @@ class SingleTree(Cart):
     ccp_alpha: float | Literal["cv"] = param(
         default=0.0,
         allowed=number(0) | one_of("cv"),
-        doc="The price of a leaf in pruning; 0 prunes nothing, and 'cv' cross-validates it.",
+        doc="The penalty per leaf in cost-complexity pruning. 0 prunes nothing, and 'cv' chooses "
+        "it by cross-validation.",
     )
     cv: Any = param(
         default=10,
@@ -51,7 +54,8 @@ class SingleTree(Cart):
     cv_rule: Literal["min", "1se"] = param(
         default="min",
         allowed=one_of("min", "1se"),
-        doc="Keep the tree of least held-out loss, or the smallest within one standard error.",
+        doc="For ccp_alpha='cv': 'min' keeps the subtree with the lowest held-out loss, and "
+        "'1se' the smallest one within a standard error of that loss.",
     )
     splitter: Literal["best", "random"] = param(
         default="best",
@@ -69,8 +73,8 @@ class SingleTree(Cart):
         )
         models = map(ensemble.model.member, range(len(ensemble.model)))
         return [
-            cls._from_fit(replace(ensemble, model=m, params=params, results=results))
-            for m in models
+            cls._from_fit(replace(ensemble, model=model, params=params, results=results))
+            for model in models
         ]
 
     @property
@@ -81,8 +85,10 @@ class SingleTree(Cart):
         return "random" if self.splitter == "random" else None
 
     def _fit(self, training: TrainingData) -> Fitted:
-        params = self._tree_params(training, seed := draw_seed(self.random_state))
-        alpha, table = params["ccp_alpha"], None
+        seed = draw_seed(self.random_state)
+        params = self._tree_params(training, seed)
+        alpha = params["ccp_alpha"]
+        table = None
         with progress(self.verbose, type(self).__name__, "row") as watch:
             if alpha == "cv":
                 pruned = _native.fit_pruned_tree(
@@ -97,14 +103,15 @@ class SingleTree(Cart):
             else:
                 model = _native.fit_tree(training.native(), params, self.n_jobs, watch)
         results = TreeResults(seed, params["max_features"], alpha, table)
-        return Fitted.of(training, model, self._own_params(), results)
+        return Fitted.of(training, model, self._declared_params(), results)
 
     def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> TrainingData:
         training = super()._read(X, y, sample_weight, groups)
-        most, schema = max(_MANY_LEVELS, training.n_rows // 3), training.schema
+        max_levels = max(_ID_MIN_LEVELS, training.n_rows // _ID_ROWS_PER_LEVEL)
+        schema = training.schema
         counts = zip(schema.labels(), schema.n_levels(), strict=True)
         if is_auto(self.categorical_features) and (
-            names := [name for name, count in counts if count and count > most]
+            names := [name for name, count in counts if count and count > max_levels]
         ):
             warnings.warn(
                 f"the columns {names[:10]} have a level for every few rows, which one tree learns "
@@ -116,15 +123,17 @@ class SingleTree(Cart):
     def _folds(
         self, training: TrainingData, seed: int
     ) -> list[tuple[Rows, Rows]] | tuple[int, int]:
-        """The folds' rows, or their number and the seed by which the native code makes them."""
+        """Each fold's (train, test) rows, or (number of folds, seed) for the native code to
+        split."""
         if not is_integer(self.cv):
             return read_folds(self.cv, *training.given, len(training.y), training.groups)
-        # An unseeded tree is otherwise the same in every run, so its folds are too.
+        # Without a seed, a tree with default settings is the same in every run. A fixed seed for
+        # the folds keeps it so.
         return self.cv, 0 if self.random_state is None else seed
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Table:
-        """Grow an unpruned tree, and return the `ccp_alphas` at which it shrinks, from zero up,
-        with the `impurities` and `n_leaves` of the subtrees. This estimator stays as it is."""
+        """Grow an unpruned tree, and return the ascending `ccp_alphas` at which it shrinks, with
+        the `impurities` and `n_leaves` of the subtrees. This estimator is not changed."""
         grown = self.__sklearn_clone__().set_params(ccp_alpha=0.0).fit(X, y, sample_weight)
         alphas, n_leaves, losses = grown._fitted.model.pruning_path(self._prune_on())[::-1].T
         return Table(ccp_alphas=alphas, impurities=losses, n_leaves=n_leaves.astype(np.int64))
@@ -132,20 +141,22 @@ class SingleTree(Cart):
     def prune(self, *, ccp_alpha: float | None = None, n_leaves: int | None = None) -> Self:
         """A new estimator with the best subtree for `ccp_alpha`, or with the smallest subtree in
         the pruning sequence that has at least `n_leaves` leaves."""
-        fitted, prune_on = self._fitted, self._prune_on()
+        fitted = self._fitted
+        prune_on = self._prune_on()
         if (ccp_alpha is None) == (n_leaves is None):
             raise ValueError("give either ccp_alpha or n_leaves")
         if n_leaves is not None:
             check("n_leaves", n_leaves, integer(1))
             path = fitted.model.pruning_path(prune_on)
+            # The path's rows are (alpha, leaves, loss), from the smallest subtree to the largest.
             ccp_alpha = next(iter(path[path[:, 1] >= n_leaves, 0]), None)
         else:
             check("ccp_alpha", ccp_alpha, number(0))
         model = fitted.model if ccp_alpha is None else fitted.model.prune([ccp_alpha], prune_on)[0]
         alpha = float(max(ccp_alpha or 0.0, self.ccp_alpha_))
-        params = (
-            fitted.params | {"ccp_alpha": alpha} | ({"prune_on": prune_on} if fitted.labels else {})
-        )
+        params = fitted.params | {"ccp_alpha": alpha}
+        if fitted.labels:
+            params["prune_on"] = prune_on
         results = replace(self._results, ccp_alpha_=alpha)
         return self._with_fit(replace(fitted, model=model, params=params, results=results))
 
@@ -180,7 +191,7 @@ class SingleTree(Cart):
         return required(self._results.max_features_, "max_features_")
 
     def get_depth(self) -> int:
-        """The splits on the longest path."""
+        """The number of splits on the longest path from the root to a leaf."""
         return self.tree_.max_depth
 
     def get_n_leaves(self) -> int:
@@ -188,7 +199,7 @@ class SingleTree(Cart):
         return self.tree_.n_leaves
 
     def apply(self, X: Any) -> Integers:
-        """The node in `tree_` at which each row ends."""
+        """The index in `tree_` of the leaf that each row reaches."""
         return self._fitted.model.apply(self._encode(X), self.n_jobs)[:, 0]
 
     def decision_path(self, X: Any) -> Any:
@@ -215,7 +226,8 @@ class SingleTree(Cart):
 
         from forestrs.tree._drawing import Layout
 
-        outline, image = self._outline(), StringIO()
+        outline = self._outline()
+        image = StringIO()
         layout = Layout(outline.items(depth_for(self.tree_, MAX_LEAVES_DRAWN)), outline.classes)
         figure = Figure(layout.inches)
         layout.draw(figure.add_axes((0, 0, 1, 1)))
@@ -224,7 +236,7 @@ class SingleTree(Cart):
 
 
 def as_single_tree(tree: object) -> SingleTree:
-    """The tree, or the winner of a search for one."""
+    """Check that `tree` is a single decision tree, or a search whose best estimator is one."""
     tree = getattr(tree, "best_estimator_", tree)
     if not isinstance(tree, SingleTree):
         raise TypeError(

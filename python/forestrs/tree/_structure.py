@@ -24,16 +24,18 @@ class Tree:
     children_right: Integers
     feature: Integers
     threshold: Floats
-    """A row goes left if its value is at most this. It is -2 for a split on levels."""
+    """A row goes left if its value is at most this. It is -2 for a categorical split."""
     missing_go_to_left: NDArray[np.uint8]
     listed_levels: dict[int, list[int]]
-    """For each split on levels, the indices in `schema_` of the levels that go to the other side
-    than missing values do."""
+    """For each categorical split, the levels that go the opposite way from missing values, as
+    indices into the column's levels in `schema_`."""
     n_node_samples: Integers
     weighted_n_node_samples: Floats
     impurity: Floats
     value: Floats
-    """The mean or the class shares, with shape (nodes, targets, 1 or the most classes)."""
+    """The predicted number or the class probabilities, with shape (nodes, targets, classes). The
+    last axis has length 1 for regression, and is padded with zeros for a target with fewer
+    classes."""
     max_depth: int
     n_features: int
     n_classes: NDArray[np.intp]
@@ -43,7 +45,8 @@ class Tree:
     @classmethod
     def of(cls, fitted: Fitted) -> Self:
         fields = fitted.model.structure()
-        # A model of its own, or the cache of these arrays would keep its key alive.
+        # `member(0)` makes a separate model object. The cache of these arrays is weakly keyed by
+        # `fitted.model`, and a reference to that from here would keep the entry alive for ever.
         fields.update(_model=fitted.model.member(0), _schema=fitted.schema)
         flat = fields.pop("value").reshape(len(fields["feature"]), -1)
         n_classes = np.array([*map(len, fitted.labels)] or [1] * fitted.n_targets, np.intp)
@@ -59,7 +62,7 @@ class Tree:
                 array.flags.writeable = False
 
     def apply(self, X: Any) -> Integers:
-        """The node at which each row ends."""
+        """The index of the leaf that each row reaches."""
         return self._model.apply(self._schema.encode(read_frame(X), "the tree"), None)[:, 0]
 
     def decision_path(self, X: Any) -> Any:
@@ -67,21 +70,25 @@ class Tree:
         return self.paths_to(self.apply(X))
 
     def compute_feature_importances(self, normalize: bool = True) -> Floats:
-        """Each feature's fall in impurity, as a share of all or for each unit of weight."""
+        """Each feature's total decrease in impurity. The values sum to 1 with `normalize`, and are
+        otherwise divided by the total weight."""
         if normalize:
             return self._model.importances(None)
-        losses, splits = self.impurity * self.weighted_n_node_samples, self.feature >= 0
+        losses = self.impurity * self.weighted_n_node_samples
+        splits = self.feature >= 0
         gains = losses - losses[self.children_left] - losses[self.children_right]
         totals = np.bincount(self.feature[splits], gains[splits], self.n_features)
         return np.asarray(totals / self.weighted_n_node_samples[0])
 
     def paths_to(self, nodes: Integers) -> Any:
-        """A SciPy matrix with a row for each of `nodes`, which marks it and its ancestors."""
+        """A SciPy matrix with a row for each of `nodes`, marking that node and its ancestors."""
         from scipy.sparse import csr_matrix
 
-        parents, splits = np.zeros(self.node_count, np.int64), np.flatnonzero(self.feature >= 0)
+        parents = np.zeros(self.node_count, np.int64)
+        splits = np.flatnonzero(self.feature >= 0)
         parents[self.children_left[splits]] = parents[self.children_right[splits]] = splits
-        shape, rows = (len(nodes), self.node_count), np.arange(len(nodes))
+        shape = (len(nodes), self.node_count)
+        rows = np.arange(len(nodes))
         visits = [(rows, nodes)]
         while (below_root := nodes > 0).any():
             rows, nodes = rows[below_root], parents[nodes[below_root]]

@@ -8,7 +8,7 @@ from forestrs.tuning._search import Search
 
 __all__ = ["Comparison", "Resampling", "Tuned", "compare", "tune"]
 
-# Pickles name these classes, so they go by their public path.
+# Pickles record a class's module, so these classes report their public one.
 Comparison.__module__ = Resampling.__module__ = Tuned.__module__ = __name__
 
 
@@ -32,26 +32,26 @@ def tune[Model](
     Parameters
     ----------
     estimator
-        One of ours, or any estimator or pipeline of scikit-learn's kind. It stays as it is.
+        A forestrs estimator, or any scikit-learn estimator or pipeline. It is not modified.
     grid
-        A dict of lists of values, or a list of such dicts. None is the family's default grid,
-        and {} resamples the one model.
+        A dict of lists of values, or a list of such dicts. None is a default grid for the
+        type of estimator, and {} cross-validates the estimator as it is.
     cv
         A number of folds, a splitter, (train, test) index pairs, or "oob" for a forest.
     scoring
-        What picks the winner: a metric's name, `metric(y, predicted)`, or a scorer of
-        scikit-learn's. None is RMSE or log loss.
+        The metric that picks the best candidate: a name, a function `metric(y, predicted)`, or a
+        scikit-learn scorer. None is RMSE for regression, and log loss for classification.
     rule
         "best", or "1se" for the simplest candidate within one standard error of the best.
     n_iter
         How many candidates to draw from the grid, which may then hold SciPy distributions.
     random_state
-        Seeds the folds, the draw, and one of our estimators if it has no seed of its own.
+        Seeds the folds, the draw of candidates, and a forestrs estimator that has no seed.
     sample_weight
-        Weights the fits and the metrics.
+        Row weights, used in both the fits and the metrics.
     groups
-        Goes to the splitter, and to the fits of our own estimators. With a number of folds, each
-        group stays in one fold.
+        Each row's group, passed to the splitter and to the fits of forestrs estimators. If `cv` is
+        a number, each group stays in one fold.
     client
         A `dask.distributed` client, whose workers then fit the folds. X and y stay ordinary tables.
     """

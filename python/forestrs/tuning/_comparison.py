@@ -15,11 +15,12 @@ from forestrs.tuning._result import Tuned
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# The confidence level of the intervals for differences.
 _COVERAGE = 0.95
 
 
 def compare(results: Mapping[str, Tuned[Any]]) -> Comparison:
-    """Set the winners of several searches side by side. They must have had the same folds."""
+    """Compare the best models of several results of `tune`, which must have used the same folds."""
     is_named = isinstance(results, Mapping) and len(results) > 0
     if not is_named or not all(isinstance(result, Tuned) for result in results.values()):
         raise TypeError("compare takes a dict of names to results of tune")
@@ -36,14 +37,15 @@ def compare(results: Mapping[str, Tuned[Any]]) -> Comparison:
 
 
 class Comparison:
-    """What `compare` found. It prints as its three tables."""
+    """The result of `compare`. It prints as its three tables."""
 
     summary_: Table
     """For each metric and model: `min`, `q1`, `median`, `mean`, `q3` and `max` over the folds."""
     differences_: Table
-    """For each metric and pair: the mean of `model` less `versus`, a 95% interval and a p-value."""
+    """For each metric and pair: the mean of `model` minus `versus`, a 95% interval and a
+    p-value."""
     times_: Table
-    """The seconds of each model's whole search, and of its final fit."""
+    """The seconds that each model's whole search took, and that its final fit took."""
 
     def __init__(self, results: dict[str, Tuned[Any]]) -> None:
         first = next(iter(results.values()))
@@ -86,17 +88,29 @@ class Comparison:
 
 def _quartiles(scores: Floats) -> dict[str, Any]:
     scores = scores if np.isnan(scores).all() else scores[~np.isnan(scores)]
-    least, q1, median, q3, most = np.quantile(scores, [0, 0.25, 0.5, 0.75, 1])
-    return {"min": least, "q1": q1, "median": median, "mean": scores.mean(), "q3": q3, "max": most}
+    lowest, q1, median, q3, highest = np.quantile(scores, [0, 0.25, 0.5, 0.75, 1])
+    return {
+        "min": lowest,
+        "q1": q1,
+        "median": median,
+        "mean": scores.mean(),
+        "q3": q3,
+        "max": highest,
+    }
 
 
 def _difference(differences: Floats, test_per_train: float) -> dict[str, Any]:
-    """Folds share training rows, so their variance is widened as in Nadeau and Bengio (2003)."""
+    """A paired t-test on the folds. They share training rows, so the variance is corrected as in
+    Nadeau and Bengio (2003)."""
     differences = differences[~np.isnan(differences)]
     mean = margin = p_value = np.nan
-    if (freedom := len(differences) - 1) > 0:
+    if (degrees_of_freedom := len(differences) - 1) > 0:
         mean = differences.mean()
-        error = np.sqrt(differences.var(ddof=1) * (1 / len(differences) + test_per_train))
-        margin = error * _student.half_width(_COVERAGE, freedom)
-        p_value = _student.tail(mean / error, freedom) if error else float(mean == 0)
+        standard_error = np.sqrt(differences.var(ddof=1) * (1 / len(differences) + test_per_train))
+        margin = standard_error * _student.critical_value(_COVERAGE, degrees_of_freedom)
+        p_value = (
+            _student.two_sided_p_value(mean / standard_error, degrees_of_freedom)
+            if standard_error
+            else float(mean == 0)
+        )
     return {"difference": mean, "lower": mean - margin, "upper": mean + margin, "p_value": p_value}

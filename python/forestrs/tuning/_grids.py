@@ -1,4 +1,4 @@
-"""The candidates of a search: default grids, sampling, and which of two is the simpler."""
+"""The candidates of a search: default grids, sampling from a grid, and ordering by complexity."""
 
 import math
 from collections.abc import Mapping
@@ -18,7 +18,8 @@ from forestrs.forest._base import Forest
 Candidate = dict[str, Any]
 
 MAX_CANDIDATES = 100_000
-# By precedence: 1 where a larger value makes a more complex model, and -1 where a simpler one.
+# 1 if a larger value makes a model more complex, and -1 if simpler. Earlier entries take precedence
+# when candidates are compared.
 _COMPLEXITY = {
     "n_estimators": 1,
     "max_iter": 1,
@@ -39,7 +40,7 @@ _COMPLEXITY = {
 
 
 def default_grid(estimator: Any, training: TrainingData) -> dict[str, list[Any]]:
-    """It leaves alone each parameter that the estimator was given."""
+    """A small grid for the type of estimator, without the parameters that the user has set."""
     n_features = len(training.schema.fields)
     grid: dict[str, list[Any]]
     if isinstance(estimator, Booster):
@@ -53,20 +54,24 @@ def default_grid(estimator: Any, training: TrainingData) -> dict[str, list[Any]]
         grid = {"max_features": sorted(set(map(int, counts))), "min_samples_leaf": [1, 5]}
     else:
         grid = {"ccp_alpha": _alphas(training)}
-    given, defaults = estimator._own_params(), {f.name: f.default for f in estimator._fields()}
+    given = estimator._declared_params()
+    defaults = {field.name: field.default for field in estimator._fields()}
     return {name: values for name, values in grid.items() if given[name] == defaults[name]}
 
 
 def _alphas(training: TrainingData) -> list[float]:
-    """Round prices of a leaf, from about the root's impurity down to a fraction of a row's."""
+    """Values of `ccp_alpha` in a 5-2-1 series, from about the root's impurity down to a fraction of
+    one row's share of it, and then zero."""
     variance = 1.0 if training.labels else float(np.var(training.y)) or 1.0
-    top, n_decades = math.ceil(math.log10(variance)), math.ceil(math.log10(10 * training.n_rows))
+    top = math.ceil(math.log10(variance))
+    n_decades = math.ceil(math.log10(10 * training.n_rows))
     decades = range(top - 1, top - n_decades - 1, -1)
     return [*(float(f"{digit}e{power}") for power in decades for digit in (5, 2, 1)), 0.0]
 
 
 def candidates(grid: Any, n_iter: int | None, seed: int) -> list[Candidate]:
-    """In grid order, with the last parameter changing fastest."""
+    """All candidates of a grid, or `n_iter` of them drawn at random. They come in grid order, with
+    the last parameter changing fastest."""
     grids = [grid] if isinstance(grid, Mapping) else grid
     if not (
         isinstance(grids, list | tuple) and grids and all(isinstance(g, Mapping) for g in grids)
@@ -74,21 +79,24 @@ def candidates(grid: Any, n_iter: int | None, seed: int) -> list[Candidate]:
         raise ValueError(f"grid must be a dict of lists, or a list of those, but is {grid!r}")
     grids = [{name: _choices(name, v, n_iter) for name, v in g.items()} for g in grids]
     sizes = [math.prod(map(len, g.values())) for g in grids]
-    total, rng = sum(sizes), Random(seed)
-    if min(total, n_iter or total) > MAX_CANDIDATES:
+    total = sum(sizes)
+    n_candidates = min(total, n_iter or total)
+    rng = Random(seed)
+    if n_candidates > MAX_CANDIDATES:
         raise ValueError(f"grid has {total} candidates; give n_iter of at most {MAX_CANDIDATES}")
-    indices = set(range(total)) if total <= (n_iter or total) else set()
-    while len(indices) < min(total, n_iter or total):
+    indices = set(range(total)) if n_candidates == total else set()
+    while len(indices) < n_candidates:
         indices.add(rng.randrange(total))
     chosen = []
     for index in sorted(indices):
         grid_index = 0
         while index >= sizes[grid_index]:
-            index, grid_index = index - sizes[grid_index], grid_index + 1
+            index -= sizes[grid_index]
+            grid_index += 1
         candidate = dict.fromkeys(grids[grid_index])
         for name, values in reversed(list(grids[grid_index].items())):
-            index, digit = divmod(index, len(values))
-            value = values[digit]
+            index, position = divmod(index, len(values))
+            value = values[position]
             if hasattr(value, "rvs"):
                 value = value.rvs(random_state=rng.getrandbits(32))
             candidate[name] = value.item() if isinstance(value, np.generic) else value
@@ -108,7 +116,7 @@ def _choices(name: str, values: Any, n_iter: int | None) -> Any:
 
 
 def complexity(candidate: Candidate, n_features: int) -> list[float]:
-    """A key that sorts the simplest first. In a pipeline, a parameter goes by its own name."""
+    """A sort key that puts the simplest candidate first. Pipeline prefixes in names are ignored."""
     values = {name.rpartition("__")[2]: value for name, value in candidate.items()}
     if "max_features" in values and not is_auto(values["max_features"]):
         values["max_features"] = count_features(values["max_features"], n_features)

@@ -13,11 +13,11 @@ if TYPE_CHECKING:
 
 
 class Resampling(NamedTuple):
-    """Enough of a search's rows and folds to tell whether another had the same."""
+    """A fingerprint of a search's rows and folds, to tell whether another search used the same."""
 
     n_rows: int
     sizes: list[tuple[int, int]]
-    """Each fold's training and held-out rows. It is empty out of bag."""
+    """Each fold's numbers of training and held-out rows. It is empty for out-of-bag scoring."""
     checksums: list[int]
 
     def __str__(self) -> str:
@@ -32,33 +32,35 @@ def describe(candidate: dict[str, Any]) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in candidate.items())
 
 
-def mean_and_spread(folds: list[dict[str, float]]) -> dict[str, float]:
+def means_and_deviations(folds: list[dict[str, float]]) -> dict[str, float]:
     """Each metric's mean and standard deviation, over the folds in which it is defined."""
-    means, spreads = {}, {}
+    means, deviations = {}, {}
     for name in folds[0]:
         values = np.array([fold[name] for fold in folds])
         values = values[~np.isnan(values)]
         means[name] = float(values.mean()) if len(values) else np.nan
-        spreads[f"{name}_sd"] = float(values.std(ddof=1)) if len(values) > 1 else np.nan
-    return means | spreads
+        deviations[f"{name}_sd"] = float(values.std(ddof=1)) if len(values) > 1 else np.nan
+    return means | deviations
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tuned[Model]:
-    """What `tune` found. It prints as a summary, and predicts with the winner."""
+    """The result of `tune`. It prints as a summary, and predicts with the best estimator."""
 
     table_: Table
-    """A row for each candidate: its parameters, each metric's mean, and with `_sd` its spread."""
+    """A row for each candidate, with its parameters and each metric's mean over the folds. The
+    columns that end in `_sd` hold the standard deviations."""
     resamples_: Table
-    """The winner's metrics on each fold."""
+    """The best candidate's metrics on each fold."""
     predictions_: Table
-    """The winner's held-out `fold`, `row`, `observed` and `predicted`, and `p_` for each class."""
+    """The best candidate's held-out predictions: `fold`, `row`, `observed`, `predicted`, and each
+    class's probability as `p_<label>`."""
     best_index_: int
     best_estimator_: Model
-    """The winner, fitted on all rows."""
+    """The best candidate, fitted on all rows."""
     candidates_: list[dict[str, Any]]
     scoring_: str
-    """The metric that picked the winner."""
+    """The name of the metric that picked the best candidate."""
     search_seconds_: float
     refit_seconds_: float
     _rule: str
@@ -66,12 +68,12 @@ class Tuned[Model]:
 
     @property
     def best_params_(self) -> dict[str, Any]:
-        """The winner's values from the grid."""
+        """The best candidate's values from the grid."""
         return dict(self.candidates_[self.best_index_])
 
     @property
     def best_score_(self) -> float:
-        """The winner's mean of `scoring_`."""
+        """The best candidate's mean of the metric `scoring_`."""
         return float(self.table_[self.scoring_][self.best_index_])
 
     @property
@@ -79,16 +81,16 @@ class Tuned[Model]:
         return list(self.resamples_)[1:]
 
     def predict(self, X: Any) -> Any:
-        """The winner's predictions."""
+        """The predictions of `best_estimator_`."""
         return cast(Any, self.best_estimator_).predict(X)
 
     def predict_proba(self, X: Any) -> Any:
-        """The winner's class probabilities."""
+        """The class probabilities of `best_estimator_`."""
         return cast(Any, self.best_estimator_).predict_proba(X)
 
     def __getattr__(self, name: str) -> Any:
-        is_winners = not name.startswith("_") and hasattr(vars(self).get("best_estimator_"), name)
-        advice = f"; use best_estimator_.{name}" * is_winners
+        is_on_best = not name.startswith("_") and hasattr(vars(self).get("best_estimator_"), name)
+        advice = f"; use best_estimator_.{name}" * is_on_best
         raise AttributeError(f"a result of tune has no {name!r}{advice}")
 
     def plot(self, metric: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
@@ -100,7 +102,8 @@ class Tuned[Model]:
         )
 
     def __repr__(self) -> str:
-        table, has_folds = self.table_, len(self._resampling.sizes) > 1
+        table = self.table_
+        has_folds = len(self._resampling.sizes) > 1
         names = dict.fromkeys(name for candidate in self.candidates_ for name in candidate)
         shown = Table(
             **{"": np.where(np.arange(len(self.candidates_)) == self.best_index_, "*", "")}
