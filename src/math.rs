@@ -56,7 +56,7 @@ pub(crate) fn ln(x: f64) -> f64 {
 
 /// ln(1 + x) to eight digits, for x from 0 to 1.
 #[inline(always)]
-pub(crate) fn rough_ln_1p(x: f64) -> f64 {
+pub(crate) fn approximate_ln_1p(x: f64) -> f64 {
     let s = x / (2.0 + x);
     let (second, fourth) = (s * s, (s * s) * (s * s));
     let pair = |k: usize| ATANH_TERMS[k] + second * ATANH_TERMS[k + 1];
@@ -81,7 +81,7 @@ pub(crate) fn exp(x: f64) -> f64 {
 
 /// [`exp`] to eight digits, which is enough for gradients.
 #[inline(always)]
-pub(crate) fn rough_exp(x: f64) -> f64 {
+pub(crate) fn approximate_exp(x: f64) -> f64 {
     exponential::<false>(x)
 }
 
@@ -139,7 +139,7 @@ mod tests {
         }
         assert_eq!(0.0 * ln(0.0), 0.0);
         for x in (0..100).map(|step| 0.8f64.powi(step)) {
-            assert!((rough_ln_1p(x) / x.ln_1p() - 1.0).abs() <= 1e-8, "{x}");
+            assert!((approximate_ln_1p(x) / x.ln_1p() - 1.0).abs() <= 1e-8, "{x}");
         }
     }
 
@@ -147,7 +147,7 @@ mod tests {
     fn exp_is_within_rounding_of_the_systems() {
         for x in (-4000..4000).map(|step| f64::from(step) * 0.171) {
             assert!((exp(x) / x.exp() - 1.0).abs() <= 1e-15, "{x}");
-            assert!((rough_exp(x) / x.exp() - 1.0).abs() <= 1e-8, "{x}");
+            assert!((approximate_exp(x) / x.exp() - 1.0).abs() <= 1e-8, "{x}");
         }
     }
 }

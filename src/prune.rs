@@ -157,7 +157,7 @@ impl<'a> PruningPath<'a> {
     pub fn prune(&self, alpha: f64) -> Tree {
         let (mut builder, mut shares) = (Builder::default(), Vec::new());
         let (stats, parents, width) = (&self.stats, self.tree.parents(), self.output.width());
-        let (mut gains, mut centres) = (Vec::new(), Vec::new());
+        let (mut gains, mut node_values) = (Vec::new(), Vec::new());
         for (node, view) in self.tree.preorder().enumerate() {
             if node > 0 && !self.keeps(parents[node], alpha) {
                 continue;
@@ -168,8 +168,8 @@ impl<'a> PruningPath<'a> {
                     .get(node)
                     .map(|&gain| if self.keeps(node, alpha) { gain } else { 0.0 }),
             );
-            centres.extend(
-                self.tree.centres().get(node * width..(node + 1) * width).unwrap_or_default(),
+            node_values.extend(
+                self.tree.node_values().get(node * width..(node + 1) * width).unwrap_or_default(),
             );
             if matches!(view, NodeView::Leaf(_)) || self.keeps(node, alpha) {
                 builder.add(view);
@@ -187,7 +187,7 @@ impl<'a> PruningPath<'a> {
             let (n_rows, weight) = (stats.n_rows[node], stats.weights[node]);
             builder.leaf(Leaf { value, n_rows, weight, impurity });
         }
-        builder.finish().with_gains(gains).with_centres(centres)
+        builder.finish().with_gains(gains).with_node_values(node_values)
     }
 }
 

@@ -130,6 +130,9 @@ def test_the_forests_pilot_follows_the_noise():
         fr.RandomForestRegressor(random_state=0).fit(*numeric_table(3000, n)) for n in (0, 9)
     )
     assert (clean.min_samples_leaf_, clean.max_samples_) == (1, 6000)
+    for given in (None, 1.0, 3000):
+        forest = fr.RandomForestRegressor(1, max_samples=given, random_state=0)
+        assert forest.fit(*numeric_table(3000, 0)).max_samples_ == 3000
     x = numeric_table(3000, 0)[0]
     one_feature = fr.RandomForestRegressor(random_state=0).fit(x, np.sin(2 * x[:, 0]))
     assert (one_feature.max_features_, noisy.max_features_) == (6, 4)

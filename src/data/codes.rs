@@ -12,9 +12,9 @@ use crate::buffer::{Buffer, SLACK, steps};
 /// A code is read as four bytes and masked, so every buffer ends in this many spare bytes.
 pub(super) const PADDING: usize = 3;
 
-/// The number of bytes needed for codes up to `largest`.
-pub(super) fn width(largest: u32) -> usize {
-    bit_length(largest.into()).div_ceil(8).max(1) as usize
+/// The number of bytes needed for codes up to `max_code`.
+pub(super) fn width(max_code: u32) -> usize {
+    bit_length(max_code.into()).div_ceil(8).max(1) as usize
 }
 
 pub(super) fn pack(codes: &[u32], width: usize) -> Vec<u8> {

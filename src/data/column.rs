@@ -26,9 +26,9 @@ pub(crate) enum Encoding {
 
 /// One feature of a [`Table`](super::Table).
 pub(crate) struct Column {
-    /// Codes are `0..=largest`.
-    pub largest: i32,
-    /// Whether `largest` stands for a missing value.
+    /// Codes are `0..=max_code`.
+    pub max_code: i32,
+    /// Whether `max_code` stands for a missing value.
     pub has_missing: bool,
     /// The level behind each code, in a categorical column.
     pub levels: Option<Vec<u32>>,
@@ -37,7 +37,7 @@ pub(crate) struct Column {
     /// In a binned column, each bin's upper edge.
     pub edges: Vec<f64>,
     /// Whether the column is dense and has no missing values, which the fastest searches require.
-    pub is_plain: bool,
+    pub is_dense_without_missing: bool,
     /// The value behind each code. It is empty unless the codes are ranks and the values are few.
     values: Vec<f64>,
     /// The packed code of each row. It is empty in a column that has only its `sparse` form.
@@ -59,15 +59,15 @@ impl Column {
         }
         let Ranker { distinct, ranks, .. } = ranker;
         let present = &distinct[..distinct.len() - usize::from(has_missing)];
-        let mut largest = distinct.len() as u32 - 1;
+        let mut max_code = distinct.len() as u32 - 1;
         let mut zero_code = distinct.binary_search(&0).ok().map(|rank| rank as u32);
         if encoding == Encoding::Values && kind == Kind::Numeric {
             let code_of_rank = codes_in_proportion(present);
-            largest = code_of_rank[largest as usize];
+            max_code = code_of_rank[max_code as usize];
             zero_code = zero_code.map(|rank| code_of_rank[rank as usize]);
             ranks.iter_mut().for_each(|rank| *rank = code_of_rank[*rank as usize]);
         }
-        let width = codes::width(largest);
+        let width = codes::width(max_code);
         let sparse = SparseColumn::of(ranks, zero_code);
         let n_bytes = size_of::<f64>() * distinct.len() + 2 * width * ranks.len();
         let keeps_values =
@@ -75,11 +75,11 @@ impl Column {
         let kept = if keeps_values { &distinct[..] } else { &[] };
         Self {
             values: kept.iter().copied().map(key::value).collect(),
-            largest: largest as i32,
+            max_code: max_code as i32,
             has_missing,
             edges: Vec::new(),
             levels: (kind != Kind::Numeric).then(|| present.iter().map(|&l| l as u32).collect()),
-            is_plain: sparse.is_none() && !has_missing,
+            is_dense_without_missing: sparse.is_none() && !has_missing,
             sparse,
             bytes: codes::pack(ranks, width),
             width,
@@ -94,10 +94,10 @@ impl Column {
             SparseColumn::of(&bytes, Some(edges.partition_point(|edge| *edge < 0.0) as u8));
         bytes.extend([0; PADDING]);
         Self {
-            largest: edges.len() as i32 - i32::from(!has_missing),
+            max_code: edges.len() as i32 - i32::from(!has_missing),
             has_missing,
             levels: None,
-            is_plain: sparse.is_none() && !has_missing,
+            is_dense_without_missing: sparse.is_none() && !has_missing,
             sparse,
             edges,
             values: Vec::new(),
@@ -112,12 +112,12 @@ impl Column {
     pub(super) fn on_grid(mut bytes: Vec<u8>, missing_code: u32, edges: Vec<f64>) -> Self {
         bytes.extend([0; PADDING]);
         Self {
-            largest: missing_code as i32,
+            max_code: missing_code as i32,
             has_missing: true,
             levels: edges.is_empty().then(|| (0..missing_code).collect()),
             sparse: None,
             edges,
-            is_plain: false,
+            is_dense_without_missing: false,
             values: Vec::new(),
             bytes,
             width: codes::width(missing_code),
@@ -129,25 +129,25 @@ impl Column {
     /// code belongs to `rows[i]`, and its last code, that of zero, belongs to all other rows.
     pub(super) fn scattered_to(self, rows: &[u32]) -> Self {
         let codes = Codes::new(&self.bytes, self.width, self.width);
-        let common = codes.get(rows.len());
+        let default_code = codes.get(rows.len());
         let others = rows.iter().enumerate().map(|(position, &row)| (row, codes.get(position)));
         let sparse = Some(SparseColumn {
-            common,
-            others: others.filter(|&(_, code)| code != common).collect(),
+            default_code,
+            others: others.filter(|&(_, code)| code != default_code).collect(),
         });
-        Self { sparse, is_plain: false, bytes: Vec::new(), width: 0, ..self }
+        Self { sparse, is_dense_without_missing: false, bytes: Vec::new(), width: 0, ..self }
     }
 
     /// Whether it has just two codes, and neither is for missing values.
     #[inline(always)]
     pub fn is_binary(&self) -> bool {
-        self.largest == 1 && !self.has_missing
+        self.max_code == 1 && !self.has_missing
     }
 
     /// Whether it is a category whose codes do not fit a byte.
     #[inline(always)]
     pub fn has_many_levels(&self) -> bool {
-        self.levels.is_some() && self.largest > 255
+        self.levels.is_some() && self.max_code > 255
     }
 
     /// The sparse form, if the column has no dense array of codes.
@@ -172,7 +172,7 @@ impl Column {
     /// The code of a missing value. Without missing values, it is a code that no row has.
     #[inline(always)]
     pub fn missing_code(&self) -> i32 {
-        if self.has_missing { self.largest } else { i32::MAX }
+        if self.has_missing { self.max_code } else { i32::MAX }
     }
 }
 

@@ -218,7 +218,7 @@ impl<'a> Dataset<'a> {
         let matches_codes =
             binned.kinds == self.kinds && binned.table.n_rows == self.features.n_rows();
         ensure!(
-            matches_codes && self.rows_of_positive_weight().is_none(),
+            matches_codes && self.rows_without_zero_weights().is_none(),
             "the codes are of other rows"
         );
         Ok(Self { binned: Some(binned), communicator: Communicator(Some(workers)), ..self })
@@ -289,8 +289,8 @@ impl<'a> Dataset<'a> {
     }
 
     /// The rows of positive weight. A fit ignores all others.
-    pub(crate) fn counted_rows(&self) -> Vec<u32> {
-        self.rows_of_positive_weight()
+    pub(crate) fn positive_weight_rows(&self) -> Vec<u32> {
+        self.rows_without_zero_weights()
             .unwrap_or_else(|| (0..self.features.n_rows() as u32).collect())
     }
 
@@ -300,7 +300,7 @@ impl<'a> Dataset<'a> {
     }
 
     /// The rows of positive weight, or `None` if all rows have positive weight.
-    pub(crate) fn rows_of_positive_weight(&self) -> Option<Vec<u32>> {
+    pub(crate) fn rows_without_zero_weights(&self) -> Option<Vec<u32>> {
         let weights = self.weights.filter(|weights| weights.contains(&0.0))?;
         Some((0..).zip(weights).filter(|(_, weight)| **weight > 0.0).map(|(row, _)| row).collect())
     }

@@ -7,7 +7,7 @@ const N_PROBES: usize = 15;
 
 /// A column stored as its most common code and the exceptions to it.
 pub(crate) struct SparseColumn {
-    pub common: i32,
+    pub default_code: i32,
     /// The row and code of each exception, by increasing row.
     pub others: Vec<(u32, i32)>,
 }
@@ -20,20 +20,20 @@ impl SparseColumn {
         // also tried, so that a dense array and its sparse matrix are always encoded alike.
         let mut probes: [T; N_PROBES] = std::array::from_fn(|i| codes[i * codes.len() / N_PROBES]);
         let median = *probes.select_nth_unstable(N_PROBES / 2).1;
-        let is_common = |common: &T| {
-            codes.iter().filter(|code| *code != common).count() * MIN_ROWS_PER_UNCOMMON
+        let is_common = |default_code: &T| {
+            codes.iter().filter(|code| *code != default_code).count() * MIN_ROWS_PER_UNCOMMON
                 <= codes.len()
         };
-        let common =
+        let default_code =
             std::iter::once(median).chain(zero.filter(|zero| *zero != median)).find(is_common)?;
-        let others = (0..).zip(codes).filter(|(_, code)| **code != common);
+        let others = (0..).zip(codes).filter(|(_, code)| **code != default_code);
         let others = others.map(|(row, &code)| (row, code.into() as i32)).collect();
-        Some(Self { common: common.into() as i32, others })
+        Some(Self { default_code: default_code.into() as i32, others })
     }
 
     pub fn code(&self, row: usize) -> i32 {
         let position = self.others.binary_search_by_key(&row, |other| other.0 as usize);
-        position.map_or(self.common, |position| self.others[position].1)
+        position.map_or(self.default_code, |position| self.others[position].1)
     }
 
     /// Writes the code of each of `rows`. A node's rows come in a few increasing runs, so each
@@ -48,8 +48,10 @@ impl SparseColumn {
             if rest.first().is_some_and(|other| other.0 < row) {
                 rest = &rest[rest.partition_point(|other| other.0 < row)..];
             }
-            *code =
-                rest.first().filter(|other| other.0 == row).map_or(self.common, |other| other.1);
+            *code = rest
+                .first()
+                .filter(|other| other.0 == row)
+                .map_or(self.default_code, |other| other.1);
         }
     }
 }

@@ -37,7 +37,7 @@ impl Table {
     }
 
     pub fn encode(data: &Dataset, encoding: Encoding, progress: &Progress) -> Result<Self> {
-        let source_rows = data.rows_of_positive_weight();
+        let source_rows = data.rows_without_zero_weights();
         let n_rows = source_rows.as_ref().map_or(data.features.n_rows(), Vec::len);
         let columns = encode::columns(data, source_rows.as_deref(), encoding, progress)?;
         let mut table = Self::new(n_rows, columns, source_rows);

@@ -121,7 +121,7 @@ impl PermutedTree<'_, '_> {
         let aggregator = Aggregator::new(model, Voting::Soft);
         let mut outputs = vec![0.0; model.output.width()];
         let mut error = |position: u32, leaf: &Node| {
-            aggregator.of_one(trees[0].value(leaf), &mut outputs);
+            aggregator.predict_leaf(trees[0].value(leaf), &mut outputs);
             data.target.error(rows[position as usize] as usize, &outputs)
         };
         keys.gather(data.features, &model.kinds, rows);

@@ -52,7 +52,8 @@ impl Model {
                         .clone()
                         .map(|(tree, leaf)| [LeafTarget::single(tree.value(leaf).number())]),
                 );
-                let kept = trees.map(|(tree, leaf)| tree.kept(tree.index_of(leaf))).zip(&values);
+                let kept =
+                    trees.map(|(tree, leaf)| tree.leaf_targets(tree.index_of(leaf))).zip(&values);
                 let leaves: Vec<_> =
                     kept.map(|(kept, value)| if kept.is_empty() { value } else { kept }).collect();
                 let n_targets: usize = leaves.iter().map(|leaf| leaf.len()).sum();

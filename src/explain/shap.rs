@@ -109,7 +109,7 @@ impl Explainer {
 
     /// The number of outputs that are computed. With two classes only the second is, at index zero.
     fn n_summed(&self) -> usize {
-        if self.model.output.is_scalar() { 1 } else { self.model.output.width() }
+        self.model.output.leaf_width()
     }
 
     fn leaves_hold_two_classes(&self) -> bool {
@@ -134,7 +134,8 @@ impl Explainer {
 
     fn mean_outputs(&self) -> Vec<f64> {
         let zeros = || vec![0.0; self.model.n_scores()];
-        let mut means = self.model.additive.as_ref().map_or_else(zeros, |a| a.base.clone());
+        let mut means =
+            self.model.additive.as_ref().map_or_else(zeros, |a| a.initial_scores.clone());
         for (index, tree) in self.model.trees.iter().enumerate() {
             let total: f64 = tree.leaves().map(|(_, leaf)| leaf.weight).sum();
             for (_, leaf) in tree.leaves() {

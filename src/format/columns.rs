@@ -18,7 +18,7 @@ const VALUES: usize = 1;
 const WEIGHTS: usize = 2;
 const IMPURITIES: usize = 3;
 const GAINS: usize = 4;
-const CENTRES: usize = 5;
+const NODE_VALUES: usize = 5;
 const KEPT_TARGETS: usize = 6;
 const KEPT_SHARES: usize = 7;
 const N_FLOAT_COLUMNS: usize = 8;
@@ -135,9 +135,9 @@ fn columns_of(tree: &Tree) -> Columns {
         }
     }
     tree.gains().iter().for_each(|gain| put(GAINS, gain.to_bits()));
-    tree.centres().iter().for_each(|centre| put(CENTRES, centre.to_bits()));
-    if (0..tree.n_nodes()).any(|node| !tree.kept(node).is_empty()) {
-        for kept in tree.leaves().map(|(node, _)| tree.kept(node)) {
+    tree.node_values().iter().for_each(|value| put(NODE_VALUES, value.to_bits()));
+    if (0..tree.n_nodes()).any(|node| !tree.leaf_targets(node).is_empty()) {
+        for kept in tree.leaves().map(|(node, _)| tree.leaf_targets(node)) {
             put(KEPT_COUNTS, kept.len() as u64);
             for LeafTarget { target, share, .. } in kept {
                 put(KEPT_TARGETS, target.to_bits());
@@ -152,7 +152,8 @@ fn columns_of(tree: &Tree) -> Columns {
 pub(super) fn n_unpacked_bytes(tree: &PackedTree) -> usize {
     size_of::<Node>() * tree[IS_SPLIT].len()
         + size_of::<Entry>() * tree[ENTRY_INDICES].len()
-        + size_of::<[f64; 2]>() * tree[KEPT_TARGETS].len()
+        + size_of::<LeafTarget>() * tree[KEPT_TARGETS].len()
+        + size_of::<f64>() * (tree[GAINS].len() + tree[NODE_VALUES].len())
         + size_of::<u32>() * tree[LEVELS].len()
 }
 
@@ -193,15 +194,15 @@ impl Unpacker {
         let tree = builder.finish();
         self.builder = builder;
         let tree = reader.add_kept(tree)?;
-        let [gains, centres] = [GAINS, CENTRES].map(|column| {
+        let [gains, node_values] = [GAINS, NODE_VALUES].map(|column| {
             let bits = std::mem::take(&mut reader.0[column]);
             bits.iter().copied().map(f64::from_bits).collect::<Vec<_>>()
         });
         let is_valid = [0, tree.n_nodes()].contains(&gains.len())
-            && [0, gains.len() * model.leaf_output().width()].contains(&centres.len())
-            && centres.iter().all(|centre| centre.is_finite())
+            && [0, gains.len() * model.leaf_output().width()].contains(&node_values.len())
+            && node_values.iter().all(|centre| centre.is_finite())
             && reader.0.iter().all(|rest| rest.is_empty());
-        is_valid.then(|| tree.with_gains(gains).with_centres(centres))
+        is_valid.then(|| tree.with_gains(gains).with_node_values(node_values))
     }
 }
 
@@ -235,7 +236,7 @@ impl Reader<'_> {
         let total = counts.iter().try_fold(0u32, |total, &count| total.checked_add(count))?;
         let kept =
             (0..total).map(|_| Some([self.finite(KEPT_TARGETS)?, self.finite(KEPT_SHARES)?]));
-        Some(tree.with_kept(&counts, kept.collect::<Option<_>>()?))
+        Some(tree.with_leaf_targets(&counts, kept.collect::<Option<_>>()?))
     }
 
     #[inline(always)]

@@ -69,8 +69,8 @@ impl Model {
         let Body { description, kinds, output, criterion, additive, dictionaries, trees } = body;
         let is_valid_booster = |additive: &Additive| {
             additive.has_shape_of(output)
-                && additive.base.iter().all(|score| score.is_finite())
-                && trees.len().is_multiple_of(additive.base.len())
+                && additive.initial_scores.iter().all(|score| score.is_finite())
+                && trees.len().is_multiple_of(additive.initial_scores.len())
         };
         let has_too_many_levels = |kind: &Kind| match *kind {
             Kind::Numeric => false,

@@ -40,7 +40,7 @@ impl Model {
     /// The trees as ONNX takes them.
     pub fn onnx_trees(&self) -> OnnxTrees {
         let is_hard = self.voting == Voting::Hard;
-        let n_targets = if self.output.is_scalar() { 1 } else { self.output.width() };
+        let n_targets = self.output.leaf_width();
         let mut onnx = OnnxTrees { n_targets, ..OnnxTrees::default() };
         for (index, tree) in self.trees.iter().enumerate() {
             // An ONNX leaf adds to one target, so each further entry needs a copy of the tree.

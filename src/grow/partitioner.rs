@@ -128,7 +128,7 @@ impl Partitioner {
             }
             CodeRule::Levels(listed) => {
                 let is_listed = &mut self.is_listed;
-                is_listed.resize(is_listed.len().max(column.largest as usize + 1), false);
+                is_listed.resize(is_listed.len().max(column.max_code as usize + 1), false);
                 listed.iter().for_each(|&code| is_listed[code as usize] = true);
                 self.codes[..len]
                     .iter_mut()

@@ -185,13 +185,13 @@ impl<'a> Trainer<'a> {
             tree = vectors
                 .add_medians(tree, sample, |row| leaves[[table.source_row(row), 0]] as usize);
         }
-        if !directions.is_empty() && tree.centres().is_empty() {
+        if !directions.is_empty() && tree.node_values().is_empty() {
             // Making the tree monotone clips its leaf values, after which the gains cannot be
             // recovered from them. So they are stored first.
             let output = Output::of(self.data.target);
             let NodeStats { gains, values, .. } = NodeStats::of(&tree, output, *criterion)?;
-            let centres = if output == Output::Number { values } else { Vec::new() };
-            tree = tree.with_gains(gains).with_centres(centres);
+            let node_values = if output == Output::Number { values } else { Vec::new() };
+            tree = tree.with_gains(gains).with_node_values(node_values);
         }
         let (tree, alpha) = (tree.made_monotone(directions), self.params.ccp_alpha);
         Ok(if alpha > 0.0 { self.pruning_path(&tree)?.prune(alpha) } else { tree })

@@ -25,7 +25,7 @@ pub enum Link {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Additive {
     /// The initial value of each raw score.
-    pub base: Vec<f64>,
+    pub initial_scores: Vec<f64>,
     pub link: Link,
     #[serde(skip)]
     bitset: Arc<OnceLock<Option<BitsetTrees>>>,
@@ -33,19 +33,20 @@ pub(crate) struct Additive {
 
 impl PartialEq for Additive {
     fn eq(&self, other: &Self) -> bool {
-        (&self.base, self.link) == (&other.base, other.link)
+        (&self.initial_scores, self.link) == (&other.initial_scores, other.link)
     }
 }
 
 impl Additive {
-    pub fn new(base: Vec<f64>, link: Link) -> Self {
-        Self { base, link, bitset: Arc::default() }
+    pub fn new(initial_scores: Vec<f64>, link: Link) -> Self {
+        Self { initial_scores, link, bitset: Arc::default() }
     }
 
     /// Whether it has the number of scores and the link that such an output needs.
     pub fn has_shape_of(&self, output: Output) -> bool {
-        let n_scores = if output.is_scalar() { 1 } else { output.width() };
-        self.base.len() == n_scores && (self.link == Link::Logit) == (output != Output::Number)
+        let n_scores = output.leaf_width();
+        self.initial_scores.len() == n_scores
+            && (self.link == Link::Logit) == (output != Output::Number)
     }
 
     /// Applies the inverse link to one row, in place. The raw scores are at the start of `outputs`.
@@ -74,7 +75,7 @@ impl Model {
     /// The number of raw scores per row. A booster has one, or one per class if there are more than
     /// two classes. Other models have one per output.
     pub fn n_scores(&self) -> usize {
-        self.additive.as_ref().map_or(self.output.width(), |additive| additive.base.len())
+        self.additive.as_ref().map_or(self.output.width(), |additive| additive.initial_scores.len())
     }
 
     /// The number of rounds in a booster, or of trees in a forest.
@@ -83,7 +84,7 @@ impl Model {
     }
 
     fn trees_per_round(&self) -> usize {
-        self.additive.as_ref().map_or(1, |additive| additive.base.len())
+        self.additive.as_ref().map_or(1, |additive| additive.initial_scores.len())
     }
 
     /// The model with only these rounds, or `None` if the range is empty or out of bounds. A
@@ -107,7 +108,7 @@ impl Model {
     /// A booster that has these trees and initial scores of zero. The trees must be whole rounds.
     pub(crate) fn without_initial_scores(&self, trees: Vec<Arc<Tree>>) -> Self {
         let mut model = self.with_trees(trees);
-        model.additive.iter_mut().for_each(|additive| additive.base.fill(0.0));
+        model.additive.iter_mut().for_each(|additive| additive.initial_scores.fill(0.0));
         model
     }
 

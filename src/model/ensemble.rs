@@ -105,6 +105,11 @@ impl Output {
     pub(crate) fn is_scalar(self) -> bool {
         matches!(self, Self::Number | Self::Classes(2))
     }
+
+    /// The numbers that a leaf stands for. One of two classes' shares implies the other.
+    pub(crate) fn leaf_width(self) -> usize {
+        if self.is_scalar() { 1 } else { self.width() }
+    }
 }
 
 /// How a classifier's trees are combined.
@@ -203,7 +208,8 @@ impl Model {
     }
 
     pub(crate) fn with_trees(&self, trees: Vec<Arc<Tree>>) -> Self {
-        let additive = self.additive.as_ref().map(|old| Additive::new(old.base.clone(), old.link));
+        let additive =
+            self.additive.as_ref().map(|old| Additive::new(old.initial_scores.clone(), old.link));
         Self { trees, kinds: self.kinds.clone(), additive, ..*self }
     }
 

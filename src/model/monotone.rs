@@ -21,7 +21,7 @@ impl Tree {
             let [left_share, right_share] =
                 [left, right].map(|child| weights[child] / weights[node]);
             let mean = values[left] * left_share + values[right] * right_share;
-            values[node] = self.centres.get(node).copied().unwrap_or(mean);
+            values[node] = self.node_values.get(node).copied().unwrap_or(mean);
         }
         let clip = |value: f64, [low, high]: [f64; 2]| value.max(low).min(high);
         let mut bounds = vec![[f64::MIN, f64::MAX]; self.n_nodes()];
@@ -38,7 +38,7 @@ impl Tree {
         for (index, node) in self.nodes.iter_mut().enumerate().filter(|(_, node)| node.is_leaf()) {
             *node = Node::leaf(clip(values[index], bounds[index]).to_bits() as i64);
         }
-        self.centres
+        self.node_values
             .iter_mut()
             .zip(bounds)
             .for_each(|(centre, ends)| *centre = clip(*centre, ends));

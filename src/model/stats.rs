@@ -33,8 +33,9 @@ impl NodeStats {
         let mut values = vec![0.0; tree.n_nodes() * width];
         let stats = Self::sum_up(tree, output, criterion, 1.0, |node, entries| {
             let values = &mut values[node * width..][..width];
-            match tree.children(node).and(tree.centres().get(node * width..(node + 1) * width)) {
-                Some(centres) => values.copy_from_slice(centres),
+            match tree.children(node).and(tree.node_values().get(node * width..(node + 1) * width))
+            {
+                Some(node_values) => values.copy_from_slice(node_values),
                 None => entries.iter().for_each(|entry| values[entry.index as usize] = entry.value),
             }
         });
@@ -92,7 +93,7 @@ impl NodeStats {
                 let within = impurities[left] * shares[0] + impurities[right] * shares[1];
                 let between = match output {
                     Output::Classes(_) => (impurity_of(&stack[start..]) - within).max(0.0),
-                    _ if !tree.centres().is_empty() => tree.gains()[node] / weights[node],
+                    _ if !tree.node_values().is_empty() => tree.gains()[node] / weights[node],
                     _ => between_children.max(0.0) / output.n_targets() as f64,
                 };
                 impurities[node] = within + between;

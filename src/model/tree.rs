@@ -95,16 +95,16 @@ pub struct Tree {
     pub(super) leaf_weights: CompactNumbers,
     pub(super) leaf_impurities: CompactNumbers,
     /// The gain of each node's split. It is stored only where it cannot be computed from the
-    /// leaves: in boosting, and in a tree with `centres`.
+    /// leaves: in boosting, and in a tree with `node_values`.
     pub(super) gains: Vec<f64>,
     /// Each node's values, if they are not the weighted means of its leaves' values, as with
     /// medians or clipped means. Otherwise it is empty.
-    pub(super) centres: Vec<f64>,
-    /// Node `i` has the targets `kept[kept_starts[i]..kept_starts[i + 1]]`. It is empty if `kept`
+    pub(super) node_values: Vec<f64>,
+    /// Node `i` has the targets `kept[leaf_target_starts[i]..leaf_target_starts[i + 1]]`. It is empty if `leaf_targets`
     /// is.
-    pub(super) kept_starts: Vec<u32>,
+    pub(super) leaf_target_starts: Vec<u32>,
     /// The training targets that the leaves keep, for predicting quantiles.
-    pub(super) kept: Vec<LeafTarget>,
+    pub(super) leaf_targets: Vec<LeafTarget>,
     /// One more than the highest feature that any split tests.
     pub(super) n_features: usize,
 }
@@ -195,34 +195,34 @@ impl Tree {
     /// The training targets that a leaf kept, in increasing order. There are none if all of them
     /// equal the leaf's value.
     #[inline(always)]
-    pub(crate) fn kept(&self, node: usize) -> &[LeafTarget] {
-        match self.kept_starts.get(node..node + 2) {
-            Some(&[start, end]) => &self.kept[start as usize..end as usize],
+    pub(crate) fn leaf_targets(&self, node: usize) -> &[LeafTarget] {
+        match self.leaf_target_starts.get(node..node + 2) {
+            Some(&[start, end]) => &self.leaf_targets[start as usize..end as usize],
             _ => &[],
         }
     }
 
     pub(crate) fn has_kept_targets(&self) -> bool {
-        !self.kept.is_empty()
+        !self.leaf_targets.is_empty()
     }
 
     /// Stores training targets in the leaves. `pairs` holds `[target, share]` for one leaf after
     /// another, and `counts` says how many pairs each leaf has.
-    pub(crate) fn with_kept(self, counts: &[u32], mut pairs: Vec<[f64; 2]>) -> Self {
-        let mut kept_starts = Vec::new();
+    pub(crate) fn with_leaf_targets(self, counts: &[u32], mut pairs: Vec<[f64; 2]>) -> Self {
+        let mut leaf_target_starts = Vec::new();
         if !pairs.is_empty() {
             let mut counts = counts.iter();
-            kept_starts.push(0);
+            leaf_target_starts.push(0);
             for (index, node) in self.nodes.iter().enumerate() {
                 let count = node.is_leaf().then(|| counts.next()).flatten();
-                kept_starts.push(kept_starts[index] + count.unwrap_or(&0));
+                leaf_target_starts.push(leaf_target_starts[index] + count.unwrap_or(&0));
             }
         }
-        let mut kept = Vec::with_capacity(pairs.len());
-        for ends in kept_starts.windows(2) {
-            kept.extend(LeafTarget::sorted(&mut pairs[ends[0] as usize..ends[1] as usize]));
+        let mut leaf_targets = Vec::with_capacity(pairs.len());
+        for ends in leaf_target_starts.windows(2) {
+            leaf_targets.extend(LeafTarget::sorted(&mut pairs[ends[0] as usize..ends[1] as usize]));
         }
-        Self { kept_starts, kept, ..self }
+        Self { leaf_target_starts, leaf_targets, ..self }
     }
 
     /// The same splits, with another number in each leaf. The leaves must hold numbers.
@@ -238,12 +238,12 @@ impl Tree {
         Self { gains, ..self }
     }
 
-    pub(crate) fn with_centres(self, centres: Vec<f64>) -> Self {
-        Self { centres, ..self }
+    pub(crate) fn with_node_values(self, node_values: Vec<f64>) -> Self {
+        Self { node_values, ..self }
     }
 
-    pub(crate) fn centres(&self) -> &[f64] {
-        &self.centres
+    pub(crate) fn node_values(&self) -> &[f64] {
+        &self.node_values
     }
 
     pub(crate) fn gains(&self) -> &[f64] {
@@ -261,12 +261,12 @@ impl Tree {
     /// An estimate of the tree's size in memory.
     pub(crate) fn n_bytes(&self) -> usize {
         // The compact leaf statistics are counted as half a float per leaf.
-        let floats = self.gains.len() + self.centres.len() + self.n_leaves() / 2;
+        let floats = self.gains.len() + self.node_values.len() + self.n_leaves() / 2;
         size_of::<Self>()
             + size_of_val(&self.nodes[..])
             + size_of_val(&self.entries[..])
-            + size_of_val(&self.kept[..])
-            + size_of::<u32>() * (self.levels.len() + self.kept_starts.len())
+            + size_of_val(&self.leaf_targets[..])
+            + size_of::<u32>() * (self.levels.len() + self.leaf_target_starts.len())
             + size_of::<f64>() * floats
     }
 

@@ -6,7 +6,7 @@ use fearless_simd_macros::simd;
 use super::gradients::{BLOCK, Block, BlockLoss, BlockWriter};
 use super::{Gradients, Link, Objective, RowLoss, Scores, Terms, Weighted};
 use crate::error::ensure;
-use crate::math::{ln, rough_exp, rough_ln_1p};
+use crate::math::{approximate_exp, approximate_ln_1p, ln};
 use crate::quantile::quantile;
 use crate::{Dataset, Result, Target};
 
@@ -64,7 +64,7 @@ struct Logistic;
 impl RowLoss for Logistic {
     #[inline(always)]
     fn exponential(self, score: f64) -> f64 {
-        rough_exp(-score.abs())
+        approximate_exp(-score.abs())
     }
 
     /// `odds` is the odds of the less likely class. Working from those keeps the precision of a row
@@ -77,7 +77,7 @@ impl RowLoss for Logistic {
         let (wrong_probability, negative_margin) =
             if margin > 0.0 { (odds * max_probability, 0.0) } else { (max_probability, margin) };
         Terms {
-            loss: rough_ln_1p(odds) - negative_margin,
+            loss: approximate_ln_1p(odds) - negative_margin,
             gradient: -sign * wrong_probability,
             hessian: odds * max_probability * max_probability,
         }
@@ -119,7 +119,7 @@ fn softmax<S: Simd>(_: S, block: &Block, losses: &mut [f64; BLOCK]) -> Vec<f64> 
     for (class, of_class) in probabilities.chunks_mut(len).enumerate() {
         let (scores, of_class) = (&block.scores(class)[..len], &mut of_class[..len]);
         for row in 0..len {
-            of_class[row] = rough_exp(scores[row] - highest[row]);
+            of_class[row] = approximate_exp(scores[row] - highest[row]);
             totals[row] += of_class[row];
         }
     }

@@ -80,7 +80,8 @@ pub trait Objective: Debug + Send + Sync {
     }
 
     /// A parameter that the loss estimates from the training rows before each round, such as
-    /// Huber's delta. It is kept in [`Scores::residual_scale`].
+    /// Huber's delta. It is kept in [`Scores::residual_scale`]. On a cluster, each worker
+    /// estimates it from its own rows.
     fn residual_scale(&self, _scores: &Scores) -> f64 {
         0.0
     }

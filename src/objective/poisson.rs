@@ -58,7 +58,7 @@ impl Objective for Poisson {
     }
 
     fn typical_hessian(&self, data: &Dataset) -> Option<f64> {
-        let rows = data.counted_rows();
+        let rows = data.positive_weight_rows();
         let weighted = rows
             .iter()
             .map(|&row| data.weight(row as usize) * data.target.component(row as usize, 0));

@@ -27,7 +27,7 @@ pub struct Scores<'a> {
     weights: Vec<f64>,
     /// Whether the dataset's weights are unequal.
     pub(crate) is_weighted: bool,
-    /// The typical weight in the dataset. See [`typical_weight`].
+    /// The typical weight in the dataset. See [`weight_unit`].
     pub(crate) weight_unit: f64,
     /// The raw scores, with shape (outputs, rows).
     pub(crate) raw: Array2<f64>,
@@ -110,10 +110,10 @@ impl<'a> Scores<'a> {
 
     /// Raw scores of zero, for the dataset's rows of positive weight.
     pub(crate) fn new(data: &Dataset<'a>, n_outputs: usize) -> Self {
-        let (dataset_rows, communicator) = (data.rows_of_positive_weight(), data.communicator);
+        let (dataset_rows, communicator) = (data.rows_without_zero_weights(), data.communicator);
         let mut weights = data.weights.unwrap_or_default().to_vec();
         weights.retain(|weight| *weight > 0.0);
-        let weight_unit = typical_weight(&weights, communicator);
+        let weight_unit = weight_unit(&weights, communicator);
         weights.iter_mut().for_each(|weight| *weight /= weight_unit);
         let is_weighted = communicator.any(weights.iter().any(|weight| *weight != 1.0));
         let n_rows = dataset_rows.as_ref().map_or(data.features.n_rows(), Vec::len);
@@ -218,7 +218,7 @@ impl<'a> Scores<'a> {
 
 /// The median weight, so that a few huge weights do not make all others negligible. On a cluster it
 /// is the smallest of the workers' medians.
-fn typical_weight(weights: &[f64], communicator: Communicator) -> f64 {
+fn weight_unit(weights: &[f64], communicator: Communicator) -> f64 {
     if weights.is_empty() {
         return 1.0;
     }

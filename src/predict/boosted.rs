@@ -24,7 +24,7 @@ impl Model {
     }
 
     /// A booster's predictions from raw scores, to which an offset may have been added.
-    pub fn finish_raw(&self, raw: ArrayView2<f64>) -> Result<Array2<f64>> {
+    pub fn apply_link(&self, raw: ArrayView2<f64>) -> Result<Array2<f64>> {
         let additive = self.additive.as_ref().ok_or_else(not_a_booster)?;
         ensure!(raw.ncols() == self.n_scores(), "expected {} scores a row", self.n_scores());
         ensure_memory([size_of::<f64>(), raw.nrows(), self.output.width()])?;
@@ -45,7 +45,7 @@ impl Model {
         progress: &Progress,
     ) -> Result<Array2<f64>> {
         let additive = self.additive.as_ref().ok_or_else(not_a_booster)?;
-        let n_scores = additive.base.len();
+        let n_scores = additive.initial_scores.len();
         let width = if applies_link { self.output.width() } else { n_scores };
         let is_batch = features.n_rows() >= MIN_BITSET_ROWS && self.trees.len() >= MIN_BITSET_TREES;
         let bitset = is_batch.then(|| self.bitset()).flatten();
@@ -56,7 +56,7 @@ impl Model {
             let n_rows = outputs.len() / width;
             outputs
                 .chunks_mut(width)
-                .for_each(|row| row[..n_scores].copy_from_slice(&additive.base));
+                .for_each(|row| row[..n_scores].copy_from_slice(&additive.initial_scores));
             if let Some(bitset) = bitset {
                 let outputs =
                     ArrayViewMut2::from_shape((n_rows, width), outputs).expect("whole rows");

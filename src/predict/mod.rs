@@ -236,7 +236,7 @@ impl Aggregator {
 
     /// Sets `outputs` to what one leaf alone predicts.
     #[inline(always)]
-    pub fn of_one(self, value: Value, outputs: &mut [f64]) {
+    pub fn predict_leaf(self, value: Value, outputs: &mut [f64]) {
         outputs.fill(0.0);
         self.add(value, outputs);
         self.finish(outputs, 1);

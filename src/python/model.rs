@@ -105,8 +105,8 @@ impl PyModel {
 
     fn onnx(&self, py: Python) -> PyResult<(OnnxTrees, Option<ScoresAndLink>)> {
         let additive = self.0.additive.as_ref();
-        let scores_and_link =
-            additive.map(|additive| (additive.base.clone(), format!("{:?}", additive.link)));
+        let scores_and_link = additive
+            .map(|additive| (additive.initial_scores.clone(), format!("{:?}", additive.link)));
         ensure_memory([ONNX_MEMORY_FACTOR, self.0.trees.iter().map(|tree| tree.n_bytes()).sum()])?;
         Ok((py.detach(|| self.0.onnx_trees()), scores_and_link))
     }
@@ -160,12 +160,12 @@ impl PyModel {
     }
 
     /// Turns raw scores into predictions, by applying the inverse link.
-    fn finish_raw<'py>(
+    fn apply_link<'py>(
         &self,
         py: Python<'py>,
         raw: PyReadonlyArray2<f64>,
     ) -> PyResult<Bound<'py, PyArray2<f64>>> {
-        Ok(self.0.finish_raw(raw.as_array())?.into_pyarray(py))
+        Ok(self.0.apply_link(raw.as_array())?.into_pyarray(py))
     }
 
     fn rounds(&self, start: usize, end: usize) -> PyResult<Self> {

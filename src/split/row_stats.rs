@@ -377,7 +377,7 @@ impl<F: FixedPoint> RowStats<F> {
             >= noise_bound * noise_bound
     }
 
-    /// Copies `all` for the search of a sparse column, merging the rows that have its `common` code
+    /// Copies `all` for the search of a sparse column, merging the rows that have its `default_code` code
     /// into one row, or one for each class. `others` holds the position and code of each remaining
     /// row, sorted by position. The codes of the new rows are written into `codes`.
     #[inline(always)]
@@ -385,7 +385,7 @@ impl<F: FixedPoint> RowStats<F> {
         &mut self,
         simd: S,
         all: &Self,
-        common: i32,
+        default_code: i32,
         mut others: &[(u32, i32)],
         codes: &mut Buffer<i32>,
     ) {
@@ -421,7 +421,7 @@ impl<F: FixedPoint> RowStats<F> {
                 *values.at_mut(start + n_kept) = merged;
             }
             (start..).zip(kept).for_each(|(row, &(_, code))| *codes.at_mut(row) = code);
-            *codes.at_mut(start + n_kept) = common;
+            *codes.at_mut(start + n_kept) = default_code;
             self.len += n_kept + usize::from(n_kept < rows.len());
             self.statistics[group].rows = start..self.len;
             for offset in steps(self.len - start, F::lanes(simd)) {

@@ -143,7 +143,7 @@ class Booster(BoosterParams):
     def _outputs_with_offset(self, X: Any, offset: Any) -> Floats:
         if offset is None:
             return self._outputs(X)
-        return self._fitted.model.finish_raw(self._raw_scores(X, offset))
+        return self._fitted.model.apply_link(self._raw_scores(X, offset))
 
     def _staged_raw_scores(self, X: Any, offset: Any) -> Iterator[Floats]:
         refuse_reordered_index(X, offset=offset)
@@ -155,7 +155,7 @@ class Booster(BoosterParams):
             yield _add_offset(total.copy(), offset)
 
     def _staged_outputs(self, X: Any, offset: Any) -> Iterator[Floats]:
-        return map(self._fitted.model.finish_raw, self._staged_raw_scores(X, offset))
+        return map(self._fitted.model.apply_link, self._staged_raw_scores(X, offset))
 
     @property
     def n_estimators_(self) -> int:

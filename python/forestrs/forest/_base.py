@@ -140,7 +140,8 @@ class Forest(Cart):
         with progress(False, "", "") as watch:
             settings = _native.choose_forest_settings(training.native(), params, self.n_jobs, watch)
         chosen = {name: getattr(settings, name) for name in automatic}
-        params["max_samples"] = settings.max_samples
+        if "max_samples" in chosen:
+            params["max_samples"] = chosen["max_samples"]
         params["tree"] |= {name: chosen[name] for name in chosen.keys() - {"max_samples"}}
         # The out-of-bag score reproduces the samples of the earlier trees, so a warm start must
         # sample from the same rows in the same way.

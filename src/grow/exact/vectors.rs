@@ -102,10 +102,10 @@ impl Vectors {
     #[inline(never)]
     pub fn leaf<'a>(&self, rows: Rows, entries: &'a mut Vec<Entry>) -> Leaf<'a> {
         let weight = rows.total_weight();
-        let mut centres = Vec::new();
+        let mut node_values = Vec::new();
         let loss =
-            self.fit(rows, &(0..rows.len).collect::<Vec<_>>(), |centre| centres.push(centre));
-        let value = Value::of_numbers(&centres, entries);
+            self.fit(rows, &(0..rows.len).collect::<Vec<_>>(), |centre| node_values.push(centre));
+        let value = Value::of_numbers(&node_values, entries);
         Leaf { value, n_rows: rows.len as u32, weight, impurity: loss / weight }
     }
 
@@ -137,6 +137,6 @@ impl Vectors {
                 .map_or(0.0, |[left, right]| (losses[node] - losses[left] - losses[right]).max(0.0))
         };
         let gains = (0..n_nodes).map(gain).collect();
-        tree.with_gains(gains).with_centres(medians)
+        tree.with_gains(gains).with_node_values(medians)
     }
 }

@@ -84,7 +84,7 @@ impl Scales {
 
     /// Quantizes one pair. The hessian is at least one, so that every child has a positive weight.
     #[inline(always)]
-    pub fn round(self, pair: GradientPair) -> QuantizedPair {
+    pub fn quantize(self, pair: GradientPair) -> QuantizedPair {
         let rounded = |number: f32, scale: f64| round(f64::from(number) * scale) as i32;
         QuantizedPair {
             negative_gradient: rounded(pair.gradient, -self.gradient),

@@ -94,7 +94,7 @@ impl Refiner<'_> {
             return None;
         }
         for (&row, &pair) in rows.iter().zip(&pairs) {
-            quantized[row as usize] = new.round(pair);
+            quantized[row as usize] = new.quantize(pair);
         }
         Some(new)
     }

@@ -38,7 +38,7 @@ pub(crate) struct Penalties {
     pub l2: f64,
     pub min_hessian: f64,
     /// Whether the gain of a categorical split is penalized for its number of levels.
-    pub charges_levels: bool,
+    pub penalizes_levels: bool,
 }
 
 /// A leaf of the tree just grown.
@@ -224,7 +224,7 @@ impl<'a, S: Simd> HistogramSplitter<'a, S> {
     }
 
     fn needs_histogram(&self, n_rows: i64) -> bool {
-        self.rules.layout.needs_histogram(n_rows as usize, self.rules.is_random)
+        self.rules.layout.needs_histogram(n_rows as usize, self.rules.random_thresholds)
     }
 
     fn may_split(&self, n_rows: i64, depth: usize) -> bool {
@@ -236,7 +236,7 @@ impl<'a, S: Simd> HistogramSplitter<'a, S> {
 
     /// The rules and the allowed features of a node's search, or `None` if it may not be split.
     fn prepare(&mut self, node: &HistogramNode) -> Option<NodeSearch<'a>> {
-        let Penalties { l2, min_hessian, charges_levels } = self.penalties;
+        let Penalties { l2, min_hessian, penalizes_levels } = self.penalties;
         let layout = self.rules.layout;
         let BinTotals { hessian, n_rows, .. } = layout.unpack(node.sums.bin);
         let min_hessian = (min_hessian * node.scales.hessian) as i64;
@@ -246,7 +246,7 @@ impl<'a, S: Simd> HistogramSplitter<'a, S> {
         let rules = SplitRules {
             l2: (l2 * node.scales.hessian) as i64,
             min_hessian,
-            chance_gain: if charges_levels { node.sums.chance_gain(layout) } else { 0.0 },
+            chance_gain: if penalizes_levels { node.sums.chance_gain(layout) } else { 0.0 },
             gradient_bound: node.sums.gradient_bound(layout),
             ..self.rules
         };

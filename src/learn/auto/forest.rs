@@ -94,14 +94,14 @@ impl Errors {
 impl ForestParams {
     /// Whether [`Self::choose_settings`] grows trees. If not, it returns at once.
     pub(crate) fn needs_pilot(&self, data: &Dataset) -> bool {
-        self.tree.max_features.is_none() && data.counted_rows().len() >= MIN_ROWS_FOR_PILOT
+        self.tree.max_features.is_none() && data.positive_weight_rows().len() >= MIN_ROWS_FOR_PILOT
     }
 
     /// The settings that a fit on `data` would use: those that are given, and automatic ones for
     /// the rest.
     pub fn choose_settings(&self, data: &Dataset, progress: &Progress) -> Result<ForestSettings> {
         let tree = &self.tree;
-        let rows = data.counted_rows();
+        let rows = data.positive_weight_rows();
         let n_features = data.kinds.len();
         let has_classes = tree.criterion_for(data.target).is_for_classes();
         let mut settings = ForestSettings {
@@ -259,8 +259,10 @@ impl Trainer<'_> {
             for (index, tree) in
                 model.trees.iter().enumerate().filter(|&(i, _)| is_scored[i][position])
             {
-                aggregator
-                    .of_one(tree.value(&tree.nodes()[leaves[[row, index]] as usize]), &mut outputs);
+                aggregator.predict_leaf(
+                    tree.value(&tree.nodes()[leaves[[row, index]] as usize]),
+                    &mut outputs,
+                );
                 for (component, (sum, output)) in sums.iter_mut().zip(&outputs).enumerate() {
                     let error = output / unit - target.component(row, component) / unit;
                     *sum += error;

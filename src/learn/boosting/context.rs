@@ -84,13 +84,13 @@ impl<'a> Context<'a> {
 fn initial_model(params: &BoostParams, data: &Dataset, offsets: &Scores) -> Result<Model> {
     let objective = params.objective_for(data.target);
     let output = Output::of(data.target);
-    let base = match params.start_from_zero {
+    let initial_scores = match params.start_from_zero {
         true => vec![0.0; offsets.n_outputs()],
         false => objective.initial_scores(offsets),
     };
-    let additive = Additive::new(base, objective.link());
+    let additive = Additive::new(initial_scores, objective.link());
     ensure!(
-        additive.has_shape_of(output) && additive.base.len() == offsets.n_outputs(),
+        additive.has_shape_of(output) && additive.initial_scores.len() == offsets.n_outputs(),
         "the link or the number of outputs of {objective:?} does not suit this target"
     );
     ensure!(

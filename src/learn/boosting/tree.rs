@@ -132,7 +132,7 @@ impl Rounds<'_> {
         parts.zip(&mut workspace.shards).enumerate().for_each(
             |(index, ((quantized, pairs), shard))| {
                 with_simd!(_simd => for (quantized_pair, &pair) in quantized.iter_mut().zip(pairs) {
-                    *quantized_pair = scales.round(pair);
+                    *quantized_pair = scales.quantize(pair);
                 });
                 shard.fill(index * len..index * len + pairs.len(), task.is_drawn);
             },
@@ -146,12 +146,12 @@ impl Rounds<'_> {
             } else {
                 0.0
             },
-            charges_levels: has_bins,
+            penalizes_levels: has_bins,
         };
         let rules = SplitRules {
             table,
             layout,
-            is_random: settings.random_thresholds,
+            random_thresholds: settings.random_thresholds,
             free_levels: settings.free_levels,
             min_rows: settings.min_samples_leaf.min(n_rows),
             level_prior: if has_bins { LEVEL_PRIOR_ROWS } else { 0.0 },

@@ -259,7 +259,7 @@ impl Trainer<'_> {
                 positions.map(|position| [target(position), rows.weight(position) / leaf.weight]),
             );
         }
-        tree.with_kept(&counts, kept)
+        tree.with_leaf_targets(&counts, kept)
     }
 
     fn out_of_bag(&self, model: &Model, bootstrap: &Bootstrap) -> Result<OutOfBag> {

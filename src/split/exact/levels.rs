@@ -45,8 +45,8 @@ impl Levels {
     /// Finds the levels that are present, and replaces each code by its position among them.
     /// Returns their number.
     #[inline]
-    pub fn collect(&mut self, codes: &mut [i32], largest: i32) -> usize {
-        self.position_of.resize(self.position_of.len().max(largest as usize + 1), ABSENT);
+    pub fn collect(&mut self, codes: &mut [i32], max_code: i32) -> usize {
+        self.position_of.resize(self.position_of.len().max(max_code as usize + 1), ABSENT);
         self.present.clear();
         for code in codes {
             let position = &mut self.position_of[*code as usize];
@@ -97,15 +97,15 @@ impl Levels {
         }
         // The rows of a sparse column's commonest level may have been merged, which hides their
         // variance. That level is left out of the test.
-        let common = column.sparse.as_ref().map(|sparse| sparse.common);
-        if let Some(position) = present.iter().position(|&code| Some(code) == common) {
+        let default_code = column.sparse.as_ref().map(|sparse| sparse.default_code);
+        if let Some(position) = present.iter().position(|&code| Some(code) == default_code) {
             let rows = deviations
                 .iter_mut()
                 .zip(positions)
                 .filter(|(_, level)| **level as usize == position);
             rows.for_each(|(deviation, _)| *deviation = 0.0);
         }
-        let others = pairs().zip(&*present).filter(|(_, code)| Some(**code) != common);
+        let others = pairs().zip(&*present).filter(|(_, code)| Some(**code) != default_code);
         let between_levels: f64 =
             others.map(|((mean, weight), _)| (mean - centre).powi(2) * weight).sum();
         let expected_by_chance: f64 = deviations

@@ -148,23 +148,23 @@ impl<F: FixedPoint> ExactSearch<F> {
         // Two levels have only one split, which is found faster by treating their codes as ordered.
         let is_ordered =
             column.levels.is_none() || (column.is_binary() && self.feature.is_bucketed());
-        let is_plain = is_ordered
-            && column.is_plain
+        let is_dense_without_missing = is_ordered
+            && column.is_dense_without_missing
             && self.feature.thresholds != Thresholds::Random
             && !node.needs_medians();
-        if is_plain && node.len <= MAX_TINY_ROWS {
+        if is_dense_without_missing && node.len <= MAX_TINY_ROWS {
             table.codes(column, node.len).gather(rows, &mut self.codes);
             sums::by_comparing(simd, node, &self.codes, None, self.feature.candidates.writer());
             self.feature.candidates.add(simd, node, source, node.len);
             return;
         }
-        if is_plain && self.feature.buckets_every_code(column.largest, node) {
+        if is_dense_without_missing && self.feature.buckets_every_code(column.max_code, node) {
             let FeatureSearch { buckets, candidates, .. } = &mut self.feature;
             let grid = ThresholdGrid {
                 low: 0,
-                high: column.largest,
+                high: column.max_code,
                 shift: 0,
-                count: column.largest as usize,
+                count: column.max_code as usize,
             };
             let codes = table.codes(column, node.len);
             buckets.of_bytes(simd, node, codes, rows, grid, candidates.writer());
@@ -173,7 +173,7 @@ impl<F: FixedPoint> ExactSearch<F> {
         }
         let stats = match (&column.sparse, others) {
             (Some(sparse), Some(others)) if !node.needs_medians() => {
-                self.merge_known_default_rows(simd, node, sparse.common, others);
+                self.merge_known_default_rows(simd, node, sparse.default_code, others);
                 &self.merged
             }
             (Some(sparse), _) if sparse.others.len() < node.len && !node.needs_medians() => {
@@ -227,10 +227,10 @@ impl<F: FixedPoint> ExactSearch<F> {
         &mut self,
         simd: S,
         node: &RowStats<F>,
-        common: i32,
+        default_code: i32,
         others: &[(u32, i32)],
     ) {
-        self.merged.merge_default_rows(simd, node, common, others, &mut self.codes);
+        self.merged.merge_default_rows(simd, node, default_code, others, &mut self.codes);
     }
 
     /// Fills `merged` and `codes` for a sparse column, visiting only the rows that lack its
@@ -263,7 +263,13 @@ impl<F: FixedPoint> ExactSearch<F> {
         if count > 0 {
             let others = &mut self.others[..count];
             others.sort_unstable_by_key(|&(position, _)| position);
-            self.merged.merge_default_rows(simd, node, sparse.common, others, &mut self.codes);
+            self.merged.merge_default_rows(
+                simd,
+                node,
+                sparse.default_code,
+                others,
+                &mut self.codes,
+            );
         }
         count > 0
     }
@@ -278,12 +284,12 @@ impl<F: FixedPoint> FeatureSearch<F> {
     /// Whether the node is large enough to give each of a column's codes a bucket. That saves
     /// gathering the node's codes and finding their range.
     #[inline(always)]
-    fn buckets_every_code(&self, largest: i32, node: &RowStats<F>) -> bool {
+    fn buckets_every_code(&self, max_code: i32, node: &RowStats<F>) -> bool {
         let max_codes = match self.thresholds {
             Thresholds::Bucketed(max_buckets) => max_buckets.min(N_BYTE_CODES),
             _ => N_BYTE_CODES,
         };
-        let n_codes = largest as usize + 1;
+        let n_codes = max_code as usize + 1;
         let n_buckets = (n_codes + OVERHEAD_IN_BUCKETS) * node.statistics.len();
         n_codes <= max_codes && node.len >= n_buckets / MAX_BUCKETS_PER_ROW
     }
@@ -300,7 +306,7 @@ impl<F: FixedPoint> FeatureSearch<F> {
         column: &Column,
         rng: &mut Rng,
     ) {
-        let n_levels = self.levels.collect(&mut codes[..stats.len], column.largest);
+        let n_levels = self.levels.collect(&mut codes[..stats.len], column.max_code);
         if n_levels < 2 {
             return;
         }

@@ -53,18 +53,18 @@ impl LevelSearch {
         self.present.extend((0..).zip(bins.iter().copied()).filter(has_rows));
     }
 
-    /// Loads the node's levels from its rows' `codes`, which are at most `largest`, and their sums.
+    /// Loads the node's levels from its rows' `codes`, which are at most `max_code`, and their sums.
     #[inline(always)]
     pub fn load_rows<S: Simd>(
         &mut self,
         simd: S,
         rules: &SplitRules,
         codes: &[i32],
-        largest: i32,
+        max_code: i32,
         rows: &[Bin],
     ) {
         let Self { present, bins, .. } = self;
-        let n_codes = largest as usize + 1;
+        let n_codes = max_code as usize + 1;
         bins.resize(bins.len().max(n_codes), Bin::default());
         for (&code, &row) in codes.iter().zip(rows) {
             bins[code as usize] = bins[code as usize].plus(simd, row);
@@ -79,7 +79,7 @@ impl LevelSearch {
         };
         match rows.len() < n_codes {
             true => codes[..rows.len()].iter().copied().for_each(&mut take),
-            false => (0..=largest).for_each(&mut take),
+            false => (0..=max_code).for_each(&mut take),
         }
         present.truncate(len);
     }

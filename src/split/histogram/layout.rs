@@ -163,9 +163,9 @@ impl HistogramLayout {
         let columns = &table.columns;
         let is_useful = |&feature: &usize| {
             let column = &columns[feature];
-            column.largest > 0 && column.sparse.as_ref().is_none_or(|s| s.others.len() >= min_rows)
+            column.max_code > 0 && column.sparse.as_ref().is_none_or(|s| s.others.len() >= min_rows)
         };
-        let fits_a_byte = |feature: usize| columns[feature].largest <= u8::MAX.into();
+        let fits_a_byte = |feature: usize| columns[feature].max_code <= u8::MAX.into();
         let (mut binned, unbinned): (Vec<_>, _) =
             (0..columns.len()).filter(is_useful).partition(|&feature| {
                 binning == Binning::Always
@@ -174,13 +174,13 @@ impl HistogramLayout {
         let has_sparse =
             binned.iter().filter(|&&f| columns[f].sparse.is_some()).count() >= MIN_SPARSE;
         let skipped = |feature: usize| {
-            columns[feature].sparse.as_ref().filter(|_| has_sparse).map(|s| s.common as usize)
+            columns[feature].sparse.as_ref().filter(|_| has_sparse).map(|s| s.default_code as usize)
         };
         let is_dense = |feature: usize| skipped(feature).is_none() && fits_a_byte(feature);
         binned.sort_by_key(|&feature| !is_dense(feature));
         let mut next_bin = 0;
         let slot = |feature: usize| {
-            let bins = next_bin..next_bin + columns[feature].largest as usize + 1;
+            let bins = next_bin..next_bin + columns[feature].max_code as usize + 1;
             next_bin += if is_dense(feature) { STRIDE } else { bins.len() };
             FeatureBins { feature, bins, skipped: skipped(feature) }
         };

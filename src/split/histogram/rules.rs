@@ -41,7 +41,7 @@ pub(crate) struct SplitRules<'a> {
     /// The number of levels that a categorical split does not pay for.
     pub free_levels: usize,
     /// Whether a node tries one random threshold of each feature.
-    pub is_random: bool,
+    pub random_thresholds: bool,
     /// An upper bound on the absolute sum of gradients of any subset of the node's rows.
     pub gradient_bound: i64,
     /// If the node has no missing values, those seen later go to the larger child. This says
@@ -117,7 +117,9 @@ impl SplitRules<'_> {
     /// hundreds of levels, of which a random half would gain next to nothing.
     #[inline(always)]
     pub(super) fn draws_levels(&self, column: &Column, rng: &mut Rng) -> bool {
-        self.is_random && !column.has_many_levels() && rng.unit() >= SHARE_OF_ORDERED_SEARCHES
+        self.random_thresholds
+            && !column.has_many_levels()
+            && rng.unit() >= SHARE_OF_ORDERED_SEARCHES
     }
 
     /// Subtracts the L2 penalty from the gain of a node's split. Returns `None` if no gain is left.

@@ -161,7 +161,7 @@ impl HistogramScanner {
             (bins.len() - low - n_skipped_at_end).saturating_sub(is_too_small(always_right).into());
         let bins = &bins[low..low + len];
         let mut writer = candidates.writer();
-        if rules.is_random {
+        if rules.random_thresholds {
             if len > 0 {
                 let position = rng.below(len);
                 left = bins[..=position].iter().fold(left, |sum, &bin| sum + bin);
@@ -238,7 +238,7 @@ impl HistogramScanner {
         let mut ordered_categories = Vec::new();
         search.start(stats);
         search.codes.reserve(bins.len());
-        search.set_random(rules.is_random);
+        search.set_random(rules.random_thresholds);
         for feature in features {
             let column = &table.columns[feature];
             let rng = &mut rng.child(feature as u64);
@@ -254,7 +254,7 @@ impl HistogramScanner {
         for feature in ordered_categories {
             let column = &table.columns[feature];
             table.gather(column, rows, &mut search.codes);
-            self.levels.load_rows(simd, rules, &search.codes, column.largest, bins);
+            self.levels.load_rows(simd, rules, &search.codes, column.max_code, bins);
             best = BestSplit::better(best, self.levels.best(simd, rules, sums, feature));
         }
         best

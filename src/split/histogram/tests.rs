@@ -114,7 +114,7 @@ fn brute_force_gain(
         (left.n_rows.min(right.n_rows) >= rules.min_rows as i64)
             .then(|| score(left) + score(right) - score(sum(&|_| true)))
     };
-    (0..=column.largest)
+    (0..=column.max_code)
         .flat_map(|code| [gain(code, false), gain(code, true)])
         .flatten()
         .reduce(f64::max)
@@ -137,7 +137,7 @@ fn a_scan_finds_the_best_threshold() {
             level_prior: 0.0,
             chance_gain: 0.0,
             free_levels: 0,
-            is_random: false,
+            random_thresholds: false,
             gradient_bound: sums.gradient_bound(&layout),
             hessian_is_weight: true,
             directions: &[],

@@ -24,9 +24,9 @@ cases = {
 }
 records = json.loads(mixed_frame(12, seed=1)[0][X.columns].to_json(orient="records"))
 folder, version, outputs = Path(__file__).parent, f"v{int(sys.argv[1])}", {}
-for name, (kind, params, target) in cases.items():
-    size = {} if "Decision" in kind.__name__ else {"n_estimators": 3}
-    model = small(kind, max_leaf_nodes=7, **size, **params).fit(X, target)
+for name, (cls, params, target) in cases.items():
+    size = {} if "Decision" in cls.__name__ else {"n_estimators": 3}
+    model = small(cls, max_leaf_nodes=7, **size, **params).fit(X, target)
     model.save(folder / f"{version}-{name}.frs")
     predict = getattr(model, "predict_proba_one", model.predict_one)
     outputs[f"{version}-{name}.frs"] = [np.ravel(predict(record)).tolist() for record in records]

@@ -26,7 +26,7 @@ pub(super) struct TableSummary {
 impl TableSummary {
     pub fn new(params: &BoostParams, data: &Dataset) -> Self {
         let (objective, communicator) = (params.objective_for(data.target), data.communicator);
-        let rows = data.counted_rows();
+        let rows = data.positive_weight_rows();
         let mut summary = Self {
             n_rows: communicator.count(rows.len()),
             n_features: data.kinds.len(),

@@ -63,7 +63,7 @@ impl Groups {
     ) -> Option<Self> {
         let indices: Vec<_> = (0..n_groups as u32).collect();
         let positions = Rng::stream(seed, Purpose::HoldOuts, 0).shuffled(&indices);
-        let counted = data.counted_rows().into_iter();
+        let counted = data.positive_weight_rows().into_iter();
         let labelled = counted.map(|row| (row, positions[labels[row as usize] as usize] as usize));
         let groups = Self::of_labels(labelled, n_groups, Grouping::Given, data.communicator);
         Some(groups).filter(|groups| groups.len() > 1)

@@ -59,7 +59,7 @@ pub(crate) fn cross_validation_folds(
     seed: u64,
     progress: &Progress,
 ) -> Result<Vec<FoldRows>> {
-    let rows = data.counted_rows();
+    let rows = data.positive_weight_rows();
     let hold_outs = match Groups::of(data, seed, progress)? {
         Some(groups) => groups.all_in_folds(n_folds),
         None if rows.len() < 2 => Vec::new(),
@@ -88,7 +88,7 @@ pub(super) fn random_hold_outs(
     let mut unused = Vec::new();
     let hold_out = |_| {
         if unused.len() <= size {
-            unused = data.counted_rows();
+            unused = data.positive_weight_rows();
         }
         let are_classes = matches!(data.target, Target::Classes { .. });
         let sample = stratified_sample(&strata(data, &unused), size, are_classes, &mut shuffler);
@@ -127,7 +127,7 @@ impl Groups {
     /// only if most rows have exact copies, or if a small booster shows that random hold-outs would
     /// mislead it.
     fn find(data: &Dataset, seed: u64, progress: &Progress) -> Result<Option<Self>> {
-        if data.communicator.count(data.counted_rows().len()) < MIN_ROWS {
+        if data.communicator.count(data.positive_weight_rows().len()) < MIN_ROWS {
             return Ok(None);
         }
         let encoded;

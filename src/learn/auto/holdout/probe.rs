@@ -49,12 +49,29 @@ const DECISIVE_EXCESS: f64 = 0.2;
 /// This share of the numeric targets at either end is clipped, so that outliers do not decide.
 const CLIPPED_SHARE: f64 = 0.005;
 
-/// A simplified target from 0 to 1 for each row: the parity of its class, or its first numeric
-/// target, clipped and rescaled.
+/// Divides the classes into two halves with about the same number of rows. Each class, from the
+/// largest down, joins the half that is smaller so far.
+fn balanced_halves(counts: &[i64]) -> Vec<usize> {
+    let mut classes = Vec::from_iter(0..counts.len());
+    classes.sort_by_key(|&class| std::cmp::Reverse(counts[class]));
+    let (mut halves, mut sizes) = (vec![0; counts.len()], [0, 0]);
+    for class in classes {
+        halves[class] = usize::from(sizes[1] < sizes[0]);
+        sizes[halves[class]] += counts[class];
+    }
+    halves
+}
+
+/// A simplified target from 0 to 1 for each row: which of two halves of the classes its own
+/// is in, or its first numeric target, clipped and rescaled.
 pub(super) fn targets(data: &Dataset) -> Vec<f64> {
     let rows = 0..data.features.n_rows();
-    if let Target::Classes { labels, .. } = data.target {
-        return labels.iter().map(|label| (label % 2).into()).collect();
+    if let Target::Classes { labels, n_classes } = data.target {
+        let mut counts = vec![0; n_classes];
+        rows.for_each(|row| counts[labels[row] as usize] += i64::from(data.weight(row) > 0.0));
+        data.communicator.all_reduce_sum(&mut counts);
+        let halves = balanced_halves(&counts);
+        return labels.iter().map(|&label| (halves[label as usize] != halves[0]).into()).collect();
     }
     // Halving keeps the difference of any two finite targets finite.
     let half = |row: usize| data.target.component(row, 0) / 2.0;

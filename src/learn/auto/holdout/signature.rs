@@ -50,9 +50,9 @@ impl<'a> Signatures<'a> {
         // Columns with many values tell rows apart best.
         let mut columns: Vec<_> = table.columns.iter().collect();
         columns
-            .sort_by_key(|column| (column.sparse.is_some(), -column.largest.min(MAX_RANKED_CODE)));
+            .sort_by_key(|column| (column.sparse.is_some(), -column.max_code.min(MAX_RANKED_CODE)));
         let (kept, others) = columns.split_at(columns.len().min(MAX_COLUMNS));
-        let bytes = |column: &&Column| match column.largest {
+        let bytes = |column: &&Column| match column.max_code {
             ..256 => column.bytes(n_rows)[..n_rows].to_vec(),
             _ => (0..n_rows).map(|row| table.code(column, row) as u8).collect(),
         };

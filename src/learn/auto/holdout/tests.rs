@@ -87,3 +87,12 @@ fn given_groups_are_never_divided() {
         }
     }
 }
+
+#[test]
+fn the_probe_tells_the_two_largest_classes_apart() {
+    let labels = [0, 0, 0, 1, 2, 2, 2, 2];
+    let x = Array2::<f64>::zeros((labels.len(), 1));
+    let features = Features::from(x.view());
+    let data = Dataset::new(&features, Target::Classes { labels: &labels, n_classes: 3 }).unwrap();
+    assert_eq!(probe::targets(&data), [0.0, 0.0, 0.0, 0.0, 1.0, 1.0, 1.0, 1.0]);
+}
