@@ -1,5 +1,6 @@
 //! Random streams. Each belongs to a task, never to a thread, so scheduling cannot change a model.
 
+use fearless_simd::prelude::*;
 use rand_xoshiro::SplitMix64;
 use rand_xoshiro::rand_core::{Rng as _, SeedableRng};
 
@@ -47,6 +48,18 @@ impl Rng {
     #[inline(always)]
     pub fn below(&mut self, bound: usize) -> usize {
         ((u128::from(self.0.next_u64()) * bound as u128) >> 64) as usize
+    }
+
+    /// For each lane, a number in `0..bound` that depends only on this stream and the lane's index.
+    /// It is uniform to within `bound / 2¹⁶`.
+    #[inline(always)]
+    pub fn below_in_lanes<S: Simd>(&self, indices: S::i32s, bounds: S::i32s) -> S::i32s {
+        let key = self.child(u64::MAX).0.next_u64() as u32;
+        // These are the constants of MurmurHash3's finalizer.
+        let mut bits = indices.bitcast::<S::u32s>() + key;
+        bits = (bits ^ (bits >> 16)) * 0x85eb_ca6b;
+        bits = (bits ^ (bits >> 13)) * 0xc2b2_ae35;
+        (((bits >> 16) * bounds.bitcast::<S::u32s>()) >> 16).bitcast()
     }
 
     pub fn shuffled(&mut self, items: &[u32]) -> Vec<u32> {

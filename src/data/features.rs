@@ -1,5 +1,6 @@
 //! Borrowed columns of any numeric type and stride. Nothing is copied or widened as a whole.
 
+use std::any::TypeId;
 use std::ops::Range;
 
 use fearless_simd::Simd;
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{SparseMatrix, key};
 use crate::Result;
+use crate::buffer::prefetch;
 use crate::error::ensure;
 use crate::memory::ensure_memory;
 use crate::simd::with_simd;
@@ -18,6 +20,14 @@ use crate::simd::with_simd;
 /// Rows with fewer columns than this are too short for a vectorised loop, so a narrower block is
 /// converted column by column.
 const MIN_COLUMNS_TO_READ_BY_ROW: usize = 8;
+
+/// When some columns of a row-major table are read, the row this far ahead is prefetched. One
+/// prefetch serves this many features, which mostly share a cache line.
+const ROWS_AHEAD: usize = 8;
+const FEATURES_PER_PREFETCH: usize = 6;
+
+/// Up to 256 rows of a column. The padding keeps columns from competing for the same cache sets.
+pub(crate) type NarrowedColumn = [f32; 256 + 16];
 
 /// How a column's numbers are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +59,14 @@ impl<T: AsPrimitive<f64> + Send + Sync> Number for T {}
 trait Block: Send + Sync {
     fn values(&self, rows: [usize; 2], column: usize) -> [f64; 2];
     fn read_keys(&self, rows: Range<usize>, columns: Range<usize>, keys: ArrayViewMut2<i64>);
+    /// As [`Features::read_narrowed`], where `first` is the feature in the block's first column.
+    fn read_narrowed(
+        &self,
+        rows: Range<usize>,
+        features: &[usize],
+        first: usize,
+        out: &mut [NarrowedColumn],
+    ) -> bool;
     /// A dense copy of some rows.
     fn select_rows(&self, rows: &[u32]) -> Box<dyn Block>;
 }
@@ -61,6 +79,16 @@ impl<T: Number, Storage: Data<Elem = T> + Send + Sync> Block for ArrayBase<Stora
     fn read_keys(&self, rows: Range<usize>, columns: Range<usize>, keys: ArrayViewMut2<i64>) {
         let values = self.slice(s![rows, columns]);
         with_simd!(simd => convert_to_keys(simd, values, keys));
+    }
+
+    fn read_narrowed(
+        &self,
+        rows: Range<usize>,
+        features: &[usize],
+        first: usize,
+        out: &mut [NarrowedColumn],
+    ) -> bool {
+        with_simd!(simd => narrow_columns(simd, self.view(), rows, features, first, out))
     }
 
     fn select_rows(&self, rows: &[u32]) -> Box<dyn Block> {
@@ -82,6 +110,24 @@ impl Block for &SparseMatrix {
                 keys[row as usize - rows.start] = key::of(value);
             }
         }
+    }
+
+    fn read_narrowed(
+        &self,
+        rows: Range<usize>,
+        features: &[usize],
+        first: usize,
+        out: &mut [NarrowedColumn],
+    ) -> bool {
+        let mut is_exact = true;
+        for (&feature, out) in features.iter().zip(out) {
+            out[..rows.len()].fill(0.0);
+            let (stored, values) = self.column(feature - first, rows.clone());
+            for (&row, &value) in stored.iter().zip(values) {
+                is_exact &= narrow(value, &mut out[row as usize - rows.start]);
+            }
+        }
+        is_exact
     }
 
     fn select_rows(&self, rows: &[u32]) -> Box<dyn Block> {
@@ -106,6 +152,54 @@ fn convert_to_keys<S: Simd, T: Number>(_: S, values: ArrayView2<T>, mut keys: Ar
             Zip::from(keys).and(values).for_each(|key, value| *key = key::of(value.as_()));
         }
     }
+}
+
+/// Rounds `value` into `out`, and returns whether that was exact.
+#[inline(always)]
+fn narrow<T: Number>(value: T, out: &mut f32) -> bool {
+    let value: f64 = value.as_();
+    *out = value as f32;
+    // The compiler removes the comparison for the types that always fit.
+    size_of::<T>() <= 2
+        || TypeId::of::<T>() == TypeId::of::<f32>()
+        || (f64::from(*out) == value) | value.is_nan()
+}
+
+#[inline(always)]
+fn narrow_columns<S: Simd, T: Number>(
+    _: S,
+    values: ArrayView2<T>,
+    rows: Range<usize>,
+    features: &[usize],
+    first: usize,
+    out: &mut [NarrowedColumn],
+) -> bool {
+    let mut is_exact = true;
+    if let Some(cells) = values.as_slice().filter(|_| features.len() > 1) {
+        for (position, row) in rows.enumerate().take(out[0].len()) {
+            for &feature in features.iter().rev().step_by(FEATURES_PER_PREFETCH) {
+                prefetch(cells, (row + ROWS_AHEAD) * values.ncols() + feature - first);
+            }
+            let row = &cells[row * values.ncols()..];
+            for (&feature, out) in features.iter().zip(&mut *out) {
+                is_exact &= narrow(row[feature - first], &mut out[position]);
+            }
+        }
+        return is_exact;
+    }
+    for (&feature, out) in features.iter().zip(out) {
+        let column = values.column(feature - first).slice_axis_move(Axis(0), rows.clone().into());
+        if let Some(column) = column.as_slice() {
+            for (&value, out) in column.iter().zip(out) {
+                is_exact &= narrow(value, out);
+            }
+        } else {
+            for (position, out) in out[..column.len()].iter_mut().enumerate() {
+                is_exact &= narrow(column[position], out);
+            }
+        }
+    }
+    is_exact
 }
 
 /// A table of rows by features, made of borrowed matrices side by side.
@@ -203,6 +297,26 @@ impl<'a> Features<'a> {
         keys.resize(rows.len() * features.len(), 0);
         let view = ArrayViewMut2::from_shape((rows.len(), features.len()).f(), keys);
         self.read_keys(rows.start, features.start, kinds, view.expect("the buffer has this size"));
+    }
+
+    /// Rounds these rows of each of the increasing `features` to the nearest `f32`. Returns whether
+    /// that was exact for all of them.
+    pub(crate) fn read_narrowed(
+        &self,
+        rows: Range<usize>,
+        mut features: &[usize],
+        mut out: &mut [NarrowedColumn],
+    ) -> bool {
+        let mut is_exact = true;
+        while let Some(&feature) = features.first() {
+            let block = self.block_of(feature);
+            let span = &self.spans[block];
+            let len = features.iter().take_while(|feature| span.contains(feature)).count();
+            let own = features.split_off(..len).unwrap_or_default();
+            let out = out.split_off_mut(..len).unwrap_or_default();
+            is_exact &= self.blocks[block].read_narrowed(rows.clone(), own, span.start, out);
+        }
+        is_exact
     }
 
     /// Fills `keys`, a matrix of rows by features that starts at `first_row` and `first_feature`.

@@ -31,6 +31,7 @@ pub(crate) use counting_sort::ByRow;
 pub(crate) use dataset::GroupLabels;
 pub use dataset::{Dataset, MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, Target};
 pub use encode::Sorted;
+pub(crate) use features::NarrowedColumn;
 pub use features::{Features, Kind, Number};
 pub use grid::{Binned, Grid};
 pub(crate) use row_index::{NodeEntries, RowIndex};

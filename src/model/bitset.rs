@@ -28,9 +28,8 @@ const TABLE_ENTRIES_PER_LEVEL: usize = 64;
 /// The conditions that one pass over a feature evaluates.
 #[derive(Debug)]
 pub(crate) enum Conditions {
-    /// Conditions on a numeric feature, from the highest threshold down. Each is the index of its
-    /// threshold in the search, and whether missing values go right.
-    Thresholds(Box<ThresholdSearch>, Vec<(u8, bool)>),
+    /// Conditions on a numeric feature, from the highest threshold down.
+    Thresholds(Box<ThresholdSearch>, Vec<ThresholdCondition>),
     /// Conditions on a categorical feature.
     LevelSets {
         /// Each level's position in `1..=n_used`, or zero if no set lists the level.
@@ -39,6 +38,35 @@ pub(crate) enum Conditions {
         /// For each condition, the positions of its levels, and whether all other levels go right.
         sets: Vec<(Vec<u32>, bool)>,
     },
+}
+
+impl Conditions {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Thresholds(_, thresholds) => thresholds.len(),
+            Self::LevelSets { sets, .. } => sets.len(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ThresholdCondition {
+    /// The index of its threshold in the pass's search.
+    pub index: u8,
+    pub missing_right: bool,
+    /// The same `f32` values are above this as are above the threshold.
+    pub narrowed: f32,
+}
+
+/// The largest `f32` that is at most `threshold`. An infinite value counts as the largest finite
+/// `f64`, so no value is above that threshold.
+fn narrow(threshold: f64) -> f32 {
+    let nearest = threshold as f32;
+    if f64::from(nearest) > threshold && threshold < f64::MAX {
+        nearest.next_down()
+    } else {
+        nearest
+    }
 }
 
 /// A split whose left child has the leaves `first..middle`, and whose right child has
@@ -163,7 +191,11 @@ impl BitsetTrees {
             let search = ThresholdSearch::new(run.iter().rev().map(|equal| key::value(equal[0].0)));
             let positions = (0..run.len() as u8).rev().zip(run);
             let thresholds = positions.flat_map(|(position, equal)| {
-                equal.iter().map(move |&(_, missing_right)| (position, missing_right))
+                equal.iter().map(move |&(key, missing_right)| ThresholdCondition {
+                    index: position,
+                    missing_right,
+                    narrowed: narrow(key::value(key)),
+                })
             });
             self.passes
                 .push((feature, Conditions::Thresholds(search.into(), thresholds.collect())));

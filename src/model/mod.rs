@@ -13,7 +13,7 @@ mod tree;
 
 pub(crate) use additive::Additive;
 pub use additive::Link;
-pub(crate) use bitset::{BitsetTree, BitsetTrees, Conditions, MAX_LEAVES};
+pub(crate) use bitset::{BitsetTree, BitsetTrees, Conditions, MAX_LEAVES, ThresholdCondition};
 pub(crate) use builder::Builder;
 pub use ensemble::{Criterion, Model, Output, Voting};
 pub(crate) use leaf_target::LeafTarget;

@@ -2,8 +2,10 @@
 
 use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 
-use super::bitset::{BLOCK, Block, Buffers};
+use super::bitset::Buffers;
+use super::conditions::Block;
 use super::keys::Keys;
+use super::row_set::BLOCK;
 use super::walk::walk;
 use crate::data::Features;
 use crate::error::ensure;

@@ -4,8 +4,10 @@
 
 mod bitset;
 mod boosted;
+mod conditions;
 mod keys;
 mod out_of_bag;
+mod row_set;
 #[cfg(test)]
 mod tests;
 mod walk;

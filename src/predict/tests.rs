@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use ndarray::{Array2, ArrayView1};
+use ndarray::{Array2, ArrayView1, ShapeBuilder};
 
-use super::bitset::{BLOCK, Block, Buffers};
+use super::bitset::Buffers;
+use super::conditions::Block;
+use super::row_set::BLOCK;
 use super::{Keys, walk};
 use crate::data::{Features, Kind};
 use crate::model::{BitsetTrees, Builder, Leaf, Rule, Split, Tree, Value};
@@ -118,6 +120,60 @@ fn bitsets_give_the_sums_of_the_right_leaves() {
             let (features, mut sums) = (Features::from(x.view()), Array2::zeros(expected.dim()));
             let block = Block { features: &features, kinds: &KINDS, first_row: 0 };
             Buffers::default().add_trees(simd, &bitset, n_scores, block, sums.view_mut());
+            assert_eq!(sums, expected);
+        });
+    }
+}
+
+#[test]
+fn narrowing_never_changes_the_side_of_a_threshold() {
+    let edges = [0.0, 1e-50, 0.1, 1.0, 16_777_217.0, f32::MAX.into(), 1e39, f64::MAX];
+    let thresholds = Vec::from_iter(edges.iter().flat_map(|&edge| [edge, -edge]));
+    let near = |&value: &f64| [value, value.next_up(), value.next_down(), f64::NAN];
+    let near_in_f32 = |&value: &f64| {
+        let value = value as f32;
+        [value, value.next_up(), value.next_down(), f32::NAN].map(f64::from)
+    };
+    let inexact = Vec::from_iter(thresholds.iter().flat_map(near));
+    let exact = Vec::from_iter(thresholds.iter().flat_map(near_in_f32));
+    let far = vec![0.3, -0.3, 7.7e20, f64::NAN, -1e-3];
+    // Each tree has a feature of its own, and a leaf value that shows in the sum.
+    let stump = |(feature, &threshold): (usize, &f64)| {
+        let mut builder = Builder::default();
+        builder.split(&Split {
+            feature,
+            rule: Rule::Threshold(threshold),
+            missing_left: feature % 3 == 0,
+        });
+        for value in [0.0, (1u64 << feature) as f64] {
+            builder.leaf(Leaf {
+                value: Value::Scalar(value),
+                n_rows: 1,
+                weight: 1.0,
+                impurity: 0.0,
+            });
+        }
+        Arc::new(builder.finish())
+    };
+    let trees = Vec::from_iter(thresholds.iter().cycle().take(40).enumerate().map(stump));
+    let (bitset, kinds) = (BitsetTrees::new(&trees).unwrap(), [Kind::Numeric; 40]);
+    for (values, is_column_major) in
+        [(&exact, false), (&exact, true), (&inexact, false), (&far, true)]
+    {
+        let shape = (values.len(), trees.len()).set_f(is_column_major);
+        let x = Array2::from_shape_fn(shape, |(row, _)| values[row]);
+        let sum_of = |row: usize| {
+            let finite = x.row(row).mapv(|value| value.clamp(f64::MIN, f64::MAX));
+            trees
+                .iter()
+                .map(|tree| tree.value(&tree.nodes()[leaf_of(tree, finite.view())]).number())
+                .sum::<f64>()
+        };
+        let expected = Array2::from_shape_fn((values.len(), 1), |(row, _)| sum_of(row));
+        for_each_simd!(simd => {
+            let (features, mut sums) = (Features::from(x.view()), Array2::zeros(expected.dim()));
+            let block = Block { features: &features, kinds: &kinds, first_row: 0 };
+            Buffers::default().add_trees(simd, &bitset, 1, block, sums.view_mut());
             assert_eq!(sums, expected);
         });
     }

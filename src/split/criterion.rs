@@ -167,7 +167,7 @@ fn score_candidates<S: Simd, F: FixedPoint>(
 
 /// The left child's mean minus the right child's, multiplied by both children's weights.
 #[inline(always)]
-fn mean_difference<S: Simd, F: FixedPoint>(
+pub(super) fn mean_difference<S: Simd, F: FixedPoint>(
     simd: S,
     left: F::Ints<S>,
     total: F,

@@ -31,8 +31,8 @@ pub(crate) use exact::{ExactSearch, SearchedRows};
 pub(crate) use fixed_point::FixedPoint;
 pub(crate) use histogram::{
     Bin, BinTotals, Binning, FeatureBins, HistogramBuilder, HistogramLayout, HistogramScanner,
-    MAX_PACKED_GRADIENT, MAX_PACKED_HESSIAN, NodeRows, NodeSearch, NodeSums, QuantizedPair,
-    SplitRules, used_ranges,
+    Imprecise, LaneChoice, MAX_PACKED_GRADIENT, MAX_PACKED_HESSIAN, NodeRows, NodeSearch, NodeSums,
+    PackedRows, QuantizedPair, SearchSize, SplitRules, used_ranges,
 };
 pub(crate) use moments::Moments;
 pub(crate) use row_stats::{LeafLimits, RowStats};

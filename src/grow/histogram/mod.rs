@@ -4,6 +4,7 @@ mod constraints;
 mod quantize;
 mod reduce;
 mod refine;
+mod row_search;
 mod shard;
 mod splitter;
 mod workspace;

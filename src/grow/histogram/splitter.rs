@@ -14,19 +14,17 @@ use super::shard::Shard;
 use super::workspace::{FeatureGroup, MAX_KEPT_BYTES};
 use super::{Refiner, Scales, Workspace};
 use crate::Progress;
-use crate::data::{Features, RowIds};
+use crate::data::Features;
 use crate::grow::Splitter;
 use crate::model::{Builder, Leaf, Split, Value};
 use crate::parallel::{Communicator, map_low_latency};
 use crate::rng::Rng;
-use crate::split::{BestSplit, Bin, BinTotals, NodeRows, NodeSearch, NodeSums, SplitRules};
+use crate::split::{BestSplit, Bin, BinTotals, NodeSearch, NodeSums, SearchSize, SplitRules};
 
 /// Work is estimated in updates of a bin. Less work than this is not worth another thread.
-const MIN_SHARED_WORK: usize = 12_000;
+pub(super) const MIN_SHARED_WORK: usize = 12_000;
 /// The work of partitioning one row.
 const PARTITION_WORK: usize = 2;
-/// The work of searching one feature of one row without a histogram.
-const ROW_SEARCH_WORK: usize = 8;
 /// Packed bins let this many dense features of a row be summed in about the time of one update.
 const FEATURES_PER_UPDATE: usize = 3;
 /// The work of searching a bin that must first be merged from several shards.
@@ -98,7 +96,7 @@ pub(crate) struct HistogramSplitter<'a, S> {
 }
 
 /// Runs `job` on each item, in parallel if the estimated `work` is large enough.
-fn map_if_worthwhile<T: Send, R: Send>(
+pub(super) fn map_if_worthwhile<T: Send, R: Send>(
     items: Vec<T>,
     work: usize,
     job: impl Fn(T) -> R + Send + Sync,
@@ -134,7 +132,8 @@ impl<'a, S: Simd> HistogramSplitter<'a, S> {
         let Self { simd, rules: SplitRules { layout, table, .. }, features, .. } = *self;
         let n_rows = parent_split
             .map_or(table.n_rows, |(parent, _)| layout.unpack(parent.sums.bin).n_rows as usize);
-        let work = n_rows * (PARTITION_WORK + layout.n_dense / FEATURES_PER_UPDATE) + layout.n_bins;
+        let histogram_work = n_rows * (layout.n_dense / FEATURES_PER_UPDATE) + layout.n_bins;
+        let work = n_rows * PARTITION_WORK + if with_histogram { histogram_work } else { 0 };
         node.histogram = with_histogram.then(|| self.workspace.histogram(layout));
         // The first shard takes the node's histogram, and builds its part directly in it.
         let mut node_histogram = node.histogram.as_deref_mut();
@@ -170,7 +169,8 @@ impl<'a, S: Simd> HistogramSplitter<'a, S> {
             if with_histogram { self.search_bins(&mut nodes, &searches) } else { [None, None] };
         for ((node, search), best) in nodes.into_iter().zip(searches).zip(best) {
             if let Some(search) = search {
-                let best = BestSplit::better(best, self.search_rows(node, &search));
+                let best =
+                    BestSplit::better(best, self.search_rows(node.number, with_histogram, &search));
                 node.best_split = search.rules.with_l2_penalty(best, search.sums);
                 node.hidden_gain =
                     self.refiner.hidden_gain(&search.rules, search.sums, node.best_split.as_ref());
@@ -224,7 +224,12 @@ impl<'a, S: Simd> HistogramSplitter<'a, S> {
     }
 
     fn needs_histogram(&self, n_rows: i64) -> bool {
-        self.rules.layout.needs_histogram(n_rows as usize, self.rules.random_thresholds)
+        self.search_size(n_rows as usize).needs_histogram(self.rules.layout)
+    }
+
+    pub(super) fn search_size(&self, n_rows: usize) -> SearchSize {
+        let random_thresholds = self.rules.random_thresholds;
+        SearchSize { n_rows, random_thresholds, feature_share: self.constraints.share_drawn }
     }
 
     fn may_split(&self, n_rows: i64, depth: usize) -> bool {
@@ -253,54 +258,6 @@ impl<'a, S: Simd> HistogramSplitter<'a, S> {
         let allowed =
             self.constraints.draw(&node.allowed, &mut self.workspace.sampler, node.rng.clone());
         Some(NodeSearch { rules, sums: node.sums.bin, allowed, rng: node.rng.clone() })
-    }
-
-    /// The best split of the features that have no histogram in this node.
-    fn search_rows(&mut self, node: &HistogramNode, search: &NodeSearch) -> Option<BestSplit> {
-        let (simd, progress) = (self.simd, self.progress);
-        let &NodeSearch { rules, sums, .. } = search;
-        let slots = if node.histogram.is_none() { &rules.layout.slots[..] } else { &[] };
-        let mut features = rules.layout.unbinned.clone();
-        features.extend(slots.iter().map(|slot| slot.feature));
-        features.retain(|&feature| search.allows(feature));
-        if features.is_empty() {
-            return None;
-        }
-        let Workspace {
-            shards,
-            quantized,
-            groups,
-            rows,
-            row_bins,
-            row_stats,
-            has_spare_threads,
-            ..
-        } = &mut *self.workspace;
-        let len = rules.layout.unpack(sums).n_rows as usize;
-        rows.reserve(len);
-        let node_rows = shards.iter().flat_map(|shard| shard.rows(node.number));
-        rows.iter_mut().zip(node_rows).for_each(|(id, &row)| *id = row);
-        row_bins.clear();
-        row_bins.extend(rows[..len].iter().map(|&row| rules.layout.bin(quantized[row as usize])));
-        let needs_row_stats =
-            features.iter().any(|&feature| !rules.table.columns[feature].has_many_levels());
-        rules.load_rows(row_stats, sums, if needs_row_stats { row_bins } else { &[] });
-        let rows = RowIds::new(simd, rows, 0, len);
-        let loaded = NodeRows { rows, bins: row_bins, stats: row_stats };
-        let work = ROW_SEARCH_WORK * len * features.len();
-        // The division into parts affects how ties are broken, so it must not depend on the number
-        // of threads.
-        let n_parts = (work / MIN_SHARED_WORK).clamp(1, groups.len());
-        let parts = features.chunks(features.len().div_ceil(n_parts)).zip(groups).collect();
-        let found = map_if_worthwhile(
-            parts,
-            work * usize::from(*has_spare_threads),
-            |(features, FeatureGroup { scanner, .. })| {
-                let features = features.iter().take_while(|_| !progress.is_cancelled());
-                scanner.scan_rows(simd, search, loaded, features.copied())
-            },
-        );
-        found.into_iter().fold(None, BestSplit::better)
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
+use super::row_search::RowBuffers;
 use super::shard::Shard;
-use crate::buffer::Buffer;
-use crate::model::Criterion;
+
 use crate::rng::Sampler;
-use crate::split::{Bin, HistogramLayout, HistogramScanner, QuantizedPair, RowStats};
+use crate::split::{Bin, HistogramLayout, HistogramScanner, QuantizedPair};
 
 /// Histograms are merged and searched in groups of features with about this many bins, each of
 /// which is one task.
@@ -33,11 +33,8 @@ pub(crate) struct Workspace {
     pub(super) spare_histograms: Vec<Vec<Bin>>,
     /// The number of histograms allocated, whether in use or spare.
     pub(super) n_histograms: usize,
-    /// The rows of a node that is searched without a histogram, and then their gradient pairs in
-    /// the two forms that the search reads.
-    pub(super) rows: Buffer<i32>,
-    pub(super) row_bins: Vec<Bin>,
-    pub(super) row_stats: RowStats<i64>,
+    /// The rows of the node that is being searched without a histogram.
+    pub(super) rows: RowBuffers,
     pub(super) sampler: Sampler,
     /// Whether other threads are free to share the work on a tree.
     pub(super) has_spare_threads: bool,
@@ -70,9 +67,7 @@ impl Workspace {
             quantized: Vec::new(),
             spare_histograms: Vec::new(),
             n_histograms: 0,
-            rows: Buffer::default(),
-            row_bins: Vec::new(),
-            row_stats: RowStats::new(Criterion::SquaredError),
+            rows: RowBuffers::default(),
             sampler: Sampler::new(n_features),
             has_spare_threads,
             shards_are_merged: false,

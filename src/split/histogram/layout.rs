@@ -12,6 +12,7 @@ use std::ops::Range;
 use memmap2::MmapMut;
 use rayon::prelude::*;
 
+use super::lanes::MAX_VECTOR_BYTES;
 use super::{Bin, BinTotals, QuantizedPair};
 use crate::Result;
 use crate::data::{ByRow, Table};
@@ -32,19 +33,6 @@ const ROWS_PER_TASK: usize = 256;
 /// Bundling needs a second copy of the codes, so it must shrink a row below this share of its
 /// bytes.
 const MAX_BUNDLED_SHARE: f64 = 7.0 / 8.0;
-
-/// The approximate costs of searching a node, in CPU cycles.
-struct Costs {
-    /// With a histogram, for each bin.
-    per_bin: usize,
-    /// Without a histogram, for each row of each feature.
-    per_row: usize,
-    /// Without a histogram, to start each feature.
-    per_feature: usize,
-}
-
-const COSTS_OF_ALL_THRESHOLDS: Costs = Costs { per_bin: 4, per_row: 12, per_feature: 100 };
-const COSTS_OF_ONE_THRESHOLD: Costs = Costs { per_bin: 2, per_row: 3, per_feature: 90 };
 
 /// Which searches use histograms. The others read the node's rows.
 #[derive(Clone, Copy, PartialEq)]
@@ -73,7 +61,8 @@ pub(crate) fn used_ranges(slots: &[FeatureBins]) -> impl Iterator<Item = Range<u
         .map(|run| run[0].bins.start..run[run.len() - 1].bins.end)
 }
 
-/// The dense features' codes in row-major order, with each row padded to whole words.
+/// The dense features' codes in row-major order, with each row padded to whole words. A whole
+/// vector can be loaded from any byte of any row.
 pub(super) struct RowMajorCodes {
     pub memory: MmapMut,
     /// For each byte of a row, the slots of the features that are bundled in it. Their codes are
@@ -84,11 +73,14 @@ pub(super) struct RowMajorCodes {
 }
 
 impl RowMajorCodes {
+    pub fn row_bytes(&self) -> usize {
+        self.members.len().next_multiple_of(WORD)
+    }
     fn new(table: &Table, slots: &[FeatureBins], members: Vec<Vec<usize>>) -> Result<Self> {
         let n_words = members.len().div_ceil(WORD);
         let codes: Vec<_> =
             slots.iter().map(|slot| table.columns[slot.feature].bytes(table.n_rows)).collect();
-        let mut memory = huge_pages(table.n_rows * n_words * WORD)?;
+        let mut memory = huge_pages(table.n_rows * n_words * WORD + MAX_VECTOR_BYTES)?;
         let words = &mut memory.as_chunks_mut::<WORD>().0[..table.n_rows * n_words];
         let tasks = words.par_chunks_mut(ROWS_PER_TASK * n_words.max(1));
         tasks.enumerate().for_each(|(task, rows)| {
@@ -136,16 +128,23 @@ fn bundles(slots: &[FeatureBins]) -> Vec<Vec<usize>> {
 
 /// The positions of all features' bins, and the table's codes in the form that fills them fastest.
 pub(crate) struct HistogramLayout {
-    /// The binned features in the order of their bins. Dense features come first.
+    /// The binned features in the order of their bins. Dense features come first, and among those the
+    /// numeric ones.
     pub slots: Vec<FeatureBins>,
     /// The features without bins, which are searched from their rows.
     pub unbinned: Vec<usize>,
     /// The number of bins in use, which excludes the padding between dense features.
     pub n_bins: usize,
     pub n_dense: usize,
+    /// The number of dense numeric features.
+    pub n_numeric: usize,
+    /// The bins of those features.
+    pub(super) n_numeric_bins: usize,
+    /// The highest code of each of them that is not a missing value, and then a vector of padding.
+    pub(super) last_present_codes: Vec<u8>,
     /// The ranges of a histogram that are in use.
     pub used_ranges: Vec<Range<usize>>,
-    binning: Binning,
+    pub(super) binning: Binning,
     /// The position of the lowest bit of the row count in the second word of a [`Bin`].
     pub count_shift: u32,
     /// The codes with one byte for each dense feature.
@@ -177,7 +176,8 @@ impl HistogramLayout {
             columns[feature].sparse.as_ref().filter(|_| has_sparse).map(|s| s.default_code as usize)
         };
         let is_dense = |feature: usize| skipped(feature).is_none() && fits_a_byte(feature);
-        binned.sort_by_key(|&feature| !is_dense(feature));
+        let is_numeric = |feature: usize| is_dense(feature) && columns[feature].levels.is_none();
+        binned.sort_by_key(|&feature| (!is_dense(feature), !is_numeric(feature)));
         let mut next_bin = 0;
         let slot = |feature: usize| {
             let bins = next_bin..next_bin + columns[feature].max_code as usize + 1;
@@ -187,6 +187,14 @@ impl HistogramLayout {
         let slots: Vec<_> = binned.into_iter().map(slot).collect();
         let n_bins = slots.iter().map(|slot| slot.bins.len()).sum();
         let n_dense = slots.partition_point(|slot| is_dense(slot.feature));
+        let n_numeric = slots.partition_point(|slot| is_numeric(slot.feature));
+        let n_numeric_bins = slots[..n_numeric].iter().map(|slot| slot.bins.len()).sum();
+        let last_present = |slot: &FeatureBins| {
+            let column = &columns[slot.feature];
+            (column.max_code - i32::from(column.has_missing)) as u8
+        };
+        let mut last_present_codes: Vec<_> = slots[..n_numeric].iter().map(last_present).collect();
+        last_present_codes.extend([0; MAX_VECTOR_BYTES]);
 
         let dense = RowMajorCodes::new(
             table,
@@ -206,6 +214,9 @@ impl HistogramLayout {
             unbinned,
             n_bins,
             n_dense,
+            n_numeric,
+            n_numeric_bins,
+            last_present_codes,
             used_ranges,
             count_shift,
             dense,
@@ -213,15 +224,6 @@ impl HistogramLayout {
             listed_bins,
             binning,
         })
-    }
-
-    /// Whether a node is searched from a histogram. A node with far fewer rows than bins is
-    /// searched faster from its rows.
-    pub fn needs_histogram(&self, n_rows: usize, random_thresholds: bool) -> bool {
-        let costs =
-            if random_thresholds { COSTS_OF_ONE_THRESHOLD } else { COSTS_OF_ALL_THRESHOLDS };
-        let from_rows = self.slots.len() * (costs.per_feature + costs.per_row * n_rows);
-        self.binning == Binning::Always || from_rows > costs.per_bin * self.n_bins
     }
 
     /// An empty histogram.

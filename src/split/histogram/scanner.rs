@@ -4,6 +4,7 @@ use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
 use super::categories::LevelSearch;
+use super::lanes::{LaneChoice, LaneSearch, PackedRows};
 use super::rules::Shifts;
 use super::{Bin, FeatureBins, SplitRules};
 use crate::buffer::steps;
@@ -24,6 +25,13 @@ const NARROWED_AT_ONCE: usize = 8;
 const SKIPPED_AT_ONCE: usize = 8;
 /// The most bins of a numeric feature, whose codes fit a byte.
 const MAX_BINS: usize = 256;
+
+/// The gain of narrowed sums is trusted if it is within this share of the true gain.
+const NARROWING_TOLERANCE: f64 = 0.01;
+
+/// Narrowing lost so much of a node's sums that the exact engine must search it.
+#[derive(Debug)]
+pub(crate) struct Imprecise;
 
 /// What the search of one node needs to know.
 pub(crate) struct NodeSearch<'a> {
@@ -58,6 +66,7 @@ pub(crate) struct HistogramScanner {
     totals: RowStats<i32>,
     search: ExactSearch<i64>,
     levels: LevelSearch,
+    pub lanes: LaneSearch,
     /// One feature's sums up to each threshold.
     running_sums: Box<[Bin; MAX_BINS]>,
 }
@@ -70,12 +79,67 @@ impl Default for HistogramScanner {
             totals: RowStats::new(criterion),
             search: ExactSearch::new(criterion, Thresholds::All, false),
             levels: LevelSearch::default(),
+            lanes: LaneSearch::default(),
             running_sums: Box::new([Bin::default(); MAX_BINS]),
         }
     }
 }
 
 impl HistogramScanner {
+    /// Empties the candidates for a node, and returns the shifts that narrow its sums.
+    #[inline(always)]
+    fn start(&mut self, NodeSearch { rules, sums, .. }: &NodeSearch) -> Shifts {
+        // Only the running sums are narrowed to 32 bits, not each row, so little precision is lost.
+        let shift_for = |bound: i64| bit_length(bound as u64).saturating_sub(SCANNED_BITS);
+        let shifts = Shifts {
+            hessian: shift_for(rules.layout.unpack(*sums).hessian + 2 * rules.l2),
+            gradient: shift_for(rules.gradient_bound),
+        };
+        rules.load_totals(&mut self.totals, *sums, 0, shifts);
+        self.candidates.start(&self.totals);
+        shifts
+    }
+
+    /// Turns what a search in lanes chose into a split, from the rows' full sums in `bins`.
+    #[simd]
+    pub fn confirm<S: Simd>(
+        &mut self,
+        simd: S,
+        node: &NodeSearch,
+        rows: &PackedRows,
+        bins: &[Bin],
+        choice: Option<LaneChoice>,
+    ) -> Result<Option<BestSplit>, Imprecise> {
+        let Some(LaneChoice { score, slot, threshold, missing_left }) = choice else {
+            return if rows.has_lost_rows { Err(Imprecise) } else { Ok(None) };
+        };
+        let (rules, layout) = (&node.rules, node.rules.layout);
+        let (codes, last_present) = (&layout.dense.memory[slot..], layout.last_present_codes[slot]);
+        let (mut left, mut has_missing) = (Bin::default(), false);
+        for (&start, &Bin(words)) in rows.starts.iter().zip(bins) {
+            let is_missing = codes[start] > last_present;
+            let goes_left = (i32::from(codes[start]) <= threshold) | (is_missing & missing_left);
+            // A branch here could not be predicted.
+            left = left + Bin(words.map(|word| word & -i64::from(goes_left)));
+            has_missing |= is_missing;
+        }
+        let kind = match has_missing {
+            true => ThresholdKind::CodesAndMissing { left: missing_left },
+            false => ThresholdKind::Codes,
+        };
+        let source = Source { feature: layout.slots[slot].feature as u32, kind };
+        let shifts = self.start(node);
+        let Self { candidates, totals, .. } = self;
+        candidates.writer().put(threshold, rules.narrow(left, shifts));
+        candidates.add_as_given(simd, totals, source, 1);
+        candidates.score(simd, totals);
+        let split = candidates.best_split(totals, rules.table).ok_or(Imprecise)?;
+        let error = (rows.gain(node, score) - split.gain).abs();
+        if rows.has_lost_rows && error >= NARROWING_TOLERANCE * split.gain {
+            return Err(Imprecise);
+        }
+        Ok(Some(split))
+    }
     /// The best split of the allowed features among `slots`. `histogram` starts at the first bin of
     /// the first slot.
     #[simd]
@@ -89,14 +153,7 @@ impl HistogramScanner {
         let &NodeSearch { ref rules, sums, ref rng, .. } = node;
         let first_bin = slots.first()?.bins.start;
         let layout = rules.layout;
-        // Only the running sums are cut to 32 bits, not each row, so little precision is lost.
-        let shift_for = |bound: i64| bit_length(bound as u64).saturating_sub(SCANNED_BITS);
-        let shifts = Shifts {
-            hessian: shift_for(layout.unpack(sums).hessian + 2 * rules.l2),
-            gradient: shift_for(rules.gradient_bound),
-        };
-        rules.load_totals(&mut self.totals, sums, 0, shifts);
-        self.candidates.start(&self.totals);
+        let shifts = self.start(node);
         let mut best_categorical = None;
         let has_at_most_two_levels = |bins: &[Bin]| {
             bins.iter().filter(|bin| layout.unpack(**bin).n_rows > 0).nth(2).is_none()

@@ -1,5 +1,7 @@
 //! Tests of the histogram engine against row-by-row sums and a brute-force search of thresholds.
 
+use std::ops::Range;
+
 use ndarray::Array2;
 
 use super::*;
@@ -120,40 +122,130 @@ fn brute_force_gain(
         .reduce(f64::max)
 }
 
+/// The search of a node with these rows, in which only the `allowed` features may split.
+fn node<'a>(
+    table: &'a Table,
+    layout: &'a HistogramLayout,
+    bins: &[Bin],
+    allowed: &[usize],
+) -> NodeSearch<'a> {
+    let sums = bins.iter().fold(NodeSums::default(), |total, &bin| total + bin.into());
+    let rules = SplitRules {
+        table,
+        layout,
+        l2: 0,
+        min_hessian: 0,
+        min_rows: 1,
+        level_prior: 0.0,
+        chance_gain: 0.0,
+        free_levels: 0,
+        random_thresholds: false,
+        gradient_bound: sums.gradient_bound(layout),
+        hessian_is_weight: true,
+        directions: &[],
+    };
+    let allowed = (0..table.columns.len()).map(|feature| allowed.contains(&feature)).collect();
+    NodeSearch { rules, sums: sums.bin, allowed, rng: rng(0) }
+}
+
+fn bins_of(layout: &HistogramLayout, rows: &[i32], pairs: &[QuantizedPair]) -> Vec<Bin> {
+    rows.iter().map(|&row| layout.bin(pairs[row as usize])).collect()
+}
+
+fn assert_close(found: f64, expected: f64) {
+    assert!((found / expected - 1.0).abs() < 1e-4, "{found} and {expected}");
+}
+
 #[test]
 fn a_scan_finds_the_best_threshold() {
     let (table, pairs, rows) = (table(), gradients(N_ROWS), Vec::from_iter(1..500));
     let layout = HistogramLayout::new(&table, Binning::WhereFaster, 1, N_ROWS).unwrap();
-    let sums = rows
-        .iter()
-        .fold(NodeSums::default(), |total, &row| total + layout.bin(pairs[row as usize]).into());
     for (l2, min_rows) in [(0, 1), (50_000, 20)] {
-        let rules = SplitRules {
-            table: &table,
-            layout: &layout,
-            l2,
-            min_hessian: 0,
-            min_rows,
-            level_prior: 0.0,
-            chance_gain: 0.0,
-            free_levels: 0,
-            random_thresholds: false,
-            gradient_bound: sums.gradient_bound(&layout),
-            hessian_is_weight: true,
-            directions: &[],
-        };
         for feature in [0, 3, 10, 40, 55] {
-            let expected = brute_force_gain(&rules, feature, &rows, &pairs).unwrap();
-            let allowed = (0..table.columns.len()).map(|other| other == feature).collect();
-            let node = NodeSearch { rules, sums: sums.bin, allowed, rng: rng(0) };
+            let mut node = node(&table, &layout, &bins_of(&layout, &rows, &pairs), &[feature]);
+            (node.rules.l2, node.rules.min_rows) = (l2, min_rows);
+            let expected = brute_force_gain(&node.rules, feature, &rows, &pairs).unwrap();
             for_each_simd!(simd => {
                 let mut histogram = sum_each_row(&table, &layout, &rows, &pairs);
                 let mut scanner = HistogramScanner::default();
                 let best = scanner.scan_bins(simd, &node, &layout.slots, &mut histogram);
-                let found = rules.with_l2_penalty(best, sums.bin).unwrap().gain;
-                let error = (found / expected - 1.0).abs();
-                assert!(error < 1e-4, "feature {feature}: {found} and {expected}");
+                assert_close(node.rules.with_l2_penalty(best, node.sums).unwrap().gain, expected);
             });
         }
     }
+}
+
+/// What the search in lanes chooses among `slots`, which must be the same on each instruction set,
+/// with the gain that is confirmed and the gain of the narrowed sums.
+fn search_in_lanes(
+    node: &NodeSearch,
+    rows: &[i32],
+    bins: &[Bin],
+    slots: Range<usize>,
+) -> Option<(LaneChoice, f64, f64)> {
+    let mut results = Vec::new();
+    for_each_simd!(simd => {
+        let (mut scanner, mut packed) = (HistogramScanner::default(), PackedRows::default());
+        packed.load(simd, node, rows, bins);
+        // The second search checks that the first left nothing behind in the buffers.
+        for _ in 0..2 {
+            let choice = scanner.lanes.search(simd, node, &packed, slots.clone());
+            let split = scanner.confirm(simd, node, &packed, bins, choice).unwrap();
+            results.push(choice.zip(split).map(|(choice, split)| (choice, split.gain, packed.gain(node, choice.score))));
+        }
+    });
+    assert!(results.iter().all(|result| *result == results[0]));
+    results[0]
+}
+
+#[test]
+fn lanes_find_the_best_threshold_of_any_features() {
+    let (table, pairs) = (table(), gradients(N_ROWS));
+    let layout = HistogramLayout::new(&table, Binning::WhereFaster, 1, N_ROWS).unwrap();
+    let (all, scattered) = (Vec::from_iter(0..50), Vec::from_iter((1..50).step_by(3)));
+    for (n_rows, l2, min_rows, allowed) in [
+        (2, 0, 1, &all[..]),
+        (45, 50_000, 20, &all),
+        (63, 0, 2, &scattered),
+        (64, 0, 1, &[2]),
+        (300, 900, 5, &[0, 1, 2, 3, 49]),
+        (lanes::MAX_ROWS, 0, 1, &[3, 40]),
+    ] {
+        let rows = Vec::from_iter((N_ROWS - n_rows..N_ROWS).map(|row| row as i32));
+        let bins = bins_of(&layout, &rows, &pairs);
+        let mut node = node(&table, &layout, &bins, allowed);
+        (node.rules.l2, node.rules.min_rows) = (l2, min_rows);
+        let gain_of = |&feature: &usize| brute_force_gain(&node.rules, feature, &rows, &pairs);
+        let expected = allowed.iter().filter_map(gain_of).fold(0.0, f64::max);
+        let (_, gain, _) = search_in_lanes(&node, &rows, &bins, 0..layout.n_numeric).unwrap();
+        let sums = layout.unpack(node.sums);
+        let penalty =
+            gain::l2_penalty(sums.negative_gradient as f64, sums.hessian as f64, l2 as f64);
+        assert_close(gain - penalty, expected);
+    }
+}
+
+#[test]
+fn random_thresholds_in_lanes_cover_the_nodes_codes_evenly() {
+    let (table, pairs, rows) = (table(), gradients(N_ROWS), Vec::from_iter(1..60));
+    let layout = HistogramLayout::new(&table, Binning::WhereFaster, 1, N_ROWS).unwrap();
+    let bins = bins_of(&layout, &rows, &pairs);
+    let mut node = node(&table, &layout, &bins, &Vec::from_iter(1..50));
+    node.rules.random_thresholds = true;
+    let mut counts = [0; 2];
+    for seed in 0..200 {
+        node.rng = rng(seed);
+        let alone = |slot: usize| search_in_lanes(&node, &rows, &bins, slot..slot + 1);
+        counts[alone(40).unwrap().0.threshold as usize] += 1;
+        if seed < 5 {
+            assert!(alone(0).is_none());
+            let each = Vec::from_iter((1..50).map(|slot| alone(slot).unwrap()));
+            each.iter().for_each(|&(_, gain, narrowed_gain)| {
+                assert!((gain - narrowed_gain).abs() < 1e-3 * gain + 1.0)
+            });
+            let best = each.iter().map(|found| Some(found.0)).fold(None, LaneChoice::better);
+            assert_eq!(search_in_lanes(&node, &rows, &bins, 0..50).map(|found| found.0), best);
+        }
+    }
+    assert!(counts.iter().all(|count| (75..125).contains(count)), "{counts:?}");
 }

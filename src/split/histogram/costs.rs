@@ -1,0 +1,80 @@
+//! The rule that chooses between a histogram and a search of a node's rows.
+//!
+//! Costs are approximate CPU cycles with AVX2. The choice can change a model, so it must not depend
+//! on the machine or on the number of threads.
+
+use super::{Bin, Binning, HistogramLayout, lanes};
+
+/// The costs that depend on how many thresholds of a feature are tried.
+struct Costs {
+    /// To scan one bin of a histogram.
+    scanned_bin: f64,
+    /// In lanes: for each row of each feature, and for each bin.
+    lane_row: f64,
+    lane_bin: f64,
+    /// In the exact engine: for each row of each feature, and to start each feature.
+    exact_row: f64,
+    exact_feature: f64,
+}
+
+const ALL_THRESHOLDS: Costs =
+    Costs { scanned_bin: 2.5, lane_row: 2.2, lane_bin: 1.0, exact_row: 12.0, exact_feature: 100.0 };
+const ONE_THRESHOLD: Costs =
+    Costs { scanned_bin: 0.5, lane_row: 0.4, lane_bin: 0.0, exact_row: 3.0, exact_feature: 90.0 };
+
+/// To clear, merge and subtract one bin, while a histogram of up to [`CACHED_BYTES`] stays in the L2
+/// cache beside its parent's, and when it is larger.
+const CACHED_BIN: f64 = 1.5;
+const UNCACHED_BIN: f64 = 6.0;
+const CACHED_BYTES: usize = 1 << 19;
+/// To add one byte of a row to a histogram. Only the smaller child is added, so this is a fifth of
+/// the cost of an update.
+const ADDED_BYTE: f64 = 0.3;
+/// To pack one row for the lanes, and to confirm the split that they choose.
+const PACKED_ROW: f64 = 8.0;
+
+/// What is searched in a node.
+#[derive(Clone, Copy)]
+pub(crate) struct SearchSize {
+    pub n_rows: usize,
+    pub random_thresholds: bool,
+    /// The share of the features that the node draws.
+    pub feature_share: f64,
+}
+
+impl SearchSize {
+    fn costs(self) -> Costs {
+        if self.random_thresholds { ONE_THRESHOLD } else { ALL_THRESHOLDS }
+    }
+
+    /// The cost of searching the dense numeric features in lanes.
+    pub fn cost_in_lanes(self, layout: &HistogramLayout) -> f64 {
+        let Costs { lane_row, lane_bin, .. } = self.costs();
+        // Random thresholds are tried for whole vectors of features, whichever of them were drawn.
+        let share = if self.random_thresholds { 1.0 } else { self.feature_share };
+        let n_cells = (layout.n_numeric * self.n_rows) as f64;
+        share * (lane_row * n_cells + lane_bin * layout.n_numeric_bins as f64)
+    }
+
+    /// Whether the node is searched from a histogram. One with few rows for its bins is searched
+    /// faster from the rows.
+    pub fn needs_histogram(self, layout: &HistogramLayout) -> bool {
+        let has_lanes = layout.n_numeric > 0;
+        if layout.binning == Binning::Always || (has_lanes && self.n_rows > lanes::MAX_ROWS) {
+            return true;
+        }
+        let (costs, n_rows) = (self.costs(), self.n_rows as f64);
+        let n_others = self.feature_share * (layout.slots.len() - layout.n_numeric) as f64;
+        let from_rows = self.cost_in_lanes(layout)
+            + if has_lanes { PACKED_ROW * n_rows } else { 0.0 }
+            + n_others * (costs.exact_feature + costs.exact_row * n_rows);
+
+        let is_cached = size_of::<Bin>() * layout.n_bins <= CACHED_BYTES;
+        let kept_bin = if is_cached { CACHED_BIN } else { UNCACHED_BIN };
+        let n_bytes = layout.bundled.as_ref().unwrap_or(&layout.dense).members.len();
+        let from_histogram = (kept_bin + self.feature_share * costs.scanned_bin)
+            * layout.n_bins as f64
+            + ADDED_BYTE * n_bytes as f64 * n_rows;
+        from_rows > from_histogram
+    }
+}
