@@ -11,7 +11,18 @@ from typing import Any
 
 from workloads import Workload
 
-WORKLOADS = ["concrete", "diamonds", "flights", "dense-numbers", "dense-1m", "letter", "grants"]
+WORKLOADS = [
+    "concrete",
+    "diamonds",
+    "flights",
+    "dense-numbers",
+    "dense-1m",
+    "letter",
+    "grants",
+    "wide-short",
+    "wide-classes",
+    "wide-tall",
+]
 CLASS_LOSS = "log"
 LOSS_REFERENCE = "lightgbm"
 N_TREES = int(os.environ.get("BOOST_ROUNDS", "200"))
@@ -101,11 +112,28 @@ def hessboost(work: Workload, threads: int) -> tuple[Any, Callable]:
     return model, model.predict
 
 
+def bonsai(work: Workload, threads: int) -> tuple[Any, Callable]:
+    import bonsai
+
+    model = (bonsai.BonsaiClassifier if work.n_classes else bonsai.BonsaiRegressor)(
+        n_iters=N_TREES,
+        learning_rate=LEARNING_RATE,
+        max_leaves=MAX_LEAVES,
+        max_depth=MAX_DEPTH or MAX_LEAVES,
+        max_bin=MAX_BINS,
+        grower="leafwise",
+        n_threads=threads,
+        params={"tree.lambda_l2": 0.0, "tree.min_child_hess": 1e-3},
+    ).fit(work.x, work.y)
+    return model, model.predict_proba if work.n_classes else model.predict
+
+
 LIBRARIES = {
     "forestrs": forestrs,
     "lightgbm": lightgbm,
     "lightgbm-quantized": partial(lightgbm, quantized=True),
     "xgboost": xgboost,
     "hessboost": hessboost,
+    "bonsai": bonsai,
     "scikit-learn": scikit_learn,
 }

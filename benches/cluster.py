@@ -41,7 +41,7 @@ def report(title: str, call: Callable[[], Any]) -> Any:
 
 
 def compare_speed(n_rows: int, n_rounds: int, n_trees: int, with_peers: bool) -> None:
-    x, y = dense(n_rows, classes=True)
+    x, y = dense(n_rows, n_classes=2)
     booster = fr.GradientBoostingClassifier(n_rounds, **BOOSTER_PARAMS)
     forest = fr.RandomForestClassifier(n_trees, max_features="sqrt", random_state=0)
     report("boosting, one process", lambda: booster.fit(x, y))
@@ -90,7 +90,7 @@ def larger_than_memory(limit_mb: int = 900) -> None:
     n_files = int(1.1 * N_WORKERS * limit_mb * 2**20 / (ROW_BYTES * PARTITION_ROWS)) + 1
     with tempfile.TemporaryDirectory() as folder:
         for index in range(n_files):
-            x, y = dense(PARTITION_ROWS, classes=False, seed=index)
+            x, y = dense(PARTITION_ROWS, n_classes=0, seed=index)
             frame = pd.DataFrame(x, dtype=float).add_prefix("x").assign(y=y)
             frame.to_parquet(Path(folder, f"{index}.parquet"), use_dictionary=False)
         size = n_files * PARTITION_ROWS * ROW_BYTES / 2**20

@@ -37,6 +37,14 @@ def parse_arguments() -> argparse.Namespace:
         nargs="+",
         help="default: all. forestrs@1 is one thread; forestrs@avx2 forces an instruction set",
     )
+    add(
+        "--python",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("LIBRARY", "PATH"),
+        help="another interpreter for a peer that has no build for this one",
+    )
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--rounds", type=int, default=2, help="interleaved rounds; the least time counts")
     add("--chart", type=Path, help="an SVG file for a chart of the speed-ups")
@@ -52,7 +60,7 @@ def measure(options: argparse.Namespace, library_spec: str, workload: str) -> Re
         environment["FORESTRS_SIMD"] = variant
     script = Path(__file__).with_name("measure.py")
     arguments = [options.suite, library, workload, threads, options.data, options.fashion]
-    command = [sys.executable, script, *map(str, arguments)]
+    command = [dict(options.python).get(library, sys.executable), script, *map(str, arguments)]
     run = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if run.returncode:
         print(f"  {library_spec} failed: {run.stderr.strip().splitlines()[-1:]}")

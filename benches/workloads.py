@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-# The arguments of `dense` for each synthetic table: its rows, and whether its target is a class.
+# The arguments of `dense` for each synthetic table: its rows, classes and columns.
 SYNTHETIC = {
-    "dense-50k": (66_667, False),
-    "dense-classes": (200_000, True),
-    "dense-numbers": (200_000, False),
-    "dense-1m": (1_000_000, True),
-    "dense-10m": (10_000_000, True),
+    "dense-50k": (66_667, 0),
+    "dense-classes": (200_000, 2),
+    "dense-numbers": (200_000, 0),
+    "dense-1m": (1_000_000, 2),
+    "dense-10m": (10_000_000, 2),
+    "wide-short": (534, 0, 3000),
+    "wide-classes": (2667, 10, 216),
+    "wide-tall": (133_334, 0, 300),
+    "widest": (200, 0, 10_000),
 }
 BOSTON = Path(__file__).parents[1] / "tests/data/boston.csv"
 FASHION_ROWS = 20_000
@@ -84,12 +88,18 @@ def _in_form(form: str, *parts: Any) -> Iterator[Any]:
             yield np.asarray(part, dtype=dtype, order="F" if form == "fortran" else "C")
 
 
-def dense(n_rows: int, classes: bool, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+def dense(
+    n_rows: int, n_classes: int, n_columns: int = 28, *, seed: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """A table whose target depends on its first 12 columns. It is a number if `n_classes` is 0."""
     rng = np.random.default_rng(seed)
-    x = rng.standard_normal((n_rows, 28), dtype=np.float32)
+    x = rng.standard_normal((n_rows, n_columns), dtype=np.float32)
     signal = x[:, 0] * x[:, 1] + np.sin(2 * x[:, 2]) + np.abs(x[:, 3]) - 0.8
     signal = signal + x[:, 4:12] @ np.linspace(0.6, 0.1, 8) + rng.standard_normal(n_rows)
-    return x, (signal > 0).astype(np.int64) if classes else signal
+    if not n_classes:
+        return x, signal
+    edges = [0] if n_classes == 2 else np.quantile(signal, np.arange(1, n_classes) / n_classes)
+    return x, np.digitize(signal, edges)
 
 
 def _fashion(folder: Path) -> tuple[np.ndarray, np.ndarray]:

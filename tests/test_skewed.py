@@ -218,3 +218,21 @@ def test_quantile_loss_reaches_rows_far_from_the_initial_score(quantile, x, expe
     theirs = ensemble.HistGradientBoostingRegressor(loss="quantile", quantile=quantile).fit(X, y)
     assert abs(ours.predict([[x]])[0] - expected) < 2.4
     assert ours.score(X, y) > theirs.score(X, y) - 1e-3
+
+
+@pytest.mark.parametrize("n_rows", [60, 700])
+@pytest.mark.parametrize("weights", ["equal", "spread", "one huge"])
+def test_small_nodes_of_a_wide_table_split_as_the_exact_search_does(n_rows, weights):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.integers(0, 200, (n_rows, 150)), rng.integers(0, 3, (n_rows, 40))].astype(float)
+    y = X[:, 0] / 100 + X[:, 170] + rng.normal(size=n_rows)
+    X[:, ::7][rng.random(X[:, ::7].shape) < 0.2] = np.nan
+    sample_weight = rng.lognormal(0, 2, n_rows) if weights == "spread" else np.ones(n_rows)
+    sample_weight[0] *= 1e9 if weights == "one huge" else 1
+    binned, exact = (
+        Regressor(2, max_leaf_nodes=8, min_samples_leaf=8, max_bins=max_bins)
+        .fit(X, y, sample_weight)
+        .predict(X)
+        for max_bins in (255, None)
+    )
+    assert_allclose(binned, exact, rtol=1e-6)

@@ -9,18 +9,13 @@ use super::{Bin, Binning, HistogramLayout, lanes};
 struct Costs {
     /// To scan one bin of a histogram.
     scanned_bin: f64,
-    /// In lanes: for each row of each feature, and for each bin.
-    lane_row: f64,
-    lane_bin: f64,
     /// In the exact engine: for each row of each feature, and to start each feature.
     exact_row: f64,
     exact_feature: f64,
 }
 
-const ALL_THRESHOLDS: Costs =
-    Costs { scanned_bin: 2.5, lane_row: 2.2, lane_bin: 1.0, exact_row: 12.0, exact_feature: 100.0 };
-const ONE_THRESHOLD: Costs =
-    Costs { scanned_bin: 0.5, lane_row: 0.4, lane_bin: 0.0, exact_row: 3.0, exact_feature: 90.0 };
+const ALL_THRESHOLDS: Costs = Costs { scanned_bin: 2.5, exact_row: 12.0, exact_feature: 100.0 };
+const ONE_THRESHOLD: Costs = Costs { scanned_bin: 0.5, exact_row: 3.0, exact_feature: 90.0 };
 
 /// To clear, merge and subtract one bin, while a histogram of up to [`CACHED_BYTES`] stays in the L2
 /// cache beside its parent's, and when it is larger.
@@ -30,6 +25,16 @@ const CACHED_BYTES: usize = 1 << 19;
 /// To add one byte of a row to a histogram. Only the smaller child is added, so this is a fifth of
 /// the cost of an update.
 const ADDED_BYTE: f64 = 0.3;
+/// To start scanning one feature of a histogram.
+const SCANNED_FEATURE: f64 = 40.0;
+
+/// In lanes: to add one row to the bin of one feature, and to scan a bin.
+const LANE_UPDATE: f64 = 2.2;
+const LANE_BIN: f64 = 1.0;
+/// In lanes: to add one row under the mask of one threshold, and to do so for a random threshold,
+/// which also needs the feature's range.
+const MASKED_ROW: f64 = 0.2;
+const RANDOM_THRESHOLD_ROW: f64 = 0.4;
 /// To pack one row for the lanes, and to confirm the split that they choose.
 const PACKED_ROW: f64 = 8.0;
 
@@ -49,11 +54,14 @@ impl SearchSize {
 
     /// The cost of searching the dense numeric features in lanes.
     pub fn cost_in_lanes(self, layout: &HistogramLayout) -> f64 {
-        let Costs { lane_row, lane_bin, .. } = self.costs();
-        // Random thresholds are tried for whole vectors of features, whichever of them were drawn.
-        let share = if self.random_thresholds { 1.0 } else { self.feature_share };
-        let n_cells = (layout.n_numeric * self.n_rows) as f64;
-        share * (lane_row * n_cells + lane_bin * layout.n_numeric_bins as f64)
+        let n_rows = self.n_rows as f64;
+        // Masked sums cover whole vectors of features, whichever of them were drawn.
+        if self.random_thresholds {
+            return RANDOM_THRESHOLD_ROW * layout.n_numeric as f64 * n_rows;
+        }
+        let binned = LANE_UPDATE * layout.n_many_valued as f64 * n_rows
+            + LANE_BIN * layout.n_many_valued_bins as f64;
+        self.feature_share * binned + MASKED_ROW * layout.n_few_valued_bins as f64 * n_rows
     }
 
     /// Whether the node is searched from a histogram. One with few rows for its bins is searched
@@ -74,6 +82,8 @@ impl SearchSize {
         let n_bytes = layout.bundled.as_ref().unwrap_or(&layout.dense).members.len();
         let from_histogram = (kept_bin + self.feature_share * costs.scanned_bin)
             * layout.n_bins as f64
+            + self.feature_share * SCANNED_FEATURE * layout.n_numeric as f64
+            + layout.bundled.as_ref().map_or(0.0, |bundled| CACHED_BIN * bundled.n_bins as f64)
             + ADDED_BYTE * n_bytes as f64 * n_rows;
         from_rows > from_histogram
     }

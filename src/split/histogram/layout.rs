@@ -12,7 +12,7 @@ use std::ops::Range;
 use memmap2::MmapMut;
 use rayon::prelude::*;
 
-use super::lanes::MAX_VECTOR_BYTES;
+use super::lanes::{self, MAX_VECTOR_BYTES};
 use super::{Bin, BinTotals, QuantizedPair};
 use crate::Result;
 use crate::data::{ByRow, Table};
@@ -138,9 +138,13 @@ pub(crate) struct HistogramLayout {
     pub n_dense: usize,
     /// The number of dense numeric features.
     pub n_numeric: usize,
-    /// The bins of those features.
-    pub(super) n_numeric_bins: usize,
-    /// The highest code of each of them that is not a missing value, and then a vector of padding.
+    /// Those features' slots, as [`lanes::runs`] divides them.
+    pub(super) numeric_runs: Vec<(Range<usize>, bool)>,
+    /// The features and the bins in the runs with many values, and the bins in the other runs.
+    pub(super) n_many_valued: usize,
+    pub(super) n_many_valued_bins: usize,
+    pub(super) n_few_valued_bins: usize,
+    /// The highest code of each dense numeric feature that is not a missing value, and then a vector of padding.
     pub(super) last_present_codes: Vec<u8>,
     /// The ranges of a histogram that are in use.
     pub used_ranges: Vec<Range<usize>>,
@@ -188,7 +192,14 @@ impl HistogramLayout {
         let n_bins = slots.iter().map(|slot| slot.bins.len()).sum();
         let n_dense = slots.partition_point(|slot| is_dense(slot.feature));
         let n_numeric = slots.partition_point(|slot| is_numeric(slot.feature));
-        let n_numeric_bins = slots[..n_numeric].iter().map(|slot| slot.bins.len()).sum();
+        let numeric_runs = lanes::runs(&slots[..n_numeric]);
+        let bin_counts = |has_few_values: bool| {
+            let runs = numeric_runs.iter().filter(move |run| run.1 == has_few_values);
+            runs.flat_map(|(run, _)| &slots[run.clone()]).map(|slot| slot.bins.len())
+        };
+        let n_many_valued = bin_counts(false).count();
+        let [n_many_valued_bins, n_few_valued_bins] =
+            [false, true].map(|few| bin_counts(few).sum());
         let last_present = |slot: &FeatureBins| {
             let column = &columns[slot.feature];
             (column.max_code - i32::from(column.has_missing)) as u8
@@ -215,7 +226,10 @@ impl HistogramLayout {
             n_bins,
             n_dense,
             n_numeric,
-            n_numeric_bins,
+            numeric_runs,
+            n_many_valued,
+            n_many_valued_bins,
+            n_few_valued_bins,
             last_present_codes,
             used_ranges,
             count_shift,

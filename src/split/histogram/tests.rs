@@ -18,9 +18,9 @@ const MANY_LEVELS: u32 = 700;
 fn table() -> Table {
     let mut rng = rng(0);
     let cell = |(_, column): (usize, usize)| match column {
-        0..4 if rng.below(5) == 0 => f64::NAN,
-        0..35 => rng.unit(),
-        35..50 => rng.below(3) as f64,
+        0..4 | 48 if rng.below(5) == 0 => f64::NAN,
+        0..32 => rng.unit(),
+        32..50 => rng.below(3) as f64,
         50..60 => (rng.below(150) as f64 - 139.0).max(0.0),
         _ => rng.below(MANY_LEVELS as usize) as f64,
     };
@@ -208,6 +208,8 @@ fn lanes_find_the_best_threshold_of_any_features() {
         (45, 50_000, 20, &all),
         (63, 0, 2, &scattered),
         (64, 0, 1, &[2]),
+        (64, 0, 1, &[48]),
+        (127, 0, 3, &[33, 48, 49]),
         (300, 900, 5, &[0, 1, 2, 3, 49]),
         (lanes::MAX_ROWS, 0, 1, &[3, 40]),
     ] {

@@ -1,0 +1,171 @@
+//! Trying a few thresholds of each feature, by summing the rows on their left under a mask. It needs
+//! no histogram. The thresholds are either all those of a feature with few values, or one that is
+//! drawn uniformly from the codes that the node's rows span.
+
+use std::ops::Range;
+
+use fearless_simd::prelude::*;
+use fearless_simd_macros::simd;
+
+use super::scorer::{LaneScorer, LaneSums};
+use super::{LaneChoice, MAX_VECTOR_BYTES, N_CODES, PackedRows};
+use crate::buffer::steps;
+use crate::simd::lane_numbers;
+use crate::split::NodeSearch;
+
+#[derive(Default)]
+pub(super) struct MaskedSearch {
+    /// One vector of codes for each of the node's rows.
+    codes: Vec<u8>,
+}
+
+impl MaskedSearch {
+    #[simd]
+    pub fn search<S: Simd>(
+        &mut self,
+        simd: S,
+        node: &NodeSearch,
+        rows: &PackedRows,
+        slots: Range<usize>,
+    ) -> Option<LaneChoice> {
+        let (layout, n_lanes, n_bytes) = (node.rules.layout, S::i32s::LEN, S::u8s::LEN);
+        self.codes.resize(rows.words.len() * n_bytes, 0);
+        let mut best = None;
+        for first in steps(slots.len(), n_bytes).map(|offset| slots.start + offset) {
+            let last_present = &layout.last_present_codes[first..][..n_bytes];
+            let ranges = gather(
+                simd,
+                &layout.dense.memory[first..],
+                rows,
+                last_present,
+                node.rules.min_rows,
+                &mut self.codes,
+            );
+            for offset in steps(n_bytes.min(slots.end - first), n_lanes) {
+                let slot_of = |lane: usize| (first + offset + lane).min(slots.end - 1);
+                let indices = lane_numbers::<S, S::i32s>(simd) + (first + offset) as i32;
+                let mut is_searched = indices.simd_lt(slots.end as i32);
+                if !node.allowed.is_empty() {
+                    let allows = |lane| node.allows(layout.slots[slot_of(lane)].feature).into();
+                    is_searched &= S::i32s::from_fn(simd, allows).simd_gt(0);
+                }
+                let [lowest, highest, highest_present] =
+                    [&ranges.lowest, &ranges.highest, &ranges.highest_present].map(
+                        #[inline(always)]
+                        |codes| widen(simd, &codes[offset..]),
+                    );
+                let has_missing = highest.simd_gt(highest_present);
+                // With missing values, the highest code is a threshold too: it parts them from the
+                // rest.
+                let end = has_missing.select(highest_present + 1, highest_present);
+                is_searched &= end.simd_gt(lowest);
+                if is_searched.all_false() {
+                    continue;
+                }
+                let mut scorer = LaneScorer::new(simd, node, rows, slot_of);
+                let (mut threshold, mut n_thresholds) = (S::i32s::splat(simd, 0), 1);
+                // No row is at or below this threshold, which makes a lane's candidates invalid.
+                let unused = S::i32s::splat(simd, -1);
+                let last = is_searched.select(end - 1, unused);
+                if node.rules.random_thresholds {
+                    let drawn = lowest + node.rng.below_in_lanes::<S>(indices, end - lowest);
+                    threshold = is_searched.select(drawn, unused);
+                } else {
+                    n_thresholds = last.reduce_max() + 1;
+                }
+                let mut always_left = LaneSums::splat(simd, 0);
+                for missing_offset in [0, N_CODES as i32] {
+                    for step in 0..n_thresholds {
+                        let thresholds = (threshold + step).min(last);
+                        let left = sum_up_to(simd, &self.codes, offset, rows, thresholds);
+                        scorer.try_candidates(left.plus(always_left), thresholds + missing_offset);
+                    }
+                    if missing_offset > 0 || (has_missing & is_searched).all_false() {
+                        break;
+                    }
+                    let limits = (has_missing & is_searched)
+                        .select(highest_present, S::i32s::splat(simd, N_CODES as i32));
+                    let present = sum_up_to(simd, &self.codes, offset, rows, limits);
+                    always_left = LaneSums::splat(simd, rows.total).minus(present);
+                }
+                scorer.update(&mut best, slot_of);
+            }
+        }
+        best
+    }
+}
+
+/// The extremes of each feature's codes in a node.
+struct CodeRanges {
+    lowest: [u8; MAX_VECTOR_BYTES],
+    highest: [u8; MAX_VECTOR_BYTES],
+    /// The highest that is not a missing value, or zero if all are missing.
+    highest_present: [u8; MAX_VECTOR_BYTES],
+}
+
+/// Copies one vector of each row's `codes` into `gathered`, and finds the ranges to draw from.
+#[inline(always)]
+fn gather<S: Simd>(
+    simd: S,
+    codes: &[u8],
+    rows: &PackedRows,
+    last_present: &[u8],
+    min_rows: usize,
+    gathered: &mut [u8],
+) -> CodeRanges {
+    let last_present = S::u8s::from_slice(simd, last_present);
+    let zero = S::u8s::splat(simd, 0);
+    let (mut lowest, mut highest, mut highest_present) = (!zero, zero, zero);
+    let (mut second_lowest, mut second_highest) = (!zero, zero);
+    for (&start, copy) in rows.starts.iter().zip(gathered.chunks_exact_mut(S::u8s::LEN)) {
+        let row = S::u8s::from_slice(simd, &codes[start..][..S::u8s::LEN]);
+        row.store_slice(copy);
+        second_lowest = second_lowest.min(lowest.max(row));
+        second_highest = second_highest.max(highest.min(row));
+        lowest = lowest.min(row);
+        highest = highest.max(row);
+        highest_present = highest_present.max(row.simd_le(last_present).select(row, zero));
+    }
+    if min_rows > 1 {
+        // A threshold that parts a single row from the rest would be wasted.
+        let is_complete = highest.simd_eq(highest_present);
+        lowest = is_complete.select(second_lowest, lowest);
+        highest = is_complete.select(second_highest, highest);
+        highest_present = is_complete.select(second_highest, highest_present);
+    }
+    let mut arrays = [[0; MAX_VECTOR_BYTES]; 3];
+    lowest.store_slice(&mut arrays[0][..S::u8s::LEN]);
+    highest.store_slice(&mut arrays[1][..S::u8s::LEN]);
+    highest_present.store_slice(&mut arrays[2][..S::u8s::LEN]);
+    let [lowest, highest, highest_present] = arrays;
+    CodeRanges { lowest, highest, highest_present }
+}
+
+/// For each lane, the sums over the rows whose code is at most its threshold. The lanes' codes start
+/// at `offset` in each row of `gathered`.
+#[inline(always)]
+fn sum_up_to<S: Simd>(
+    simd: S,
+    gathered: &[u8],
+    offset: usize,
+    rows: &PackedRows,
+    thresholds: S::i32s,
+) -> LaneSums<S> {
+    let zero = LaneSums::splat(simd, 0);
+    let mut right = zero;
+    let pairs = rows.gradients.iter().zip(&rows.hessians_and_counts);
+    for (codes, (&gradient, &rest)) in gathered.chunks_exact(S::u8s::LEN).zip(pairs) {
+        let goes_right = widen(simd, &codes[offset..]).simd_gt(thresholds);
+        right.gradient += goes_right.select(S::i32s::splat(simd, gradient), zero.gradient);
+        right.hessian_and_count +=
+            goes_right.select(S::u32s::splat(simd, rest), zero.hessian_and_count);
+    }
+    LaneSums::splat(simd, rows.total).minus(right)
+}
+
+/// The first vector of `codes`, as 32-bit integers.
+#[inline(always)]
+fn widen<S: Simd>(simd: S, codes: &[u8]) -> S::i32s {
+    let codes = &codes[..S::i32s::LEN];
+    S::i32s::from_fn(simd, |lane| codes[lane].into())
+}
