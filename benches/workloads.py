@@ -19,7 +19,7 @@ SYNTHETIC = {
     "wide-short": (534, 0, 3000),
     "wide-classes": (2667, 10, 216),
     "wide-tall": (133_334, 0, 300),
-    "widest": (200, 0, 10_000),
+    
 }
 BOSTON = Path(__file__).parents[1] / "tests/data/boston.csv"
 FASHION_ROWS = 20_000

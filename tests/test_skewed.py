@@ -236,3 +236,9 @@ def test_small_nodes_of_a_wide_table_split_as_the_exact_search_does(n_rows, weig
         for max_bins in (255, None)
     )
     assert_allclose(binned, exact, rtol=1e-6)
+
+
+def test_a_random_threshold_leaves_enough_rows_for_large_leaves():
+    x = np.random.default_rng(0).normal(size=(1100, 1))
+    model = Regressor(20, splitter="random", min_samples_leaf=500, random_state=0).fit(x, x[:, 0])
+    assert [tree.get_n_leaves() for tree in np.ravel(model.estimators_)] == [2] * 20

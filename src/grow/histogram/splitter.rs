@@ -228,8 +228,13 @@ impl<'a, S: Simd> HistogramSplitter<'a, S> {
     }
 
     pub(super) fn search_size(&self, n_rows: usize) -> SearchSize {
-        let random_thresholds = self.rules.random_thresholds;
-        SearchSize { n_rows, random_thresholds, feature_share: self.constraints.share_drawn }
+        let SplitRules { random_thresholds, min_rows, .. } = self.rules;
+        SearchSize {
+            n_rows,
+            random_thresholds,
+            min_rows,
+            feature_share: self.constraints.share_drawn,
+        }
     }
 
     fn may_split(&self, n_rows: i64, depth: usize) -> bool {

@@ -38,11 +38,19 @@ const RANDOM_THRESHOLD_ROW: f64 = 0.4;
 /// To pack one row for the lanes, and to confirm the split that they choose.
 const PACKED_ROW: f64 = 8.0;
 
+/// Lanes draw a random threshold that leaves this many rows on each side, where a histogram can
+/// ensure any number. With larger leaves some draws are wasted, which matters below this many
+/// features. Lanes then serve only the tiniest nodes.
+const ROWS_ENSURED_IN_LANES: usize = 2;
+const MIN_FEATURES_TO_WASTE_DRAWS: f64 = 64.0;
+
 /// What is searched in a node.
 #[derive(Clone, Copy)]
 pub(crate) struct SearchSize {
     pub n_rows: usize,
     pub random_thresholds: bool,
+    /// The fewest rows in a leaf.
+    pub min_rows: usize,
     /// The share of the features that the node draws.
     pub feature_share: f64,
 }
@@ -72,7 +80,11 @@ impl SearchSize {
             return true;
         }
         let (costs, n_rows) = (self.costs(), self.n_rows as f64);
-        let n_others = self.feature_share * (layout.slots.len() - layout.n_numeric) as f64;
+        let wastes_draws = self.random_thresholds
+            && self.min_rows > ROWS_ENSURED_IN_LANES
+            && self.feature_share * (layout.n_numeric as f64) < MIN_FEATURES_TO_WASTE_DRAWS;
+        let n_cheap = if wastes_draws { 0 } else { layout.n_numeric };
+        let n_others = self.feature_share * (layout.slots.len() - n_cheap) as f64;
         let from_rows = self.cost_in_lanes(layout)
             + if has_lanes { PACKED_ROW * n_rows } else { 0.0 }
             + n_others * (costs.exact_feature + costs.exact_row * n_rows);

@@ -49,49 +49,98 @@ impl MaskedSearch {
                     let allows = |lane| node.allows(layout.slots[slot_of(lane)].feature).into();
                     is_searched &= S::i32s::from_fn(simd, allows).simd_gt(0);
                 }
-                let [lowest, highest, highest_present] =
-                    [&ranges.lowest, &ranges.highest, &ranges.highest_present].map(
-                        #[inline(always)]
-                        |codes| widen(simd, &codes[offset..]),
-                    );
-                let has_missing = highest.simd_gt(highest_present);
-                // With missing values, the highest code is a threshold too: it parts them from the
-                // rest.
-                let end = has_missing.select(highest_present + 1, highest_present);
-                is_searched &= end.simd_gt(lowest);
-                if is_searched.all_false() {
-                    continue;
-                }
+                let vector = FeatureVector {
+                    codes: &self.codes,
+                    offset,
+                    indices,
+                    is_searched,
+                    lowest: widen(simd, &ranges.lowest[offset..]),
+                    highest: widen(simd, &ranges.highest[offset..]),
+                    highest_present: widen(simd, &ranges.highest_present[offset..]),
+                };
                 let mut scorer = LaneScorer::new(simd, node, rows, slot_of);
-                let (mut threshold, mut n_thresholds) = (S::i32s::splat(simd, 0), 1);
-                // No row is at or below this threshold, which makes a lane's candidates invalid.
-                let unused = S::i32s::splat(simd, -1);
-                let last = is_searched.select(end - 1, unused);
-                if node.rules.random_thresholds {
-                    let drawn = lowest + node.rng.below_in_lanes::<S>(indices, end - lowest);
-                    threshold = is_searched.select(drawn, unused);
-                } else {
-                    n_thresholds = last.reduce_max() + 1;
-                }
-                let mut always_left = LaneSums::splat(simd, 0);
-                for missing_offset in [0, N_CODES as i32] {
-                    for step in 0..n_thresholds {
-                        let thresholds = (threshold + step).min(last);
-                        let left = sum_up_to(simd, &self.codes, offset, rows, thresholds);
-                        scorer.try_candidates(left.plus(always_left), thresholds + missing_offset);
-                    }
-                    if missing_offset > 0 || (has_missing & is_searched).all_false() {
-                        break;
-                    }
-                    let limits = (has_missing & is_searched)
-                        .select(highest_present, S::i32s::splat(simd, N_CODES as i32));
-                    let present = sum_up_to(simd, &self.codes, offset, rows, limits);
-                    always_left = LaneSums::splat(simd, rows.total).minus(present);
-                }
+                vector.try_thresholds(simd, node, rows, &mut scorer);
                 scorer.update(&mut best, slot_of);
             }
         }
         best
+    }
+}
+
+/// One feature in each lane, with the range of its codes in the node.
+struct FeatureVector<'a, S: Simd> {
+    /// The gathered codes. Those of these features start at `offset` in each row.
+    codes: &'a [u8],
+    offset: usize,
+    /// Each lane's slot.
+    indices: S::i32s,
+    is_searched: S::mask32s,
+    lowest: S::i32s,
+    highest: S::i32s,
+    highest_present: S::i32s,
+}
+
+impl<S: Simd> FeatureVector<'_, S> {
+    #[inline(always)]
+    fn try_thresholds(
+        &self,
+        simd: S,
+        node: &NodeSearch,
+        rows: &PackedRows,
+        scorer: &mut LaneScorer<S>,
+    ) {
+        let &Self { lowest, highest, highest_present, .. } = self;
+        let has_missing = highest.simd_gt(highest_present) & self.is_searched;
+        // With missing values, the highest code is a threshold too: it parts them from the rest.
+        let end = has_missing.select(highest_present + 1, highest_present);
+        let can_split = self.is_searched & end.simd_gt(lowest);
+        if can_split.all_false() {
+            return;
+        }
+        // No row is at or below this threshold, which makes a lane's candidates invalid.
+        let unused = S::i32s::splat(simd, -1);
+        let last = can_split.select(end - 1, unused);
+        let (first, n_thresholds) = if node.rules.random_thresholds {
+            let drawn = lowest + node.rng.below_in_lanes::<S>(self.indices, end - lowest);
+            (can_split.select(drawn, unused), 1)
+        } else {
+            (S::i32s::splat(simd, 0), last.reduce_max() + 1)
+        };
+        let mut always_left = LaneSums::splat(simd, 0);
+        for missing_left in [false, true] {
+            if missing_left {
+                if has_missing.all_false() {
+                    break;
+                }
+                let limits =
+                    has_missing.select(highest_present, S::i32s::splat(simd, N_CODES as i32));
+                always_left =
+                    LaneSums::splat(simd, rows.total).minus(self.sum_up_to(simd, rows, limits));
+            }
+            for step in 0..n_thresholds {
+                let thresholds = (first + step).min(last);
+                let left = always_left.plus(self.sum_up_to(simd, rows, thresholds));
+                scorer.try_candidates(
+                    left,
+                    thresholds + if missing_left { N_CODES as i32 } else { 0 },
+                );
+            }
+        }
+    }
+
+    /// For each lane, the sums over the rows whose code is at most its threshold.
+    #[inline(always)]
+    fn sum_up_to(&self, simd: S, rows: &PackedRows, thresholds: S::i32s) -> LaneSums<S> {
+        let zero = LaneSums::splat(simd, 0);
+        let mut right = zero;
+        let pairs = rows.gradients.iter().zip(&rows.hessians_and_counts);
+        for (codes, (&gradient, &rest)) in self.codes.chunks_exact(S::u8s::LEN).zip(pairs) {
+            let goes_right = widen(simd, &codes[self.offset..]).simd_gt(thresholds);
+            right.gradient += goes_right.select(S::i32s::splat(simd, gradient), zero.gradient);
+            right.hessian_and_count +=
+                goes_right.select(S::u32s::splat(simd, rest), zero.hessian_and_count);
+        }
+        LaneSums::splat(simd, rows.total).minus(right)
     }
 }
 
@@ -139,28 +188,6 @@ fn gather<S: Simd>(
     highest_present.store_slice(&mut arrays[2][..S::u8s::LEN]);
     let [lowest, highest, highest_present] = arrays;
     CodeRanges { lowest, highest, highest_present }
-}
-
-/// For each lane, the sums over the rows whose code is at most its threshold. The lanes' codes start
-/// at `offset` in each row of `gathered`.
-#[inline(always)]
-fn sum_up_to<S: Simd>(
-    simd: S,
-    gathered: &[u8],
-    offset: usize,
-    rows: &PackedRows,
-    thresholds: S::i32s,
-) -> LaneSums<S> {
-    let zero = LaneSums::splat(simd, 0);
-    let mut right = zero;
-    let pairs = rows.gradients.iter().zip(&rows.hessians_and_counts);
-    for (codes, (&gradient, &rest)) in gathered.chunks_exact(S::u8s::LEN).zip(pairs) {
-        let goes_right = widen(simd, &codes[offset..]).simd_gt(thresholds);
-        right.gradient += goes_right.select(S::i32s::splat(simd, gradient), zero.gradient);
-        right.hessian_and_count +=
-            goes_right.select(S::u32s::splat(simd, rest), zero.hessian_and_count);
-    }
-    LaneSums::splat(simd, rows.total).minus(right)
 }
 
 /// The first vector of `codes`, as 32-bit integers.
