@@ -19,7 +19,6 @@ SYNTHETIC = {
     "wide-short": (534, 0, 3000),
     "wide-classes": (2667, 10, 216),
     "wide-tall": (133_334, 0, 300),
-    
 }
 BOSTON = Path(__file__).parents[1] / "tests/data/boston.csv"
 FASHION_ROWS = 20_000

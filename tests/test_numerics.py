@@ -124,3 +124,13 @@ def test_a_tree_as_deep_as_it_has_rows():
     assert fr.export_graphviz(model).count("->") == 9998
     assert "leaves not shown" in fr.export_text(model)
     assert model.decision_path(X[[0, -1]]).sum() > 4999
+
+
+@pytest.mark.parametrize("criterion", ["squared_error", "absolute_error"])
+def test_a_nearly_weightless_first_row_does_not_choose_the_split(criterion):
+    x = np.arange(40.0)[:, None]
+    weights = np.r_[1e-30, np.ones(39)]
+    tree = fr.DecisionTreeRegressor(criterion=criterion, max_depth=1)
+    for first in np.arange(1, 30) * 1e3:
+        y = np.r_[first, 1e-6 * (x[1:, 0] > 24)]
+        assert tree.fit(x, y, weights).tree_.threshold[0] == 24.5

@@ -330,7 +330,8 @@ impl<F: FixedPoint> RowStats<F> {
     fn finish_loading(&mut self, impurity: f64) {
         self.scoring.n_scored = self.statistics.len();
         if F::TIE_TOLERANCE > 0.0 {
-            self.scoring.tie_tolerance = F::TIE_TOLERANCE * impurity / self.gain(1.0);
+            // If both have underflowed, the quotient is NaN, which `max` replaces.
+            self.scoring.tie_tolerance = (F::TIE_TOLERANCE * impurity / self.gain(1.0)).max(0.0);
         }
         if self.scoring.min_rows > 1.into() {
             self.arrays[COUNTS][..self.len].fill(1.into());
