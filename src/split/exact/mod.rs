@@ -7,6 +7,7 @@
 //! error.
 
 mod buckets;
+mod feature;
 mod levels;
 mod medians;
 mod search;

@@ -4,6 +4,7 @@
 //! is the squared-error gain minus a constant. So candidates are scored as in any regression tree.
 
 use super::{Bin, BinTotals, HistogramLayout};
+use crate::data::sort::bit_length;
 use crate::data::{Column, Table};
 use crate::gain;
 use crate::model::Criterion;
@@ -52,6 +53,20 @@ pub(crate) struct SplitRules<'a> {
 }
 
 impl SplitRules<'_> {
+    /// The hessian of a node with these sums, plus the L2 penalty of both its children.
+    #[inline(always)]
+    pub(super) fn total_weight(&self, sums: Bin) -> i64 {
+        self.layout.unpack(sums).hessian + 2 * self.l2
+    }
+
+    /// The least shifts after which any sum over the node's rows fits this many bits.
+    #[inline(always)]
+    pub(super) fn shifts(&self, sums: Bin, hessian_bits: u32, gradient_bits: u32) -> Shifts {
+        Shifts {
+            hessian: bit_length(self.total_weight(sums) as u64).saturating_sub(hessian_bits),
+            gradient: bit_length(self.gradient_bound as u64).saturating_sub(gradient_bits),
+        }
+    }
     pub fn leaf_score(&self, sums: Bin) -> f64 {
         let BinTotals { negative_gradient, hessian, .. } = self.layout.unpack(sums);
         gain::leaf_score(negative_gradient as f64, hessian as f64, self.l2 as f64)

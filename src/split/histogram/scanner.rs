@@ -9,7 +9,7 @@ use super::rules::Shifts;
 use super::{Bin, FeatureBins, SplitRules};
 use crate::buffer::steps;
 use crate::data::RowIds;
-use crate::data::sort::bit_length;
+
 use crate::model::Criterion;
 use crate::rng::Rng;
 use crate::split::candidates::{Candidates, Source, ThresholdKind};
@@ -90,11 +90,7 @@ impl HistogramScanner {
     #[inline(always)]
     fn start(&mut self, NodeSearch { rules, sums, .. }: &NodeSearch) -> Shifts {
         // Only the running sums are narrowed to 32 bits, not each row, so little precision is lost.
-        let shift_for = |bound: i64| bit_length(bound as u64).saturating_sub(SCANNED_BITS);
-        let shifts = Shifts {
-            hessian: shift_for(rules.layout.unpack(*sums).hessian + 2 * rules.l2),
-            gradient: shift_for(rules.gradient_bound),
-        };
+        let shifts = rules.shifts(*sums, SCANNED_BITS, SCANNED_BITS);
         rules.load_totals(&mut self.totals, *sums, 0, shifts);
         self.candidates.start(&self.totals);
         shifts

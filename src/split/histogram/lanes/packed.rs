@@ -35,12 +35,7 @@ impl PackedRows {
     pub fn load<S: Simd>(&mut self, _: S, node: &NodeSearch, rows: &[i32], bins: &[Bin]) {
         let (rules, layout) = (&node.rules, node.rules.layout);
         let count_bits = bit_length(rows.len() as u64);
-        let shift_for = |bound: i64, bits: u32| bit_length(bound as u64).saturating_sub(bits);
-        let max_weight = layout.unpack(node.sums).hessian + 2 * rules.l2;
-        let shifts = Shifts {
-            hessian: shift_for(max_weight, HESSIAN_AND_COUNT_BITS - count_bits),
-            gradient: shift_for(rules.gradient_bound, GRADIENT_BITS),
-        };
+        let shifts = rules.shifts(node.sums, HESSIAN_AND_COUNT_BITS - count_bits, GRADIENT_BITS);
         // One row's gradient and hessian each fit 32 bits, in which shifts vectorise.
         let narrow = |value: i64, shift: u32| {
             let last_bit = shift.min(1);
@@ -68,7 +63,7 @@ impl PackedRows {
 
     /// Converts a kernel's score to a gain, in the units of the rows before they were narrowed.
     pub fn gain(&self, node: &NodeSearch, score: f32) -> f64 {
-        let max_weight = node.rules.layout.unpack(node.sums).hessian + 2 * node.rules.l2;
-        f64::from(score) * ((1u64 << self.shifts.gradient) as f64).powi(2) / max_weight as f64
+        let weight = node.rules.total_weight(node.sums);
+        f64::from(score) * ((1u64 << self.shifts.gradient) as f64).powi(2) / weight as f64
     }
 }
