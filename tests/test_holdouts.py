@@ -67,6 +67,19 @@ def test_loss_on_new_customers_and_later_rows_is_no_worse_than_with_fixed_rounds
     assert params or ours.validation_score_[-1] > 0.7 * log_loss_of(ours, x_new, y_new)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_early_stopping_is_not_misled_by_a_weak_leak(seed):
+    rng = np.random.default_rng(0)
+    lasting = np.repeat(rng.normal(size=(1000, 7)), 8, axis=0)
+    x = np.c_[lasting[:, 1:] + 0.05 * rng.normal(size=(8000, 6)), rng.normal(size=(8000, 4))]
+    y = lasting[:, 0] + x[:, 0] + np.sin(2 * x[:, 1]) + x[:, 6] + 0.3 * rng.normal(size=8000)
+    rows = rng.permutation(8000)
+    # New customers are predicted best after about 50 rounds, and known ones after about 700.
+    assert (
+        Regressor(early_stopping=True, random_state=seed).fit(x[rows], y[rows]).n_estimators_ < 100
+    )
+
+
 @pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "quantile", "gamma"])
 def test_repeating_every_row_adds_no_rounds(loss):
     x, y = mixed_frame(1200)

@@ -23,6 +23,10 @@ const MIN_SCALE_INCREASE: f64 = 256.0;
 /// Rows that all lie on one side of their predicted quantile may share a leaf if its value is at
 /// least this share of their mean residual.
 const MIN_ONE_SIDED_PROGRESS: f64 = 0.5;
+/// Under an extreme quantile, a node still counts as one-sided if the other side has up to about
+/// this share of the rows that it should have. Parting those few from the rest would gain less than
+/// a split of noise, so the tree would never do it.
+const MAX_EXCEPTION_SHARE: f64 = 0.1;
 
 /// Decides which nodes need finer gradients, and quantizes those.
 #[derive(Clone, Copy)]
@@ -53,10 +57,14 @@ impl Refiner<'_> {
             return Some(f64::INFINITY);
         }
         let min_trusted = MIN_TRUSTED_VARIANCE * n_rows as f64 / hessian as f64;
-        let one_sided_gain = self.leaf_refit.map_or(0.0, |refit| {
-            rules.leaf_score(sums) * refit.one_sided_factor(negative_gradient > 0).powi(2)
-        });
+        let factor =
+            self.leaf_refit.map_or(0.0, |refit| refit.one_sided_factor(negative_gradient > 0));
+        let one_sided_gain = rules.leaf_score(sums) * factor.powi(2);
+        // The mean gradient exceeds the standard deviation only if nearly all rows lie on one side.
+        let is_nearly_one_sided =
+            factor > 1.0 && rules.leaf_score(sums) > rules.chance_gain * n_rows as f64;
         match best_split {
+            Some(split) if is_nearly_one_sided => Some(split.gain.max(one_sided_gain)),
             Some(split) if split.gain >= min_trusted => {
                 (split.gain < self.gain_from_rounding(rules, sums, split)).then_some(split.gain)
             }
@@ -108,17 +116,22 @@ impl Refiner<'_> {
         let refit = self.leaf_refit?;
         let mut residuals: Vec<_> =
             rows.iter().map(|&row| self.scores.residual(row as usize)).collect();
-        let sign = residuals[0].value.signum();
-        if residuals.iter().any(|residual| residual.value * sign < 0.0) {
+        let n_above = residuals.iter().filter(|residual| residual.value > 0.0).count();
+        let n_below = residuals.iter().filter(|residual| residual.value < 0.0).count();
+        let factor = refit.one_sided_factor(n_above > n_below);
+        // At the true quantile, the rows on the two sides are in the ratio 1 : factor².
+        let max_exceptions =
+            MAX_EXCEPTION_SHARE * rows.len() as f64 * (1.0 - factor.powi(-2)) / factor.powi(2);
+        if n_above.min(n_below) as f64 > max_exceptions {
             return None;
         }
         let weight = total_weight(&residuals);
-        let factor = refit.one_sided_factor(sign > 0.0);
         let mean: f64 =
             residuals.iter().map(|residual| residual.value * (residual.weight / weight)).sum();
         let scaled_pairs = rows.iter().zip(&residuals).map(|(&row, residual)| {
             let GradientPair { gradient, hessian } = self.pairs[row as usize];
-            GradientPair { gradient: gradient * (factor * residual.value / mean) as f32, hessian }
+            let scale = (factor * residual.value / mean).max(0.0);
+            GradientPair { gradient: gradient * scale as f32, hessian }
         });
         let scaled_pairs = scaled_pairs.collect();
         (refit.leaf_value(&mut residuals, self.scores) / mean < MIN_ONE_SIDED_PROGRESS)

@@ -3,7 +3,7 @@
 //! The search is called the *pilot*, and each small forest in it a *trial*. A trial estimates the
 //! bias and the variance of one tree, which give the error that a full forest would have.
 
-use super::holdout::{Groups, Shuffler};
+use super::holdout::{Groups, Sensitivity, Shuffler};
 use crate::data::{Dataset, MAX_ROWS, RowIndex};
 use crate::learn::TreeParams;
 use crate::learn::forest::{Bootstrap, ForestParams};
@@ -170,7 +170,7 @@ impl TreeParams {
     /// Doubles `max_features` while that helps, and then quadruples `min_samples_leaf` unless that
     /// is given. If rows are related, a tree is scored only on groups of which it saw no row.
     fn pilot(&self, data: &Dataset, progress: &Progress) -> Result<Pilot> {
-        let groups = Groups::of(data, self.seed, progress)?;
+        let groups = Groups::of(data, Sensitivity::Normal, self.seed, progress)?;
         let tree = Self { ccp_alpha: 0.0, ..self.clone() };
         let mut trainer = Trainer::new(data, &tree, TieBreak::Random, progress)?;
         let (n_rows, n_features) = (trainer.context.table.n_rows, data.kinds.len());

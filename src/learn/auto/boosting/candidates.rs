@@ -16,7 +16,7 @@ const ROWS_FOR_BASE_LEAVES: f64 = 20_000.0;
 const MAX_LEAF_GROWTH: f64 = 3.0;
 /// The candidates have little other protection against noisy levels, so their categorical splits
 /// are penalised for each level beyond this many.
-const FREE_LEVELS: usize = 2;
+pub(super) const FREE_LEVELS: usize = 2;
 /// The share of the features that each node of the greedy candidate draws. It searches all their
 /// thresholds, so this draw is what makes its trees differ.
 const GREEDY_FEATURE_SHARE: f64 = 0.4;

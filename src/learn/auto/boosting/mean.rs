@@ -1,10 +1,10 @@
 //! The automatic model. Pilot fits choose which candidates to average and how long to train them,
 //! and the final fit trains those on all rows.
 
-use super::pilot::{self, PilotResult};
+use super::pilot::{self, MAX_FOLDS, PilotResult, ROUNDS_FACTOR, mean_curve};
 use super::{Fit, candidates};
 use crate::Result;
-use crate::learn::auto::holdout::Groups;
+use crate::learn::auto::holdout::{Groups, Sensitivity};
 use crate::learn::boosting::{Boosted, BoosterSettings, EarlyStopping, Schedule, Validation};
 
 /// A table with fewer rows has none to spare for a hold-out.
@@ -14,8 +14,6 @@ const HELD_OUT_SHARE: f64 = 0.2;
 /// The most rows that a pilot holds out. A table with fewer rows than this gets more folds, as long
 /// as the rows times the folds stay within this number.
 const MAX_HELD_OUT_ROWS: f64 = 20_000.0;
-/// The most folds on which each candidate is tried.
-const MAX_FOLDS: usize = 4;
 /// When a pilot stops. A short patience saves time, and risks missing a late improvement.
 const PILOT_STOPPING: EarlyStopping =
     EarlyStopping { patience: 12, patience_share: 0.15, min_rounds: 1 };
@@ -27,10 +25,7 @@ const MAX_ROUNDS_AT_GIVEN_RATE: usize = 4000;
 /// learns least would then win, so only those with less depth decay than this compete.
 const MAX_DECAY_IF_ORDERED: f64 = 0.15;
 
-/// The final fit sees more rows than a pilot and is averaged, so it can train this many times as
-/// long before it overfits.
-const ROUNDS_FACTOR: f64 = 1.25;
-/// The same factor for a pilot that was still improving near its last round.
+/// [`ROUNDS_FACTOR`] for a pilot that was still improving near its last round.
 const ROUNDS_FACTOR_IF_IMPROVING: f64 = 1.75;
 /// After a warm start no round may help. The final fit then adds this share of one pilot round.
 const MIN_PILOT_ROUNDS: f64 = 0.1;
@@ -75,7 +70,7 @@ impl Fit<'_> {
     }
 
     fn run_pilots(&self) -> Result<Vec<PilotResult>> {
-        let groups = self.groups()?;
+        let groups = self.groups(Sensitivity::Normal)?;
         let pilots = self.pilot_settings(groups.as_ref());
         let n_folds = match &groups {
             // Few rows of each fold are scored, so all folds are needed.
@@ -138,19 +133,4 @@ impl Fit<'_> {
             (pilot.learning_rate * needed / n_rounds as f64).min(MAX_MEAN_LEARNING_RATE);
         BoosterSettings { n_rounds, learning_rate, schedule: Schedule::Rising, ..settings }
     }
-}
-
-/// The mean of the pilots' held-out losses, each stretched over the `n_rounds` of the final fit so
-/// that equal shares of the summed learning rates line up.
-fn mean_curve(curves: Vec<&Vec<f64>>, schedule: Schedule, n_rounds: usize) -> Vec<f64> {
-    let interpolate = |curve: &[f64], share: f64| {
-        let position = share.min(1.0) * (curve.len() - 1) as f64;
-        let (before, after) = (curve[position.floor() as usize], curve[position.ceil() as usize]);
-        before + (after - before) * position.fract()
-    };
-    let after_round = |round: usize| {
-        let share = schedule.cumulative(round as f64 / n_rounds as f64);
-        curves.iter().map(|curve| interpolate(curve, share)).sum::<f64>() / curves.len() as f64
-    };
-    (1..=n_rounds).map(after_round).collect()
 }

@@ -8,13 +8,14 @@ mod mean;
 mod pilot;
 mod summary;
 
+use self::pilot::{MAX_FOLDS, ROUNDS_FACTOR, mean_curve};
 use self::summary::TableSummary;
-use super::holdout::{Grouping, Groups, random_hold_outs};
+use super::holdout::{Grouping, Groups, Sensitivity, random_hold_outs};
 use crate::data::{Binned, Dataset, MAX_BINS};
 use crate::error::ensure;
 use crate::learn::RowCount;
 use crate::learn::boosting::{
-    BoostParams, Boosted, BoosterSettings, Context, EarlyStopping, HoldOut, Validation,
+    BoostParams, Boosted, BoosterSettings, Context, EarlyStopping, HoldOut, Schedule, Validation,
 };
 use crate::model::Model;
 use crate::objective::Scores;
@@ -119,21 +120,44 @@ impl Fit<'_> {
             return self
                 .mean_of(&[settings], validation.map_or(Validation::None, Validation::Separate));
         }
-        let groups = self.groups()?;
-        let hold_out = self.hold_outs(groups.as_ref(), PLAIN_VALIDATION_SHARE, 1)?.remove(0);
+        let groups = self.groups(Sensitivity::High)?;
         let settings = self.with_min_rounds(settings, groups.as_ref());
-        let mut stopped = self.mean_of(&[settings], Validation::HeldOut(&hold_out))?;
-        // The last of ordered rows are the most like future rows, and a hold-out of duplicates
-        // takes too many rows to do without. So a second fit uses all rows, with the number of
-        // rounds that the first fit kept.
-        if groups.is_some_and(|groups| groups.grouping != Grouping::Given)
-            && stopped.boosters[0].n_rounds > 0
-        {
-            let refitted = self.mean_of(&stopped.boosters, Validation::None)?;
-            stopped.validation_loss.truncate(refitted.train_loss.len());
-            return Ok(Boosted { validation_loss: stopped.validation_loss, ..refitted });
+        match groups.as_ref().filter(|groups| groups.grouping != Grouping::Given) {
+            Some(found) => self.refit_after_stopping(settings, found),
+            None => {
+                let hold_outs = self.hold_outs(groups.as_ref(), PLAIN_VALIDATION_SHARE, 1)?;
+                self.mean_of(&[settings], Validation::HeldOut(&hold_outs[0]))
+            }
         }
-        Ok(stopped)
+    }
+
+    /// Stops early on hold-outs of the groups that were found, and then fits that many rounds on all
+    /// rows. The last of ordered rows are the most like future rows, and a hold-out of duplicates
+    /// takes too many rows to do without.
+    fn refit_after_stopping(
+        &self,
+        mut settings: BoosterSettings,
+        groups: &Groups,
+    ) -> Result<Boosted> {
+        let (mut n_folds, mut rounds_factor) = (1, 1.0);
+        if groups.are_duplicates() {
+            // A fold of duplicates scores few rows, so its best round is noisy.
+            (n_folds, rounds_factor) = (MAX_FOLDS, ROUNDS_FACTOR);
+            // Duplicates make the noise in a level's mean look like an effect.
+            settings.free_levels = candidates::FREE_LEVELS;
+        }
+        let folds = self.hold_outs(Some(groups), PLAIN_VALIDATION_SHARE, n_folds)?;
+        let pilots = std::slice::from_ref(&settings);
+        let (context, scores) = self.context(pilots)?;
+        let curves = pilot::run(&context, &scores, pilots, &folds)?.remove(0).losses;
+        let mean_rounds =
+            curves.iter().map(|curve| curve.len() - 1).sum::<usize>() as f64 / curves.len() as f64;
+        let n_rounds = ((rounds_factor * mean_rounds).round() as usize).min(settings.n_rounds);
+        let boosted =
+            self.mean_of(&[BoosterSettings { n_rounds, ..settings }], Validation::None)?;
+        let validation_loss =
+            mean_curve(curves.iter().collect(), Schedule::Constant, boosted.train_loss.len());
+        Ok(Boosted { validation_loss, ..boosted })
     }
 
     /// Replaces automatic settings with those that the caller gave.
@@ -179,12 +203,17 @@ impl Fit<'_> {
 
     /// The groups of rows that must be held out together, or `None` if rows may be held out at
     /// random.
-    fn groups(&self) -> Result<Option<Groups>> {
+    fn groups(&self, sensitivity: Sensitivity) -> Result<Option<Groups>> {
         // The search for related rows is tuned for `MAX_BINS` bins. It reuses this fit's bins if
         // they are that many, and otherwise bins the table again.
         let has_finest_bins = self.params.max_bins == Some(MAX_BINS);
         let with_bins = has_finest_bins.then(|| self.data.with_binned(self.binned));
-        Groups::of(with_bins.as_ref().unwrap_or(self.data), self.params.seed, self.progress)
+        Groups::of(
+            with_bins.as_ref().unwrap_or(self.data),
+            sensitivity,
+            self.params.seed,
+            self.progress,
+        )
     }
 
     /// `n_folds` hold-outs of the size that the caller gave, or else of `default_share` of the

@@ -4,13 +4,18 @@ use std::ops::Range;
 
 use crate::Result;
 use crate::learn::boosting::{
-    BoosterSettings, Context, HoldOut, Job, LossComparator, Losses, Run, Validation,
+    BoosterSettings, Context, HoldOut, Job, LossComparator, Losses, Run, Schedule, Validation,
 };
 use crate::objective::{Gradients, Objective, Scores};
 
 /// The number of boosters in the automatic mean. More would reduce its variance, and cost time in
 /// fitting and predicting.
 const N_MEMBERS: usize = 4;
+/// The most folds on which each candidate is tried.
+pub(super) const MAX_FOLDS: usize = 4;
+/// The final fit sees more rows than a pilot, so it can train this many times as long before it
+/// overfits.
+pub(super) const ROUNDS_FACTOR: f64 = 1.25;
 
 /// What the pilot fits showed about one candidate.
 pub(super) struct PilotResult {
@@ -103,4 +108,19 @@ fn losses_of_mean(objective: &dyn Objective, members: &[&[Run]]) -> Result<Losse
         losses.rows.extend(gradients.row_losses);
     }
     Ok(losses)
+}
+
+/// The mean of the pilots' held-out losses, each stretched over the `n_rounds` of the final fit so
+/// that equal shares of the summed learning rates line up.
+pub(super) fn mean_curve(curves: Vec<&Vec<f64>>, schedule: Schedule, n_rounds: usize) -> Vec<f64> {
+    let interpolate = |curve: &[f64], share: f64| {
+        let position = share.min(1.0) * (curve.len() - 1) as f64;
+        let (before, after) = (curve[position.floor() as usize], curve[position.ceil() as usize]);
+        before + (after - before) * position.fract()
+    };
+    let after_round = |round: usize| {
+        let share = schedule.cumulative(round as f64 / n_rounds as f64);
+        curves.iter().map(|curve| interpolate(curve, share)).sum::<f64>() / curves.len() as f64
+    };
+    (1..=n_rounds).map(after_round).collect()
 }

@@ -27,6 +27,7 @@ mod tests;
 use self::duplicates::{DuplicateFinder, Radius};
 pub(super) use self::groups::{Grouping, Groups};
 use self::probe::Leakage;
+pub(super) use self::probe::Sensitivity;
 use self::signature::Signatures;
 pub use self::stratified::{Shuffler, stratified_folds, stratified_sample};
 use crate::data::{Binned, Dataset, MAX_BINS, Target, key};
@@ -60,7 +61,7 @@ pub(crate) fn cross_validation_folds(
     progress: &Progress,
 ) -> Result<Vec<FoldRows>> {
     let rows = data.positive_weight_rows();
-    let hold_outs = match Groups::of(data, seed, progress)? {
+    let hold_outs = match Groups::of(data, Sensitivity::Normal, seed, progress)? {
         Some(groups) => groups.all_in_folds(n_folds),
         None if rows.len() < 2 => Vec::new(),
         None => {
@@ -116,9 +117,14 @@ fn without(rows: &[u32], excluded: &[u32]) -> Vec<u32> {
 impl Groups {
     /// The groups that the caller gave, or else those found in the rows. `None` if rows may be held
     /// out at random.
-    pub fn of(data: &Dataset, seed: u64, progress: &Progress) -> Result<Option<Self>> {
+    pub(in crate::learn::auto) fn of(
+        data: &Dataset,
+        sensitivity: Sensitivity,
+        seed: u64,
+        progress: &Progress,
+    ) -> Result<Option<Self>> {
         match data.groups.and_then(|labels| Self::given(data, labels, seed)) {
-            None => Self::find(data, seed, progress),
+            None => Self::find(data, sensitivity, seed, progress),
             given => Ok(given),
         }
     }
@@ -126,7 +132,12 @@ impl Groups {
     /// Looks for rows that are near duplicates, or in a meaningful order. It gives their groups
     /// only if most rows have exact copies, or if a small booster shows that random hold-outs would
     /// mislead it.
-    fn find(data: &Dataset, seed: u64, progress: &Progress) -> Result<Option<Self>> {
+    fn find(
+        data: &Dataset,
+        sensitivity: Sensitivity,
+        seed: u64,
+        progress: &Progress,
+    ) -> Result<Option<Self>> {
         if data.communicator.count(data.positive_weight_rows().len()) < MIN_ROWS {
             return Ok(None);
         }
@@ -152,7 +163,8 @@ impl Groups {
             groups.grouping == Grouping::Duplicates(Radius::Copies) && finder.copies_surely_leak()
         };
         if !candidates.iter().all(surely_leaks) {
-            let leakages = probe::leakages(data, binned, &targets, &candidates, seed, progress)?;
+            let leakages =
+                probe::leakages(data, binned, &targets, &candidates, sensitivity, seed, progress)?;
             let leaking = candidates.into_iter().zip(leakages);
             let leaking =
                 leaking.filter(|(groups, leakage)| surely_leaks(groups) || leakage.is_clear());

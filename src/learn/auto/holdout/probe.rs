@@ -37,6 +37,8 @@ const COPIES: Evidence = Evidence { excess: 0.015, z_score: 2.0 };
 const ORDERED: Evidence = Evidence { excess: 0.03, z_score: 2.5 };
 const WIDE_FOR_NUMBERS: Evidence = Evidence { excess: 0.08, z_score: 2.5 };
 const WIDE_FOR_CLASSES: Evidence = Evidence { excess: 0.05, z_score: 1.25 };
+/// The evidence for wide groups under [`Sensitivity::High`].
+const WIDE_IF_SENSITIVE: Evidence = Evidence { excess: 0.03, z_score: 1.25 };
 /// Beyond this many standard errors, more rows or rounds would not change a verdict.
 const CERTAIN_Z_SCORE: f64 = 4.0;
 /// Another fold is worth its time only if the increase in loss is this many standard errors, and
@@ -93,6 +95,15 @@ pub(super) fn targets(data: &Dataset) -> Vec<f64> {
         .collect()
 }
 
+/// How much a fit would suffer from a weak leak.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::learn::auto) enum Sensitivity {
+    Normal,
+    /// The fit memorises rows more readily than the probe does, as a booster with no
+    /// regularization does over a thousand rounds.
+    High,
+}
+
 /// The smallest increase in loss that shows a leak. Both limits must be exceeded.
 #[derive(Clone, Copy)]
 struct Evidence {
@@ -116,8 +127,11 @@ pub(super) struct Leakage {
 }
 
 impl Leakage {
-    fn none(groups: &Groups, target: Target) -> Self {
+    fn none(groups: &Groups, target: Target, sensitivity: Sensitivity) -> Self {
         let evidence = match (groups.grouping, target) {
+            (Grouping::Duplicates(Radius::Wide), _) if sensitivity == Sensitivity::High => {
+                WIDE_IF_SENSITIVE
+            }
             (Grouping::Duplicates(Radius::Wide), Target::Classes { .. }) => WIDE_FOR_CLASSES,
             (Grouping::Duplicates(Radius::Wide), _) => WIDE_FOR_NUMBERS,
             (Grouping::Duplicates(Radius::Copies), _) => COPIES,
@@ -158,6 +172,7 @@ pub(super) fn leakages(
     binned: &Binned,
     targets: &[f64],
     candidates: &[Groups],
+    sensitivity: Sensitivity,
     seed: u64,
     progress: &Progress,
 ) -> Result<Vec<Leakage>> {
@@ -192,7 +207,8 @@ pub(super) fn leakages(
     let n_held_out = ((share * context.n_rows as f64) as usize).min(MAX_SET_ROWS);
     let folds: Vec<_> =
         candidates.iter().map(|groups| groups.folds(n_held_out, MAX_FOLDS)).collect();
-    let no_leakages = Vec::from_iter(candidates.iter().map(|groups| Leakage::none(groups, target)));
+    let no_leakages =
+        Vec::from_iter(candidates.iter().map(|groups| Leakage::none(groups, target, sensitivity)));
     let n_at_once = if context.n_rows < MIN_ROWS_FOR_ONE_FOLD { 2 } else { 1 };
 
     let mut workers = vec![(); data.communicator.max_concurrent(n_at_once)];

@@ -28,7 +28,7 @@ fn groups_of(
     let data = Dataset::new(&features, Target::Classes { labels, n_classes: 2 }).unwrap();
     let data = data.with_weights(weights).unwrap();
     let data = given.map_or(data.clone(), |labels| data.with_groups(labels, labels.len()).unwrap());
-    Groups::of(&data, 0, &Progress::default()).unwrap()
+    Groups::of(&data, Sensitivity::Normal, 0, &Progress::default()).unwrap()
 }
 
 #[test]
