@@ -92,6 +92,39 @@ impl<T: Copy + Default> Buffer<T> {
     }
 }
 
+/// A buffer that is borrowed for a long loop. Its address and mask can stay in registers, whereas
+/// those of a [`Buffer`] are loaded again after each store.
+pub(crate) struct BufferView<'a, T> {
+    items: &'a mut [T],
+    mask: usize,
+}
+
+impl<T> Buffer<T> {
+    #[inline(always)]
+    pub fn view(&mut self) -> BufferView<'_, T> {
+        BufferView { items: &mut self.items, mask: self.mask }
+    }
+}
+
+impl<T> BufferView<'_, T> {
+    #[inline(always)]
+    fn array(&mut self, start: usize) -> &mut [T; SLACK] {
+        debug_assert!(start <= self.mask);
+        // SAFETY: at least `SLACK` items follow a masked index.
+        unsafe { &mut *self.items.as_mut_ptr().wrapping_add(start & self.mask).cast() }
+    }
+
+    #[inline(always)]
+    pub fn load<S: Simd, V: SimdBase<S, Element = T>>(&mut self, simd: S, start: usize) -> V {
+        V::from_slice(simd, &self.array(start)[..V::LEN])
+    }
+
+    #[inline(always)]
+    pub fn store<S: Simd, V: SimdBase<S, Element = T>>(&mut self, start: usize, vector: V) {
+        vector.store_slice(&mut self.array(start)[..V::LEN]);
+    }
+}
+
 impl<T> Deref for Buffer<T> {
     type Target = [T];
 

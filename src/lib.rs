@@ -56,6 +56,7 @@ pub use model::{
     Criterion, Entry, Leaf, Model, NodeStats, NodeView, Output, Rule, Split, Tree, Value, Voting,
 };
 pub use ndarray;
+
 pub use parallel::{AllReduce, Progress, run_watched, thread_count};
 pub use predict::OutOfBag;
 pub use prune::{PruneOn, Subtree};

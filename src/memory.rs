@@ -5,6 +5,7 @@
 
 use memmap2::MmapMut;
 
+use crate::parallel::n_threads;
 use crate::{Error, Result, cgroup};
 
 /// A step that needs less than this is not worth a system call.
@@ -24,21 +25,12 @@ pub(crate) fn ensure_memory<const N: usize>(factors: [usize; N]) -> Result<()> {
 /// How many of `n_tasks` may run at once if each takes `bytes`: as many as there are threads, or
 /// fewer if memory is short. It fails only if there is not enough memory for one task.
 pub(crate) fn count_workers(n_tasks: usize, bytes: usize) -> Result<usize> {
-    let mut n_workers = n_tasks.clamp(1, rayon::current_num_threads());
+    let mut n_workers = n_tasks.clamp(1, n_threads());
     while n_workers > 1 && ensure_memory([n_workers, bytes]).is_err() {
         // Dropping a quarter at a time takes few checks and gives up few threads.
         n_workers = n_workers * 3 / 4;
     }
     ensure_memory([n_workers, bytes]).map(|()| n_workers)
-}
-
-/// The argument for rayon's `with_min_len` that keeps only `n_workers` threads busy with `n_tasks`.
-pub(crate) fn min_task_len(n_tasks: usize, n_workers: usize) -> usize {
-    if n_workers < n_tasks.min(rayon::current_num_threads()) {
-        n_tasks.div_ceil(n_workers)
-    } else {
-        1
-    }
 }
 
 /// Zeroed memory in huge pages where possible. It is for scattered reads, which in small pages

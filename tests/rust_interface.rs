@@ -1,13 +1,14 @@
 //! Tests of the crate's public interface, without Python.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use forestrs::ndarray::{Array2, s};
-use forestrs::objective::{Gradients, Objective, Scores, SquaredError};
+use forestrs::objective::{Gradients, Huber, Objective, Scores, SquaredError};
 use forestrs::serde_json::json;
 use forestrs::{
     BoostParams, Dataset, Error, Features, ForestParams, InstructionSet, Kind, Model, Progress,
-    PruneOn, SavedModel, Schema, Target, TreeParams, Values, Voting,
+    PruneOn, SavedModel, Schema, Target, TreeParams, Values, Voting, run_watched,
 };
 
 /// A table of three features: a number with missing values, a category and noise. The class depends
@@ -51,6 +52,50 @@ fn every_learner_fits_saves_and_predicts_alike_on_any_instructions() -> forestrs
     for set in InstructionSet::available() {
         set.force()?;
         assert_eq!(fit_each(&data)?, models);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_booster_is_the_same_however_its_work_is_divided() -> forestrs::Result<()> {
+    // Batches of splits are undone, rows are divided, and with 150 columns so are the features.
+    for (n_rows, n_columns, max_bins) in
+        [(30_000, 6, Some(255)), (6000, 150, Some(63)), (2000, 6, None)]
+    {
+        let hash = |number: usize| BuildHasherDefault::<DefaultHasher>::new().hash_one(number);
+        let n_values = |column: usize| if column < 3 { [600, 5, 2][column] } else { 1000 };
+        let cell = |(row, column)| (hash(row * n_columns + column) % n_values(column)) as f32;
+        let x = Array2::from_shape_fn((n_rows, n_columns), cell);
+        let y: Vec<_> = x
+            .outer_iter()
+            .map(|x| f64::from(x[0] % 3.0 + x[1] * (x[3] / 99.0).sin() + x[5] % 2.0))
+            .collect();
+        let mut kinds = vec![Kind::Numeric; n_columns];
+        kinds[..2].copy_from_slice(&[600, 5].map(|n_levels| Kind::Categorical { n_levels }));
+        let features = Features::from(x.view());
+        let data = Dataset::new(&features, Target::Numbers(&y))?.with_kinds(kinds)?;
+        let plain = BoostParams {
+            n_rounds: Some(2),
+            max_leaf_nodes: Some(40),
+            max_bins,
+            ..BoostParams::default()
+        };
+        let huber = BoostParams {
+            objective: Some(Arc::new(Huber(0.9))),
+            subsample: 0.7,
+            random_thresholds: Some(true),
+            ..plain.clone()
+        };
+        let by_depth =
+            BoostParams { max_leaf_nodes: Some(usize::MAX), max_depth: Some(5), ..plain.clone() };
+        for params in [plain, huber, by_depth] {
+            let fit =
+                |n_threads| run_watched(n_threads, |progress| params.fit(&data, progress), |_| ());
+            let model = fit(1)?.model;
+            for n_threads in [2, 5, 24] {
+                assert!(fit(n_threads)?.model == model, "{n_rows} rows on {n_threads} threads");
+            }
+        }
     }
     Ok(())
 }

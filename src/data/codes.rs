@@ -95,6 +95,17 @@ impl<'a> Codes<'a> {
         }
     }
 
+    /// As [`Self::gather`], but contiguous bytes get their own copy of the loop, which needs no
+    /// multiplication and no mask. That pays off only for many rows.
+    #[inline(always)]
+    pub fn gather_many(self, rows: RowIds, codes: &mut Buffer<i32>) {
+        if self.stride == 1 {
+            Self { stride: 1, mask: u8::MAX.into(), ..self }.gather(rows, codes);
+        } else {
+            self.gather(rows, codes);
+        }
+    }
+
     /// For each of `positions`, calls `visit` with the code of that row and with that position's
     /// element of each slice in `items`. The codes must fit in a byte.
     #[inline(always)]

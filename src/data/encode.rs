@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
-use rayon::prelude::*;
-
 use super::bins::{self, MAX_SAMPLED};
 use super::distinct::Distinct;
 use super::rank::{Ranker, Ranking};
 use super::source::{Encoder, STREAMED_COLUMNS, Source};
 use super::{Column, Dataset, Encoding, Kind, SparseMatrix, key};
-use crate::memory::{count_workers, ensure_memory, min_task_len};
+use crate::memory::{count_workers, ensure_memory};
+use crate::parallel::{self, map_init, n_threads};
 use crate::{Progress, Result};
 
 /// The most keys in a tile. Reading several columns together uses whole cache lines of a row-major
@@ -27,6 +26,8 @@ const BYTES_PER_STORED_VALUE: usize = 32;
 const BYTES_PER_SPARSE_COLUMN: usize = 400;
 /// A column of a sparse matrix is encoded densely if it stores more than one row in this many.
 const DENSE_ENOUGH: usize = 32;
+/// The columns in a tile of a sparse matrix, most of which take little time.
+const SPARSE_TILE_COLUMNS: usize = 8;
 
 /// The sort order of a table's columns, so that fits on any subset of its rows need not sort again.
 pub struct Sorted {
@@ -63,7 +64,8 @@ pub(super) fn columns(
         // No tile mixes numeric and categorical columns.
         let mut span = 0..0;
         let runs = kinds.chunk_by(|a, b| (*a == Kind::Numeric) == (*b == Kind::Numeric));
-        let width = (kinds.len() / rayon::current_num_threads()).clamp(1, STREAMED_COLUMNS);
+        let n_tiles = kinds.len().div_ceil(STREAMED_COLUMNS).next_multiple_of(n_threads());
+        let width = kinds.len().div_ceil(n_tiles);
         let tiles = runs.flat_map(|run| run.chunks(width)).map(|tile| {
             span = span.end..span.end + tile.len();
             span.clone()
@@ -72,7 +74,7 @@ pub(super) fn columns(
             Kind::Numeric => source.bin(tile, max_bins),
             Kind::Categorical { .. } => source.rank(tile, finish),
         };
-        return concatenate(tiles.collect::<Vec<_>>().into_par_iter().map(encode));
+        return concatenate(parallel::map(tiles, encode));
     }
     let Some((sorted, positions)) = data.sorted else { return source.rank(0..kinds.len(), finish) };
     let kept: Option<Vec<_>> =
@@ -82,19 +84,12 @@ pub(super) fn columns(
         ranker.rank_among(ranking, kept.as_deref().unwrap_or(positions));
         progress.check().map(|()| finish(ranker, kind))
     };
-    let min_len =
-        min_task_len(kinds.len(), count_workers(kinds.len(), BYTES_TO_RANK * positions.len())?);
-    sorted
-        .columns
-        .par_iter()
-        .zip(kinds)
-        .with_min_len(min_len)
-        .map_init(Ranker::default, from_ranking)
-        .collect()
+    let n_workers = count_workers(kinds.len(), BYTES_TO_RANK * positions.len())?;
+    map_init(n_workers, sorted.columns.iter().zip(kinds), from_ranking).into_iter().collect()
 }
 
-fn concatenate<T: Send>(tiles: impl ParallelIterator<Item = Result<Vec<T>>>) -> Result<Vec<T>> {
-    Ok(tiles.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+fn concatenate<T>(tiles: Vec<Result<Vec<T>>>) -> Result<Vec<T>> {
+    Ok(tiles.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
 impl Source<'_> {
@@ -166,7 +161,17 @@ impl Source<'_> {
             Ok(Column::binned(bins::of_ranks(ranker, &edges), edges, has_missing)
                 .scattered_to(&rows))
         };
-        self.kinds.par_iter().enumerate().map_init(Ranker::default, encode).collect()
+        let encode_tile = |ranker: &mut Ranker, (index, kinds): (usize, &[Kind])| {
+            (index * SPARSE_TILE_COLUMNS..)
+                .zip(kinds)
+                .map(|column| encode(ranker, column))
+                .collect()
+        };
+        concatenate(map_init(
+            n_threads(),
+            self.kinds.chunks(SPARSE_TILE_COLUMNS).enumerate(),
+            encode_tile,
+        ))
     }
 
     /// Ranks each of the features, and calls `finish` on the result.
@@ -179,7 +184,7 @@ impl Source<'_> {
         let width = (TILE_KEYS / n_rows).min(features.len() / MIN_TILES).max(1);
         let n_tiles = features.len().div_ceil(width);
         let tile_bytes = (BYTES_TO_RANK + BYTES_PER_TILE_CELL * width) * n_rows;
-        let min_len = min_task_len(n_tiles, count_workers(n_tiles, tile_bytes)?);
+        let n_workers = count_workers(n_tiles, tile_bytes)?;
         let rank_tile = |(ranker, keys): &mut (Ranker, Vec<i64>), start: usize| {
             self.progress.check()?;
             ensure_memory([tile_bytes])?;
@@ -190,8 +195,7 @@ impl Source<'_> {
             };
             Ok(self.read(0..n_rows, tile.clone(), keys).zip(&self.kinds[tile]).map(rank).collect())
         };
-        let starts = features.clone().into_par_iter().step_by(width).with_min_len(min_len);
-        concatenate(starts.map_init(Default::default, rank_tile))
+        concatenate(map_init(n_workers, features.clone().step_by(width), rank_tile))
     }
 
     /// Computes the edges from a sample, and then bins all rows in one pass, without sorting them.
@@ -200,7 +204,7 @@ impl Source<'_> {
         ensure_memory([
             2 * self.n_rows() + size_of::<i64>() * MAX_SAMPLED,
             features.len(),
-            rayon::current_num_threads().min(self.kinds.len()),
+            n_threads().min(self.kinds.len()),
         ])?;
         let mut ranker = Ranker::default();
         let mut samples = vec![Vec::with_capacity(MAX_SAMPLED); features.len()];

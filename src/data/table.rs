@@ -1,12 +1,12 @@
 //! The encoded table: each column ranked once, for any number of trees.
 
 use memmap2::MmapMut;
-use rayon::prelude::*;
 
 use super::codes::{Codes, PADDING, RowIds};
 use super::{Column, Dataset, Encoding, encode};
 use crate::buffer::Buffer;
 use crate::memory::huge_pages;
+use crate::parallel::{map_runs, threads_for};
 use crate::{Progress, Result};
 
 /// A block of this many rows stays in cache while each column is written to it.
@@ -58,8 +58,8 @@ impl Table {
         }
         let dense: Vec<_> = self.columns.iter().filter(|column| column.width > 0).collect();
         let by_row = self.by_row.insert(huge_pages(size + PADDING)?);
-        let blocks = by_row[..size].par_chunks_mut(ROWS_TRANSPOSED_TOGETHER * self.row_bytes);
-        blocks.enumerate().try_for_each(|(index, block)| {
+        let blocks = by_row[..size].chunks_mut(ROWS_TRANSPOSED_TOGETHER * self.row_bytes);
+        let transpose = |(index, block): (usize, &mut [u8])| {
             for Column { bytes, width, offset_in_row, .. } in &dense {
                 let codes = &bytes[index * ROWS_TRANSPOSED_TOGETHER * width..];
                 for byte in 0..*width {
@@ -69,7 +69,8 @@ impl Table {
                 }
             }
             progress.check()
-        })
+        };
+        map_runs(threads_for(size), blocks.enumerate(), transpose).collect()
     }
 
     /// A column's codes, in the layout that is faster for a node with `n_node_rows` rows.
@@ -88,7 +89,7 @@ impl Table {
     pub fn gather(&self, column: &Column, rows: RowIds, codes: &mut Buffer<i32>) {
         match column.only_sparse() {
             Some(sparse) => sparse.gather(rows.as_slice(), codes),
-            None => self.codes(column, rows.as_slice().len()).gather(rows, codes),
+            None => self.codes(column, rows.as_slice().len()).gather_many(rows, codes),
         }
     }
 

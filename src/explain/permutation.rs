@@ -1,12 +1,12 @@
 //! Out-of-bag permutation importance, tree by tree, as in Breiman (2001).
 
 use ndarray::Array2;
-use rayon::prelude::*;
 
 use crate::data::Dataset;
 use crate::error::ensure;
-use crate::memory::{count_workers, ensure_memory, min_task_len};
+use crate::memory::{count_workers, ensure_memory};
 use crate::model::{Model, Node, Output, Tree, Voting};
+use crate::parallel::map_init;
 use crate::predict::{Aggregator, Keys, walk};
 use crate::rng::{Purpose, Rng};
 use crate::{Progress, Result};
@@ -45,9 +45,8 @@ impl Model {
             (BYTES_PER_ROW_AND_REPEAT * n_repeats).saturating_mul(n_features.max(n_rows)),
         )?;
         let mut increases = vec![0.0; self.trees.len() * n_features];
-        let trees = increases.par_chunks_mut(n_features).enumerate();
-        let trees = trees.with_min_len(min_task_len(self.trees.len(), n_workers));
-        trees.try_for_each_init(Keys::default, |keys, (index, increases)| {
+        let trees = increases.chunks_mut(n_features).enumerate();
+        let results = map_init(n_workers, trees, |keys: &mut Keys, (index, increases)| {
             let rows = unseen(index);
             ensure!(rows.iter().all(|&row| (row as usize) < n_rows), "X lacks a row of the fit");
             let mut rng = Rng::stream(seed, Purpose::Shuffles, index);
@@ -69,7 +68,8 @@ impl Model {
             increases.iter_mut().for_each(|increase| *increase /= (rows.len() * n_repeats) as f64);
             progress.advance(1);
             Ok(())
-        })?;
+        });
+        results.into_iter().collect::<Result<()>>()?;
         Ok(Array2::from_shape_vec((self.trees.len(), n_features), increases)
             .expect("it has this size"))
     }

@@ -2,15 +2,13 @@
 //!
 //! One growth loop and one partition of rows serve both engines. Each engine is a [`Splitter`].
 
+mod best_first;
 pub(crate) mod exact;
 pub(crate) mod histogram;
 mod partition;
 mod partitioner;
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-
-use crate::data::key;
+use self::best_first::TopLevels;
 use crate::model::{Builder, Split, Tree};
 use crate::split::BestSplit;
 
@@ -23,6 +21,21 @@ pub(crate) trait Splitter {
     fn find_split(&mut self, node: &mut Self::Node) -> Option<BestSplit>;
     /// Partitions the node's rows, and returns the model's form of the split with the two children.
     fn apply_split(&mut self, node: Self::Node, best_split: BestSplit) -> (Split, [Self::Node; 2]);
+    /// How many of the next splits in line may be applied in one batch, if the tree may have
+    /// `splits_left` more.
+    fn look_ahead(&self, _splits_left: usize) -> usize {
+        1
+    }
+    /// Applies a batch of splits. Unless `_searches_children`, no child will be asked for a split.
+    fn apply_splits(
+        &mut self,
+        batch: Vec<(Self::Node, BestSplit)>,
+        _searches_children: bool,
+    ) -> Vec<(Split, [Self::Node; 2])> {
+        batch.into_iter().map(|(node, best_split)| self.apply_split(node, best_split)).collect()
+    }
+    /// Joins two children into a node that will be a leaf.
+    fn undo_split(&mut self, children: [Self::Node; 2]) -> Self::Node;
     /// Adds the node to the tree as a leaf.
     fn leaf(&mut self, node: Self::Node, builder: &mut Builder);
     /// If the node's gradients were quantized too coarsely to trust its search, returns the most
@@ -61,14 +74,14 @@ impl GrowthLimits {
 }
 
 /// Grows a tree depth first, which keeps a subtree's rows in cache, or best first if the number of
-/// leaves is limited.
+/// leaves is limited or the splitter wants batches.
 pub(crate) fn grow<P: Splitter>(
     splitter: &mut P,
     root: P::Node,
     limits: GrowthLimits,
     builder: &mut Builder,
 ) -> Tree {
-    if limits.max_leaves.is_some() {
+    if limits.max_leaves.is_some() || splitter.look_ahead(usize::MAX) > 1 {
         let top = TopLevels::grow(splitter, root, limits, |_| true);
         return top.build(builder, |node, builder| splitter.leaf(node, builder));
     }
@@ -84,78 +97,4 @@ pub(crate) fn grow<P: Splitter>(
         builder.split(&split);
         Some(children.map(|child| (child, depth + 1)))
     })
-}
-
-/// The top levels of a tree, grown in any order. Each vector has an item for each node, and the
-/// children of a split are adjacent.
-struct TopLevels<T> {
-    /// Each node's split, if it has one, and the index of its left child.
-    splits: Vec<Option<(Split, usize)>>,
-    /// The nodes that have not been split.
-    frontier: Vec<Option<T>>,
-    depths: Vec<usize>,
-}
-
-impl<T> TopLevels<T> {
-    /// Grows best first: always splits the node with the highest gain. Nodes that fail
-    /// `is_splittable` stay on the frontier.
-    fn grow<P: Splitter<Node = T>>(
-        splitter: &mut P,
-        root: T,
-        limits: GrowthLimits,
-        is_splittable: impl Fn(&T) -> bool,
-    ) -> Self {
-        let mut top = Self { splits: vec![None], frontier: vec![Some(root)], depths: vec![0] };
-        let mut best_splits = Vec::new();
-        let mut queue = BinaryHeap::new();
-        let mut unsearched = 0..1;
-        while top.n_leaves() < limits.max_leaves.unwrap_or(usize::MAX) {
-            best_splits.resize(top.frontier.len(), None);
-            for index in unsearched {
-                let Some(node) = top.frontier[index].as_mut().filter(|node| is_splittable(node))
-                else {
-                    continue;
-                };
-                // A node that needs a finer search is queued by its hidden gain, and only refined
-                // if it reaches the front. Most never do.
-                let gain = splitter.hidden_gain(node).or_else(|| {
-                    best_splits[index] = limits.find_split(splitter, node, top.depths[index]);
-                    best_splits[index].as_ref().map(|best_split| best_split.gain)
-                });
-                // A tie goes to the earlier node.
-                queue.extend(gain.map(|gain| (key::of(gain), Reverse(index))));
-            }
-            let Some((_, Reverse(index))) = queue.pop() else { break };
-            let mut node = top.frontier[index].take().expect("a queued node is on the frontier");
-            let Some(best_split) = best_splits[index].take() else {
-                splitter.refine(&mut node);
-                top.frontier[index] = Some(node);
-                unsearched = index..index + 1;
-                continue;
-            };
-            unsearched = top.frontier.len()..top.frontier.len() + 2;
-            let (split, children) = splitter.apply_split(node, best_split);
-            top.splits[index] = Some((split, top.frontier.len()));
-            top.splits.extend([None, None]);
-            top.frontier.extend(children.map(Some));
-            top.depths.extend([top.depths[index] + 1; 2]);
-        }
-        top
-    }
-
-    fn n_leaves(&self) -> usize {
-        self.frontier.len() / 2 + 1
-    }
-
-    /// Builds the tree, calling `add_leaf` for each node on the frontier.
-    fn build(mut self, builder: &mut Builder, mut add_leaf: impl FnMut(T, &mut Builder)) -> Tree {
-        builder.unfold(0, |index, builder| {
-            if let Some(leaf) = self.frontier[index].take() {
-                add_leaf(leaf, builder);
-            }
-            let (split, left) = self.splits[index].as_ref()?;
-            builder.split(split);
-            Some([*left, left + 1])
-        })
-    }
 }

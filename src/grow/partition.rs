@@ -23,6 +23,7 @@ pub(super) fn partition<S: Simd, const N: usize>(
     if S::i32s::LEN == 4 {
         return partition_scalar(&codes[..len], threshold_code, first, arrays, scratch);
     }
+    let (mut codes, mut arrays) = (codes.view(), arrays.map(Buffer::view));
     codes.store(len, S::i32s::splat(simd, i32::MAX));
     // Storing whole vectors overwrites the next node's first items, so they are saved and restored.
     let mut saved = [S::i32s::splat(simd, 0); N];
@@ -41,6 +42,7 @@ pub(super) fn partition<S: Simd, const N: usize>(
     } else {
         let stride = len + SLACK;
         scratch.reserve((N - 1) * stride);
+        let mut scratch = scratch.view();
         for start in steps(len, S::i32s::LEN) {
             let goes_right = codes.load::<S, S::i32s>(simd, start).simd_gt(threshold_code);
             for index in 0..N {

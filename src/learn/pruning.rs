@@ -8,7 +8,7 @@ use super::trainer::{TieBreak, Trainer};
 use crate::data::Dataset;
 use crate::error::ensure;
 use crate::model::Model;
-use crate::parallel::map_with_workers;
+use crate::parallel::map_init;
 use crate::prune::{ROUNDING, Subtree};
 use crate::{Progress, Result};
 
@@ -115,8 +115,7 @@ impl TreeParams {
         let alphas: Vec<_> = std::iter::once(f64::INFINITY).chain(geometric_means).collect();
         // Losses are taken relative to the root's, so that their squares stay finite.
         let unit = Some(pruning.subtrees[0].loss).filter(|loss| loss.is_normal()).unwrap_or(1.0);
-        let mut workers = vec![(); trainer.count_workers(folds.len())?];
-        let scored = map_with_workers(&mut workers, folds.iter(), |(), fold| {
+        let scored = map_init(trainer.count_workers(folds.len())?, folds.iter(), |(), fold| {
             trainer.score(fold, &alphas, unit)
         });
         let scored: Vec<_> = scored.into_iter().collect::<Result<_>>()?;

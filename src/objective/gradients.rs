@@ -4,21 +4,20 @@
 use fearless_simd::Simd;
 use fearless_simd_macros::simd;
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis};
-use rayon::prelude::*;
 
 use super::{Objective, Scores};
 use crate::Result;
 use crate::error::ensure;
 use crate::math::power_of_two_below;
-use crate::parallel::Message;
+use crate::parallel::{Message, map_runs, threads_for};
 use crate::simd::with_simd;
 
 /// Sums are taken over blocks of this many rows, and within a block in `LANES` interleaved partial
 /// sums. The order of additions is then the same on any number of threads and any instruction set.
 pub(super) const BLOCK: usize = 512;
 const LANES: usize = 8;
-/// A thread takes at least this many raw scores.
-const MIN_SCORES_PER_TASK: usize = 4 * BLOCK;
+/// About the CPU cycles that a loss takes for one raw score.
+const CYCLES_PER_SCORE: usize = 6;
 /// Gradients and hessians are clipped to this magnitude, so that their sums stay finite.
 const MAX_MAGNITUDE: f32 = 1e30;
 /// A block's sum of hessians is clipped to this, for the same reason.
@@ -167,8 +166,7 @@ impl Gradients {
         let (n_outputs, units) = (scores.n_outputs(), self.units);
         let row_losses =
             self.row_losses.chunks_mut(BLOCK).chain(std::iter::repeat_with(Default::default));
-        let blocks: Vec<_> =
-            self.pairs.axis_chunks_iter_mut(Axis(1), BLOCK).zip(row_losses).collect();
+        let blocks = self.pairs.axis_chunks_iter_mut(Axis(1), BLOCK).zip(row_losses);
         let write_block = |(index, (pairs, row_losses)): (usize, (ArrayViewMut2<_>, _))| {
             let rows = index * BLOCK..index * BLOCK + pairs.ncols();
             let mut buffer = [0.0; BLOCK];
@@ -180,9 +178,8 @@ impl Gradients {
             };
             with_simd!(simd => evaluate_block(simd, loss, &block, units, pairs, row_losses))
         };
-        let min_blocks = MIN_SCORES_PER_TASK.div_ceil(BLOCK * n_outputs);
-        let block_summaries: Vec<_> =
-            blocks.into_par_iter().enumerate().with_min_len(min_blocks).map(write_block).collect();
+        let n_threads = threads_for(CYCLES_PER_SCORE * scores.raw.len());
+        let block_summaries = map_runs(n_threads, blocks.enumerate(), write_block);
         let mut summaries = vec![Summary::default(); n_outputs];
         for by_output in block_summaries {
             for (total, summary) in summaries.iter_mut().zip(by_output) {

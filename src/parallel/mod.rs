@@ -1,6 +1,8 @@
 //! Thread pools, progress and cancelling. Learners run on whichever rayon pool calls them.
 
 mod communicator;
+#[cfg(feature = "projection")]
+pub(crate) mod projection;
 mod scheduling;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -12,7 +14,9 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 pub use self::communicator::AllReduce;
 pub(crate) use self::communicator::{Communicator, Message};
-pub(crate) use self::scheduling::{map_low_latency, map_with_workers};
+pub(crate) use self::scheduling::{
+    divide, map, map_init, map_runs, map_with_workers, n_threads, threads_for,
+};
 use crate::{Error, Result};
 
 /// How often the calling thread checks on a job. It is short enough that Ctrl-C feels immediate.
@@ -80,7 +84,7 @@ pub fn thread_count(n_jobs: Option<i64>) -> usize {
     (all as i64 + 1 + n_jobs.unwrap_or(-1)).clamp(1, all as i64) as usize
 }
 
-fn cores() -> usize {
+pub(crate) fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
@@ -92,6 +96,8 @@ pub fn run_watched<T: Send>(
     mut watch: impl FnMut(&Progress),
 ) -> Result<T> {
     let progress = &Progress::default();
+    #[cfg(feature = "projection")]
+    let job = |progress| projection::run(|| job(progress));
     let (sender, receiver) = mpsc::sync_channel(1);
     pool(n_threads)?.in_place_scope(|scope| {
         scope.spawn(move |_| drop(sender.send(job(progress))));

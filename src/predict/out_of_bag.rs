@@ -1,7 +1,6 @@
 //! Predicting each training row from the trees that did not see it.
 
 use ndarray::Array2;
-use rayon::prelude::*;
 
 use super::Aggregator;
 use super::keys::Keys;
@@ -9,6 +8,7 @@ use super::walk::walk;
 use crate::data::Dataset;
 use crate::memory::ensure_memory;
 use crate::model::Model;
+use crate::parallel::{map_init, n_threads};
 use crate::{Progress, Result};
 
 /// Even a small dataset is divided into about this many blocks, so that several threads have work.
@@ -98,8 +98,9 @@ impl Model {
                 .for_each(|(sums, count)| aggregator.finish(sums, count));
             progress.check().map(|()| changes)
         };
-        let blocks = predictions.par_chunks_mut(len * width).enumerate();
-        let changes: Vec<_> = blocks.map_init(Keys::default, score_block).collect::<Result<_>>()?;
+        let blocks = predictions.chunks_mut(len * width).enumerate();
+        let changes: Vec<_> =
+            map_init(n_threads(), blocks, score_block).into_iter().collect::<Result<_>>()?;
         let (mut error, mut weight) = (0.0, 0.0);
         let after_tree = |tree: usize| {
             for block in &changes {

@@ -8,6 +8,7 @@ use super::data::{Data, Indices};
 use super::model::PyModel;
 use super::run;
 use crate::learn::Bootstrap;
+use crate::parallel::{cores, thread_count};
 use crate::{
     BoostParams, BoosterSettings, CrossValidation, Dataset, Error, Fold, ForestParams,
     ForestSettings, MAX_ROWS, Pick, Progress, TreeParams, Validated,
@@ -219,6 +220,8 @@ pub(super) fn fit_booster(
     n_jobs: Option<i64>,
     watch: Py<PyAny>,
 ) -> PyResult<BoosterFit> {
+    // A booster's threads wait for each other every few microseconds, so each needs a core.
+    let n_jobs = Some(thread_count(n_jobs).min(cores()) as i64);
     let start = start.map(|model| &model.0);
     let boosted = data.with_dataset(|data| {
         let fit = |validation: Option<&Dataset>| {

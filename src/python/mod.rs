@@ -93,8 +93,21 @@ fn force_instruction_set(name: &str) -> PyResult<()> {
     Ok(found.ok_or_else(|| Error::Invalid(offered()))?.force()?)
 }
 
+/// Calls `fit`, and returns the seconds that `n_threads` would have saved.
+#[cfg(feature = "projection")]
+#[pyfunction]
+fn projected_saving(n_threads: usize, fit: &Bound<PyAny>) -> PyResult<f64> {
+    let mut result = Ok(());
+    let saved =
+        crate::parallel::projection::seconds_saved(n_threads, || result = fit.call0().map(drop));
+    result.map(|()| saved)
+}
+
 #[pymodule]
 mod _native {
+    #[cfg(feature = "projection")]
+    #[pymodule_export]
+    use super::projected_saving;
     #[pymodule_export]
     use super::{
         count_threads,

@@ -274,6 +274,10 @@ impl<S: Simd> Splitter for ExactSplitter<'_, S> {
         self.apply_split_with(self.simd, node, best_split)
     }
 
+    fn undo_split(&mut self, [left, right]: [ExactNode; 2]) -> ExactNode {
+        ExactNode { positions: left.positions.start..right.positions.end, ..left }
+    }
+
     #[inline(always)]
     fn leaf(&mut self, node: ExactNode, builder: &mut Builder) {
         builder

@@ -1,92 +1,97 @@
 //! The memory that boosted trees are grown in.
 
-use std::ops::Range;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::row_search::RowBuffers;
-use super::shard::Shard;
-
+use super::rows::BlockPartitioner;
 use crate::rng::Sampler;
-use crate::split::{Bin, HistogramLayout, HistogramScanner, QuantizedPair};
+use crate::split::{Bin, HistogramBuilder, HistogramLayout, HistogramScanner, QuantizedPair};
 
-/// Histograms are merged and searched in groups of features with about this many bins, each of
-/// which is one task.
-const GROUP_BINS: usize = 1024;
-/// More groups than this would cost more to schedule than they save.
-const MAX_GROUPS: usize = 32;
 /// Once the histograms in use take this much memory, new leaves keep none. If such a leaf is split,
 /// both its children are summed from their rows.
-pub(super) const MAX_KEPT_BYTES: usize = 1 << 28;
-
-/// The features that one task searches, with its workspace.
-pub(super) struct FeatureGroup {
-    pub scanner: HistogramScanner,
-    /// A range of the layout's slots.
-    pub slots: Range<usize>,
-}
+const MAX_KEPT_BYTES: usize = 1 << 28;
+/// A batch of splits, and the parts of one node, each take at most about this much for histograms.
+const MAX_SCRATCH_BYTES: usize = 1 << 26;
 
 /// The buffers that are reused from one tree to the next.
+#[derive(Default)]
 pub(crate) struct Workspace {
-    pub shards: Vec<Shard>,
+    /// The row indices, which the nodes divide among them.
+    pub ids: Vec<i32>,
     /// Each row's gradient pair, at the scales of the node that the row is in.
     pub quantized: Vec<QuantizedPair>,
-    pub(super) groups: Vec<FeatureGroup>,
-    pub(super) spare_histograms: Vec<Vec<Bin>>,
-    /// The number of histograms allocated, whether in use or spare.
-    pub(super) n_histograms: usize,
-    /// The rows of the node that is being searched without a histogram.
-    pub(super) rows: RowBuffers,
-    pub(super) sampler: Sampler,
-    /// Whether other threads are free to share the work on a tree.
-    pub(super) has_spare_threads: bool,
-    /// Whether the shards' histograms have been added to that of the node summed last.
-    pub(super) shards_are_merged: bool,
+    pub workers: Vec<Worker>,
+    pub histograms: HistogramPool,
 }
 
-impl Workspace {
-    pub fn new(
-        layout: &HistogramLayout,
-        n_features: usize,
-        n_shards: usize,
-        has_spare_threads: bool,
-    ) -> Self {
-        let n_groups = layout.n_bins.div_ceil(GROUP_BINS).max(layout.unbinned.len());
-        // A power of two divides evenly among most numbers of threads.
-        let n_groups = n_groups.next_power_of_two().min(MAX_GROUPS);
-        let sizes = layout.slots.iter().map(|slot| slot.bins.len());
-        let starts: Vec<_> =
-            sizes.scan(0, |sum, size| Some(std::mem::replace(sum, *sum + size))).collect();
-        let boundary =
-            |group: usize| starts.partition_point(|start| start * n_groups < group * layout.n_bins);
-        let group = |index| FeatureGroup {
-            scanner: HistogramScanner::default(),
-            slots: boundary(index)..boundary(index + 1),
-        };
-        Self {
-            shards: (0..n_shards).map(|_| Shard::default()).collect(),
-            groups: (0..n_groups).map(group).collect(),
-            quantized: Vec::new(),
-            spare_histograms: Vec::new(),
-            n_histograms: 0,
-            rows: RowBuffers::default(),
-            sampler: Sampler::new(n_features),
-            has_spare_threads,
-            shards_are_merged: false,
-        }
-    }
+/// One thread's buffers. The alignment keeps threads from sharing a cache line.
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct Worker {
+    pub(super) partitioner: BlockPartitioner,
+    pub(super) builder: HistogramBuilder,
+    pub(super) scanner: HistogramScanner,
+    pub(super) rows: RowBuffers,
+    pub(super) sampler: Option<Sampler>,
+    /// The sums that are exchanged with the other workers of a cluster.
+    pub(super) message: Vec<[i64; 2]>,
+}
 
-    /// The most memory that a tree's histograms may need beyond those already allocated.
-    pub fn n_histogram_bytes(&self, layout: &HistogramLayout, n_leaves: usize) -> usize {
-        let size = size_of::<Bin>() * layout.histogram_len().max(1);
-        // Beside those that leaves keep, two children and each shard may have one.
-        let n_needed = n_leaves.min(MAX_KEPT_BYTES / size) + 2 + self.shards.len();
-        n_needed.saturating_sub(self.n_histograms) * size
+/// Hands out histograms to any thread, and takes them back for reuse.
+#[derive(Default)]
+pub(crate) struct HistogramPool(Mutex<Histograms>);
+
+#[derive(Default)]
+struct Histograms {
+    spare: Vec<Vec<Bin>>,
+    n_in_use: usize,
+}
+
+fn n_bytes(layout: &HistogramLayout) -> usize {
+    size_of::<Bin>() * layout.histogram_len().max(1)
+}
+
+/// How many histograms may be built at once.
+pub(super) fn max_scratch_histograms(layout: &HistogramLayout) -> usize {
+    (MAX_SCRATCH_BYTES / n_bytes(layout)).max(1)
+}
+
+impl HistogramPool {
+    fn lock(&self) -> MutexGuard<'_, Histograms> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A spare histogram, whose bins may be stale, or else a new one.
-    pub(super) fn histogram(&mut self, layout: &HistogramLayout) -> Vec<Bin> {
-        self.spare_histograms.pop().unwrap_or_else(|| {
-            self.n_histograms += 1;
-            layout.histogram()
-        })
+    pub(super) fn take(&self, layout: &HistogramLayout) -> Vec<Bin> {
+        let mut histograms = self.lock();
+        histograms.n_in_use += 1;
+        let spare = histograms.spare.pop();
+        drop(histograms);
+        spare.unwrap_or_else(|| layout.histogram())
+    }
+
+    pub(super) fn give_back(&self, returned: impl IntoIterator<Item = Vec<Bin>>) {
+        for histogram in returned {
+            let mut histograms = self.lock();
+            histograms.n_in_use -= 1;
+            histograms.spare.push(histogram);
+        }
+    }
+
+    /// Whether so many histograms are in use that a leaf should keep none.
+    pub(super) fn is_exhausted(&self, layout: &HistogramLayout) -> bool {
+        self.lock().n_in_use * n_bytes(layout) > MAX_KEPT_BYTES
+    }
+
+    /// About the most memory that a tree's histograms may need beyond those already allocated.
+    pub fn n_bytes_needed(
+        &self,
+        layout: &HistogramLayout,
+        n_leaves: usize,
+        n_threads: usize,
+    ) -> usize {
+        let n_kept = n_leaves.min(MAX_KEPT_BYTES / n_bytes(layout));
+        let n_needed = n_kept + 2 * n_threads.min(max_scratch_histograms(layout));
+        n_needed.saturating_sub(self.lock().spare.len()) * n_bytes(layout)
     }
 }

@@ -6,7 +6,7 @@ use super::{Boosted, Booster, BoosterSettings, Context, Run, Validation};
 use crate::Result;
 use crate::model::Tree;
 use crate::objective::Scores;
-use crate::parallel::map_with_workers;
+use crate::parallel::{map_init, n_threads};
 
 /// One booster to fit.
 pub(crate) struct Job<'a> {
@@ -18,13 +18,12 @@ pub(crate) struct Job<'a> {
 impl<'a> Context<'a> {
     /// Runs the boosters in parallel, each starting from `scores`.
     pub fn run_all(&'a self, jobs: &[Job<'a>], scores: Scores<'a>) -> Result<Vec<Run<'a>>> {
-        let n_at_once =
-            self.data.communicator.max_concurrent(jobs.len()).min(rayon::current_num_threads());
-        let threads_each = rayon::current_num_threads() / n_at_once;
+        let n_at_once = self.data.communicator.max_concurrent(jobs.len()).min(n_threads());
+
         // The last job takes the scores themselves, so a single booster copies nothing.
         let tasks = jobs.iter().zip(std::iter::repeat_n(scores, jobs.len()));
-        let runs = map_with_workers(&mut vec![(); n_at_once], tasks, |(), (job, scores)| {
-            Booster::new(self, job.settings, job.seed, scores, job.validation, threads_each)?.run()
+        let runs = map_init(n_at_once, tasks, |(), (job, scores)| {
+            Booster::new(self, job.settings, job.seed, scores, job.validation)?.run()
         });
         runs.into_iter().collect()
     }

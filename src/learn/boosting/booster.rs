@@ -44,14 +44,13 @@ pub(crate) struct Run<'a> {
 }
 
 impl<'a> Booster<'a> {
-    /// A booster that starts from `scores`, and divides its work for `n_threads` threads.
+    /// A booster that starts from `scores`.
     pub fn new(
         context: &'a Context<'a>,
         settings: &'a BoosterSettings,
         seed: u64,
         mut scores: Scores<'a>,
         validation: Validation<'a>,
-        n_threads: usize,
     ) -> Result<Self> {
         let validation = ValidationSet::new(context, &mut scores, validation)?;
         let excluded = validation.as_ref().map_or(&[][..], |validation| &validation.excluded);
@@ -59,11 +58,11 @@ impl<'a> Booster<'a> {
         let row_hessian =
             (context.objective.min_row_hessian(&scores) / gradients.units.hessian).min(1.0);
         let rounds = Rounds::new(context, settings, seed, excluded, row_hessian)?;
-        let workspaces = rounds.workspaces(scores.n_outputs(), n_threads);
+
         let mut booster = Self {
             context,
             rounds,
-            workspaces,
+            workspaces: Vec::new(),
             scores,
             gradients,
             trees: Vec::new(),
@@ -153,7 +152,7 @@ impl<'a> Booster<'a> {
     /// Refuses to go on if `n_more` rounds like the last would not fit in memory.
     fn ensure_memory(&self, n_more: usize) -> Result<()> {
         let per_round: usize = self.last_round().iter().map(|tree| tree.n_bytes()).sum();
-        let scratch = self.rounds.n_scratch_bytes(&self.workspaces);
+        let scratch = self.rounds.n_scratch_bytes(&self.workspaces, self.scores.n_outputs());
         ensure_memory([n_more.saturating_mul(per_round).saturating_add(scratch)])
     }
 

@@ -3,19 +3,36 @@
 //! A leaf's rows are scattered over the table. Recording each row's leaf once, usually in a byte,
 //! lets the passes over gradients and scores read memory sequentially.
 
+use std::ops::Range;
+
 use num_traits::AsPrimitive;
-use rayon::prelude::*;
 
 use crate::gain;
-use crate::grow::histogram::Workspace;
+use crate::grow::histogram::GrownLeaf;
 use crate::objective::{GradientPair, Scores};
-use crate::parallel::{Message, map_low_latency};
+use crate::parallel::{Message, map_init, map_runs, threads_for};
 
 /// Floats are summed in blocks of this many rows, so that threads cannot change their order.
 const BLOCK: usize = 2048;
 /// Each block has its own sums for all leaves, so a block has at least this many rows for each
 /// leaf.
 const MIN_BLOCK_ROWS_PER_LEAF: usize = 4;
+
+/// The CPU cycles that each pass here takes for a row.
+const CYCLES_PER_ROW: usize = 2;
+
+/// Runs `job` on one part of `items` for each thread. It also gets the index of the part's first
+/// item.
+fn map_parts<T: Send, R: Send>(
+    items: &mut [T],
+    job: impl Fn(usize, &mut [T]) -> R + Sync,
+) -> Vec<R> {
+    let n_threads = threads_for(CYCLES_PER_ROW * items.len());
+    let len = items.len().div_ceil(n_threads);
+    map_init(n_threads, items.chunks_mut(len).enumerate(), |(), (index, part)| {
+        job(index * len, part)
+    })
+}
 
 /// Sums over a node's rows, taken before gradients and hessians are quantized.
 #[derive(Clone, Copy, Default)]
@@ -66,37 +83,30 @@ pub(super) enum RowLeaves {
 }
 
 impl RowLeaves {
-    /// `nodes` has the number by which the workspace's shards know each leaf. Each shard covers
-    /// `shard_rows` consecutive rows.
-    pub fn new(workspace: &Workspace, nodes: &[usize], n_rows: usize, shard_rows: usize) -> Self {
-        fn scatter<T: Copy + Send + 'static>(
-            workspace: &Workspace,
-            nodes: &[usize],
-            n_rows: usize,
-            shard_rows: usize,
-        ) -> Vec<T>
+    pub fn new(leaves: &[GrownLeaf], n_rows: usize) -> Self {
+        fn scatter<T: Copy + Send + Sync + 'static>(leaves: &[GrownLeaf], n_rows: usize) -> Vec<T>
         where
             usize: AsPrimitive<T>,
         {
             // All rows start in the largest leaf, so only the other leaves' rows need scattering.
-            let size = |&leaf: &usize| workspace.shards[0].rows(nodes[leaf]).len();
-            let largest = (0..nodes.len()).max_by_key(size).unwrap_or(0);
-            let mut leaves = vec![largest.as_(); n_rows];
-            let parts = leaves.chunks_mut(shard_rows).zip(&workspace.shards).enumerate();
-            map_low_latency(parts.collect(), |(index, (leaves, shard))| {
-                for (leaf, &node) in nodes.iter().enumerate().filter(|(leaf, _)| *leaf != largest) {
-                    for rows in [shard.rows(node), shard.undrawn_rows(node)] {
-                        rows.iter().for_each(|&row| {
-                            leaves[row as usize - index * shard_rows] = leaf.as_()
-                        });
+            let largest = (0..leaves.len()).max_by_key(|&leaf| leaves[leaf].n_rows).unwrap_or(0);
+            let mut row_leaves = vec![0.as_(); n_rows];
+            map_parts(&mut row_leaves, |first, part| {
+                part.fill(largest.as_());
+                for (index, GrownLeaf { rows, .. }) in
+                    leaves.iter().enumerate().filter(|(index, _)| *index != largest)
+                {
+                    for span in rows.drawn.spans().chain(rows.undrawn.spans()) {
+                        let rows = within(span, first..first + part.len());
+                        rows.iter().for_each(|&row| part[row as usize - first] = index.as_());
                     }
                 }
             });
-            leaves
+            row_leaves
         }
-        match nodes.len() {
-            ..=256 => Self::Bytes(scatter(workspace, nodes, n_rows, shard_rows)),
-            _ => Self::Words(scatter(workspace, nodes, n_rows, shard_rows)),
+        match leaves.len() {
+            ..=256 => Self::Bytes(scatter(leaves, n_rows)),
+            _ => Self::Words(scatter(leaves, n_rows)),
         }
     }
 
@@ -110,18 +120,21 @@ impl RowLeaves {
         scores: &Scores,
     ) -> Vec<Totals> {
         let block = BLOCK.max(MIN_BLOCK_ROWS_PER_LEAF * n_leaves);
-        let block_sums =
-            map_low_latency(pairs.chunks(block).enumerate().collect(), |(index, pairs)| {
-                let rows = index * block..index * block + pairs.len();
-                let is_drawn = is_drawn.map(|is_drawn| &is_drawn[rows.clone()]);
-                let pair =
-                    |pair: &GradientPair| [f64::from(pair.gradient), f64::from(pair.hessian)];
-                let sums = self.sums(rows.start, n_leaves, pairs.iter().map(pair), is_drawn);
-                let weights = rows.clone().map(|row| [scores.weight(row)]);
-                let weights =
-                    scores.is_weighted.then(|| self.sums(rows.start, n_leaves, weights, is_drawn));
-                (sums, weights.unwrap_or_default())
-            });
+        let sum_block = |(index, pairs): (usize, &[GradientPair])| {
+            let rows = index * block..index * block + pairs.len();
+            let is_drawn = is_drawn.map(|is_drawn| &is_drawn[rows.clone()]);
+            let pair = |pair: &GradientPair| [f64::from(pair.gradient), f64::from(pair.hessian)];
+            let sums = self.sums(rows.start, n_leaves, pairs.iter().map(pair), is_drawn);
+            let weights = rows.clone().map(|row| [scores.weight(row)]);
+            let weights =
+                scores.is_weighted.then(|| self.sums(rows.start, n_leaves, weights, is_drawn));
+            (sums, weights.unwrap_or_default())
+        };
+        let block_sums = map_runs(
+            threads_for(CYCLES_PER_ROW * pairs.len()),
+            pairs.chunks(block).enumerate(),
+            sum_block,
+        );
         let mut all = vec![Totals::default(); n_leaves];
         for (sums, weights) in block_sums {
             for (leaf, (all, [gradient, hessian])) in all.iter_mut().zip(sums).enumerate() {
@@ -148,15 +161,25 @@ impl RowLeaves {
     }
 
     /// Adds each row's leaf value to its score.
-    pub fn add_values(&self, values: &[f64], scores: &mut [f64], shard_rows: usize) {
+    pub fn add_values(&self, values: &[f64], scores: &mut [f64]) {
         fn add<T: AsPrimitive<usize>>(leaves: &[T], values: &[f64], scores: &mut [f64]) {
             scores.iter_mut().zip(leaves).for_each(|(score, leaf)| *score += values[leaf.as_()]);
         }
-        scores.par_chunks_mut(shard_rows).enumerate().for_each(|(index, scores)| match self {
-            Self::Bytes(leaves) => add(&leaves[index * shard_rows..], values, scores),
-            Self::Words(leaves) => add(&leaves[index * shard_rows..], values, scores),
+        map_parts(scores, |first, scores| match self {
+            Self::Bytes(leaves) => add(&leaves[first..], values, scores),
+            Self::Words(leaves) => add(&leaves[first..], values, scores),
         });
     }
+}
+
+/// The items of an increasing list of rows that are in `range`.
+fn within(rows: &[i32], range: Range<usize>) -> &[i32] {
+    let n_below = |limit: usize| match (rows.first(), rows.last()) {
+        (Some(&first), _) if limit <= first as usize => 0,
+        (_, Some(&last)) if limit > last as usize => rows.len(),
+        _ => rows.partition_point(|&row| (row as usize) < limit),
+    };
+    &rows[n_below(range.start)..n_below(range.end)]
 }
 
 fn sums_by_leaf<T: AsPrimitive<usize>, const N: usize>(

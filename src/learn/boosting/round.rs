@@ -11,11 +11,8 @@ use crate::Result;
 use crate::grow::histogram::{Constraints, Workspace};
 use crate::model::Tree;
 use crate::objective::{Gradients, Scores};
-use crate::parallel::map_with_workers;
+use crate::parallel::{map_with_workers, n_threads};
 use crate::rng::{Purpose, Rng};
-
-/// A tree's rows are divided among threads in shards of at least this many rows.
-const MIN_SHARD_ROWS: usize = 8192;
 
 /// About the memory, for each row, that one tree takes while it grows. One search of a feature
 /// without bins takes about the same.
@@ -56,28 +53,32 @@ impl<'a> Rounds<'a> {
         self.settings.is_deterministic(self.context.params, self.constraints.n_features)
     }
 
-    /// One workspace for each tree that is grown at the same time. Threads go to separate outputs
-    /// before they go to shards of one tree, since separate trees need no merging of histograms.
-    pub fn workspaces(&self, n_outputs: usize, n_threads: usize) -> Vec<Workspace> {
-        let Context { params, data, table, layout, .. } = self.context;
-        let n_workspaces = data.communicator.max_concurrent(n_outputs).min(n_threads);
-        let max_shards = if params.max_bins.is_some() { table.n_rows / MIN_SHARD_ROWS } else { 1 };
-        let n_shards = n_threads.div_ceil(n_workspaces).min(max_shards).max(1);
-        let workspace =
-            |_| Workspace::new(layout, table.columns.len(), n_shards, n_threads > n_workspaces);
-        (0..n_workspaces).map(workspace).collect()
+    /// How many of a round's trees are grown at the same time. Threads go to separate outputs before
+    /// they share one tree, since separate trees need not wait for each other.
+    fn n_at_once(&self, n_outputs: usize) -> usize {
+        self.context.data.communicator.max_concurrent(n_outputs).min(n_threads())
     }
 
     /// About the most memory that a round may still allocate.
-    pub fn n_scratch_bytes(&self, workspaces: &[Workspace]) -> usize {
+    pub fn n_scratch_bytes(&self, workspaces: &[Workspace], n_outputs: usize) -> usize {
         let Context { table, layout, n_rows, .. } = self.context;
-        let n_searches =
-            (layout.unbinned.len() * workspaces.len()).min(2 * rayon::current_num_threads());
+        let n_trees = self.n_at_once(n_outputs);
+        let n_searches = if layout.unbinned.is_empty() {
+            0
+        } else {
+            n_threads().min(n_trees * layout.unbinned.len())
+        };
         let n_leaves = self.settings.max_leaf_nodes.min(*n_rows);
-        let histograms =
-            workspaces.iter().map(|workspace| workspace.n_histogram_bytes(layout, n_leaves));
-        histograms.sum::<usize>()
-            + SCRATCH_BYTES_PER_ROW * (workspaces.len() + n_searches) * table.n_rows
+        let new = Workspace::default();
+        let pools = workspaces
+            .iter()
+            .chain(std::iter::repeat(&new))
+            .take(n_trees)
+            .map(|workspace| &workspace.histograms);
+        pools
+            .map(|pool| pool.n_bytes_needed(layout, n_leaves, n_threads() / n_trees))
+            .sum::<usize>()
+            + SCRATCH_BYTES_PER_ROW * (n_trees + n_searches) * table.n_rows
     }
 
     /// Grows a tree for each output, and adds it to the scores. `n_done` is the number of rounds
@@ -85,7 +86,7 @@ impl<'a> Rounds<'a> {
     pub fn grow_round(
         &self,
         n_done: usize,
-        workspaces: &mut [Workspace],
+        workspaces: &mut Vec<Workspace>,
         scores: &mut Scores,
         gradients: &Gradients,
     ) -> Vec<Arc<Tree>> {
@@ -93,6 +94,9 @@ impl<'a> Rounds<'a> {
         let settings = self.settings;
         let round = self.context.model.n_rounds() + n_done;
         let n_outputs = pairs.nrows();
+        let n_at_once = self.n_at_once(n_outputs);
+        workspaces.resize_with(workspaces.len().max(n_at_once), Workspace::default);
+        let workspaces = &mut workspaces[..n_at_once];
         let is_drawn = self.draw_rows(round);
         let learning_rate = settings.learning_rate
             * settings.schedule.factor((n_done as f64 + 0.5) / settings.n_rounds as f64);
@@ -109,7 +113,7 @@ impl<'a> Rounds<'a> {
             && let (Some(workspace), Some(task)) = (workspaces.first_mut(), tasks.next())
         {
             let grown = self.grow_tree(workspace, task, scores);
-            rows_of(&mut scores.raw).for_each(|raw| self.add_to_scores(workspace, &grown, raw));
+            rows_of(&mut scores.raw).for_each(|raw| grown.add_to(raw));
             return vec![Arc::new(grown.tree)];
         }
         // With several outputs no leaf is refitted, so growing a tree reads no raw scores, and each
@@ -119,7 +123,7 @@ impl<'a> Rounds<'a> {
             tasks.zip(rows_of(&mut raw)).take_while(|_| !self.context.progress.is_cancelled());
         let trees = map_with_workers(workspaces, tasks, |workspace, (task, raw)| {
             let grown = self.grow_tree(workspace, task, scores);
-            self.add_to_scores(workspace, &grown, raw);
+            grown.add_to(raw);
             Arc::new(grown.tree)
         });
         scores.raw = raw;

@@ -1,17 +1,18 @@
 //! One boosted tree: quantize the gradients, find the splits, and give the leaves their values.
 
-use rayon::prelude::*;
-
 use super::Context;
 use super::leaves::{RowLeaves, Totals};
 use super::round::Rounds;
-use crate::grow::histogram::{GrownLeaf, HistogramSplitter, Penalties, Refiner, Scales, Workspace};
+use crate::grow::histogram::{
+    GrownLeaf, HistogramSplitter, NodeRows, Penalties, Refiner, Scales, TreeContext, Workspace,
+};
 use crate::grow::{self, GrowthLimits};
 use crate::model::{Builder, Leaf, Link, NodeView, Tree, Value};
 use crate::objective::{GradientBounds, GradientPair, Scores, Units};
+use crate::parallel::{map_init, threads_for};
 use crate::rng::Rng;
 use crate::simd::with_simd;
-use crate::split::SplitRules;
+use crate::split::{QuantizedPair, SplitRules};
 
 /// The least hessian in a leaf, with the L2 penalty, as a share of an ordinary row's. Below it, a
 /// leaf value is only noise.
@@ -27,6 +28,9 @@ const MIN_COARSE_ROWS: usize = 8192;
 const LEVEL_PRIOR_ROWS: f64 = 10.0;
 /// A larger penalty would change nothing, and its products could overflow.
 const MAX_L2: f64 = 1e100;
+/// About the CPU cycles to quantize one row, and to refit a leaf to one row.
+const CYCLES_TO_QUANTIZE: usize = 2;
+const CYCLES_TO_REFIT: usize = 20;
 
 /// The inputs for growing one output's tree in a round.
 pub(super) struct TreeTask<'a> {
@@ -53,11 +57,6 @@ struct LeafFit {
 }
 
 impl Rounds<'_> {
-    /// The number of rows in each of the workspace's shards but the last.
-    fn shard_rows(&self, workspace: &Workspace) -> usize {
-        self.context.table.n_rows.div_ceil(workspace.shards.len())
-    }
-
     /// Finds a tree's splits from quantized gradients, and its leaf values from unquantized ones.
     pub fn grow_tree(
         &self,
@@ -73,9 +72,9 @@ impl Rounds<'_> {
             let newton_step = totals.newton_step(l2) * (gradient_unit / hessian_unit);
             let value = match objective.leaf_refit() {
                 Some(refit) => {
-                    let rows = workspace.shards.iter().flat_map(|shard| shard.rows(leaf.number));
+                    let rows = leaf.rows.drawn.sorted();
                     let mut residuals: Vec<_> =
-                        rows.map(|&row| scores.residual(row as usize)).collect();
+                        rows.iter().map(|&row| scores.residual(row as usize)).collect();
                     refit.leaf_value(&mut residuals, scores)
                 }
                 None if objective.link() == Link::Identity => newton_step,
@@ -90,36 +89,27 @@ impl Rounds<'_> {
                 n_rows,
             }
         };
-        let nodes: Vec<_> = leaves.iter().map(|leaf| leaf.number).collect();
-        let row_leaves = RowLeaves::new(
-            workspace,
-            &nodes,
-            self.context.table.n_rows,
-            self.shard_rows(workspace),
-        );
+        let n_rows = self.context.table.n_rows;
+        let row_leaves = RowLeaves::new(&leaves, n_rows);
         let totals = row_leaves.totals(leaves.len(), task.pairs, task.is_drawn, scores);
-        // Leaves are fitted in parallel only if that takes a pass over many rows.
-        let reads_rows =
-            self.context.objective.leaf_refit().is_some() && workspace.shards.len() > 1;
-        let min_leaves_per_task = if reads_rows { 1 } else { usize::MAX };
-        let fitted: Vec<_> =
-            leaves.par_iter().zip(totals).with_min_len(min_leaves_per_task).map(fit).collect();
+        let n_threads = objective.leaf_refit().map_or(1, |_| threads_for(CYCLES_TO_REFIT * n_rows));
+        let fitted = map_init(n_threads, leaves.iter().zip(totals), |(), leaf| fit(leaf));
         GrownTree { tree: self.complete(&skeleton, &fitted, l2), row_leaves }
     }
 
     /// Finds a tree's splits from quantized gradients. Its leaves have no values yet.
-    fn grow_skeleton(
+    fn grow_skeleton<'r>(
         &self,
-        workspace: &mut Workspace,
+        Workspace { ids, quantized, workers, histograms }: &'r mut Workspace,
         task: &TreeTask,
         scores: &Scores,
         l2: f64,
-    ) -> (Tree, Vec<GrownLeaf>) {
+    ) -> (Tree, Vec<GrownLeaf<'r>>) {
         let &Context { params, objective, data, table, ref layout, n_rows, progress, .. } =
             self.context;
         let settings = self.settings;
         let communicator = data.communicator;
-        let len = self.shard_rows(workspace);
+
         // Small gradients may be rounded away in classification, where they belong to rows whose
         // class is nearly certain. In regression, small residuals still matter.
         let small_rows_matter = objective.link() != Link::Logit;
@@ -127,16 +117,7 @@ impl Rounds<'_> {
         if n_rows >= MIN_COARSE_ROWS && layout.n_dense > 0 {
             scales = scales.coarsened(task.pairs, task.bounds, small_rows_matter, communicator);
         }
-        workspace.quantized.resize(task.pairs.len(), Default::default());
-        let parts = workspace.quantized.par_chunks_mut(len).zip(task.pairs.par_chunks(len));
-        parts.zip(&mut workspace.shards).enumerate().for_each(
-            |(index, ((quantized, pairs), shard))| {
-                with_simd!(_simd => for (quantized_pair, &pair) in quantized.iter_mut().zip(pairs) {
-                    *quantized_pair = scales.quantize(pair);
-                });
-                shard.fill(index * len..index * len + pairs.len(), task.is_drawn);
-            },
-        );
+        let rows = task.start(scales, ids, quantized);
         let has_link = objective.link() != Link::Identity;
         let has_bins = params.max_bins.is_some();
         let penalties = Penalties {
@@ -178,21 +159,9 @@ impl Rounds<'_> {
             min_gain: 0.0,
         };
         with_simd!(simd => {
-            let mut splitter = HistogramSplitter {
-                simd,
-                rules,
-                penalties,
-                refiner,
-                features: data.features,
-                constraints: &self.constraints,
-                max_depth,
-                splits_left: settings.max_leaf_nodes - 1,
-                progress,
-                communicator,
-                workspace,
-                leaves: Vec::new(),
-            };
-            let root = splitter.root(scales, task.rng.clone());
+            let context = TreeContext { simd, rules, penalties, refiner, features: data.features, constraints: &self.constraints, max_depth, progress, communicator, quantized, histograms };
+            let mut splitter = HistogramSplitter { context, workers, leaves: Vec::new() };
+            let root = splitter.root(rows, scales, task.rng.clone());
             (grow::grow(&mut splitter, root, limits, &mut Builder::default()), splitter.leaves)
         })
     }
@@ -227,11 +196,42 @@ impl Rounds<'_> {
         }
         builder.finish().with_gains(gains).made_monotone(&self.constraints.directions)
     }
+}
 
-    /// Adds a tree to its output's scores.
-    pub fn add_to_scores(&self, workspace: &Workspace, grown: &GrownTree, scores: &mut [f64]) {
-        let values: Vec<_> = grown.tree.leaves().map(|(_, leaf)| leaf.value.number()).collect();
-        grown.row_leaves.add_values(&values, scores, self.shard_rows(workspace));
+impl TreeTask<'_> {
+    /// Quantizes the gradient pairs, and returns the rows of the root, which are kept in `ids`.
+    fn start<'r>(
+        &self,
+        scales: Scales,
+        ids: &'r mut Vec<i32>,
+        quantized: &mut Vec<QuantizedPair>,
+    ) -> NodeRows<'r> {
+        let n_rows = self.pairs.len();
+        ids.resize(n_rows, 0);
+        quantized.resize(n_rows, QuantizedPair::default());
+        let n_threads = threads_for(CYCLES_TO_QUANTIZE * n_rows);
+        let len = n_rows.div_ceil(n_threads);
+        let parts = ids.chunks_mut(len).zip(quantized.chunks_mut(len)).enumerate();
+        let parts = map_init(n_threads, parts, |(), (index, (ids, quantized))| {
+            let rows = index * len..index * len + ids.len();
+            with_simd!(_simd => {
+                for (quantized, &pair) in quantized.iter_mut().zip(&self.pairs[rows.clone()]) {
+                    *quantized = scales.quantize(pair);
+                }
+                NodeRows::new(ids, rows.start, self.is_drawn.map(|is_drawn| &is_drawn[rows]))
+            })
+        });
+        let mut rows = NodeRows::default();
+        parts.into_iter().for_each(|part| rows.append(part));
+        rows
+    }
+}
+
+impl GrownTree {
+    /// Adds the tree to its output's scores.
+    pub fn add_to(&self, scores: &mut [f64]) {
+        let values: Vec<_> = self.tree.leaves().map(|(_, leaf)| leaf.value.number()).collect();
+        self.row_leaves.add_values(&values, scores);
     }
 }
 

@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fearless_simd::Simd;
 use ndarray::Array2;
-use rayon::prelude::*;
 
 pub(crate) use self::bootstrap::Bootstrap;
 use super::trainer::{TieBreak, Trainer};
@@ -17,7 +16,7 @@ use crate::error::ensure;
 use crate::grow::exact::{ExactContext, ExactSplitter};
 use crate::memory::ensure_memory;
 use crate::model::{Builder, Model, Output, Tree, Voting};
-use crate::parallel::map_with_workers;
+use crate::parallel::{map_init, map_with_workers, n_threads};
 use crate::predict::{InBag, OutOfBag};
 use crate::simd::with_simd;
 use crate::split::Thresholds;
@@ -271,7 +270,7 @@ impl Trainer<'_> {
             progress.check().map(|()| InBag::new(n_rows, seen))
         };
         ensure_memory([model.trees.len(), n_rows / 8 + IN_BAG_OVERHEAD_BYTES])?;
-        let bags = (0..model.trees.len()).into_par_iter().map_init(Vec::new, in_bag);
-        model.out_of_bag(self.data, &bags.collect::<Result<Vec<_>>>()?, progress)
+        let bags = map_init(n_threads(), 0..model.trees.len(), in_bag);
+        model.out_of_bag(self.data, &bags.into_iter().collect::<Result<Vec<_>>>()?, progress)
     }
 }

@@ -71,6 +71,15 @@ pub(crate) struct NodeSums {
 }
 
 impl NodeSums {
+    pub fn of<'a>(
+        layout: &HistogramLayout,
+        spans: impl Iterator<Item = &'a [i32]>,
+        gradients: &[QuantizedPair],
+    ) -> Self {
+        spans
+            .flatten()
+            .fold(Self::default(), |total, &row| total + layout.bin(gradients[row as usize]).into())
+    }
     /// An upper bound on the absolute sum of gradients of any subset of the rows, by
     /// Cauchy–Schwarz.
     pub fn gradient_bound(self, layout: &HistogramLayout) -> i64 {

@@ -5,11 +5,13 @@
 //! packed bins are added to the histogram's *wide* bins of two words. Rows that are too large to
 //! pack go straight to the wide bins.
 
+use std::ops::{Add, Range};
+
 use fearless_simd::i64x8;
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
-use super::layout::{RowMajorCodes, STRIDE, WORD, n_combinations};
+use super::layout::{STRIDE, TILE_BYTES, TiledCodes, n_combinations, used_ranges};
 use super::{Bin, HistogramLayout, NodeSums, QuantizedPair};
 use crate::buffer::{prefetch, steps};
 
@@ -22,8 +24,9 @@ const CHUNK_ROWS: usize = (1 << COUNT_BITS) - 1;
 pub(crate) const MAX_PACKED_GRADIENT: i32 = 1 << 13;
 pub(crate) const MAX_PACKED_HESSIAN: i32 = 1 << 14;
 const GRADIENT_SHIFT: u32 = 2 * COUNT_BITS + MAX_PACKED_HESSIAN.ilog2();
-/// One pass over a chunk adds at most this many bytes of each row, whose bins must stay in cache.
-const BYTES_PER_PASS: usize = 4 * WORD;
+/// The packed bins of half a tile fit the L1 cache. So rows that are read almost in sequence, which
+/// are cheap to read twice, are added in passes of this many bytes.
+const BYTES_PER_SEQUENTIAL_PASS: usize = TILE_BYTES / 2;
 /// Prefetching this many rows ahead hides the time of a read from memory.
 const ROWS_AHEAD: usize = 16;
 /// An array up to this size stays in the L2 cache, and needs no prefetching.
@@ -50,11 +53,13 @@ const ROWS_PER_EXTRA_WIDE: usize = 16;
 /// One thread's workspace for filling histograms.
 #[derive(Default)]
 pub(crate) struct HistogramBuilder {
+    /// The rows of the chunk.
+    rows: Vec<i32>,
     /// The gradient pair of each row of the chunk.
     gathered: Vec<QuantizedPair>,
     /// The packed word of each row of the chunk, which is zero for a wide row.
     packed_rows: Vec<i64>,
-    /// The packed bins of each byte of a row. They are zero between chunks.
+    /// The packed bins of each byte of a tile. They are zero between passes.
     packed_bins: Vec<[i64; STRIDE]>,
     /// The rows of the chunk that are too large to pack.
     wide_rows: Vec<i32>,
@@ -63,51 +68,91 @@ pub(crate) struct HistogramBuilder {
 }
 
 impl HistogramBuilder {
-    /// Returns the sums over `rows`. If a `histogram` is given, it is overwritten with theirs.
+    /// Overwrites the bins of `slots` with the sums of the rows in `spans`, and returns the total.
+    /// The slots must be whole blocks, and `histogram` starts at their first bin.
     #[simd]
-    pub fn build<S: Simd>(
+    pub fn build<'a, S: Simd>(
         &mut self,
         simd: S,
         layout: &HistogramLayout,
-        rows: &[i32],
+        spans: impl Iterator<Item = &'a [i32]>,
         gradients: &[QuantizedPair],
-        histogram: Option<&mut [Bin]>,
+        slots: Range<usize>,
+        histogram: &mut [Bin],
     ) -> NodeSums {
         let mut total = NodeSums::default();
-        let bin_of = |row: &i32| layout.bin(gradients[*row as usize]);
-        let Some(histogram) = histogram else {
-            return rows.iter().fold(total, |total, row| total + bin_of(row).into());
-        };
-        layout.used_ranges.iter().for_each(|run| histogram[run.clone()].fill(Bin::default()));
+        let dense = slots.start..slots.end.min(layout.n_dense);
         let bytes = layout.bundled.as_ref().unwrap_or(&layout.dense);
-        for rows in rows.chunks(CHUNK_ROWS) {
-            let mut wide_rows = rows;
-            let widening_cost = UPDATES_PER_WIDENING * layout.dense.n_bins + bytes.n_bins;
-            if rows.len() * layout.n_dense > widening_cost && self.pack(simd, rows, gradients) {
-                self.packed_bins.resize(bytes.members.len(), [0; STRIDE]);
-                add_rows(simd, bytes, rows, &self.packed_rows, &mut self.packed_bins);
-                total = total + self.packed_sums(layout);
-                for (packed, members) in self.packed_bins.iter_mut().zip(&bytes.members) {
-                    drain(layout, packed, members, histogram);
+        let widening_cost = UPDATES_PER_WIDENING * layout.dense.n_bins + bytes.n_bins;
+        let first_bin = layout.span_of(slots.clone()).start;
+        let (mut chunks, mut is_first) = (Chunks { spans, rest: &[] }, true);
+        while chunks.next(&mut self.rows) || is_first {
+            let is_packed =
+                self.rows.len() * layout.n_dense > widening_cost && self.pack(simd, gradients);
+            // The first chunk's packed bins can overwrite the stale ones, which saves clearing them.
+            let overwrites = is_first && is_packed && layout.bundled.is_none();
+            if std::mem::take(&mut is_first) {
+                let stale = if overwrites { dense.end..slots.end } else { slots.clone() };
+                for run in used_ranges(&layout.slots[stale]) {
+                    histogram[run.start - first_bin..run.end - first_bin].fill(Bin::default());
                 }
-                wide_rows = &self.wide_rows;
             }
-            self.wide_sums.clear();
-            self.wide_sums.extend(wide_rows.iter().map(bin_of));
-            total = self.wide_sums.iter().fold(total, |total, &bin| total + bin.into());
-            let dense_bins = &mut histogram.as_chunks_mut().0[..layout.n_dense];
-            add_rows(simd, &layout.dense, wide_rows, &self.wide_sums, dense_bins);
-            if !layout.listed_bins.items.is_empty() {
-                for row in rows {
-                    let bins = layout.listed_bins.row(*row as usize);
-                    let row_sums = bin_of(row);
-                    for position in steps(bins.len(), 1) {
-                        histogram[bins[position] as usize].accumulate(simd, row_sums);
+            if is_packed {
+                total = total + self.packed_sums(layout);
+                let range =
+                    if layout.bundled.is_some() { 0..bytes.members.len() } else { dense.clone() };
+                self.packed_bins.resize(TILE_BYTES, [0; STRIDE]);
+                for first in range.clone().step_by(TILE_BYTES) {
+                    let packed_bins = &mut self.packed_bins[..TILE_BYTES.min(range.end - first)];
+                    add_rows(bytes, first, &self.rows, &self.packed_rows, packed_bins);
+                    for (packed, members) in packed_bins.iter_mut().zip(&bytes.members[first..]) {
+                        drain(layout, packed, members, histogram, first_bin, overwrites);
                     }
                 }
             }
+            let wide_rows = if is_packed { &self.wide_rows } else { &self.rows };
+            let bin_of = |row: &i32| layout.bin(gradients[*row as usize]);
+            self.wide_sums.clear();
+            self.wide_sums.extend(wide_rows.iter().map(bin_of));
+            total = self.wide_sums.iter().fold(total, |total, &bin| total + bin.into());
+            add_wide(layout, wide_rows, &self.wide_sums, dense.clone(), histogram);
+            if slots.end > dense.end {
+                add_listed(simd, layout, &self.rows, bin_of, histogram, first_bin);
+            }
         }
         total
+    }
+
+    /// Subtracts the rows in `spans` from a histogram, with the arguments of [`Self::build`]. For a
+    /// few rows, that is faster than building their histogram to subtract it.
+    #[simd]
+    pub fn remove<'a, S: Simd>(
+        &mut self,
+        simd: S,
+        layout: &HistogramLayout,
+        spans: impl Iterator<Item = &'a [i32]>,
+        gradients: &[QuantizedPair],
+        slots: Range<usize>,
+        histogram: &mut [Bin],
+    ) {
+        let dense = slots.start..slots.end.min(layout.n_dense);
+        let negated = |row: &i32| Bin::default() - layout.bin(gradients[*row as usize]);
+        let mut chunks = Chunks { spans, rest: &[] };
+        while chunks.next(&mut self.rows) {
+            self.wide_sums.clear();
+            self.wide_sums.extend(self.rows.iter().map(negated));
+            add_wide(layout, &self.rows, &self.wide_sums, dense.clone(), histogram);
+            if slots.end > dense.end {
+                add_listed(
+                    simd,
+                    layout,
+                    &self.rows,
+                    negated,
+                    histogram,
+                    layout.span_of(slots.clone()).start,
+                );
+            }
+        }
     }
 
     /// The sums over the packed rows of the chunk.
@@ -125,8 +170,8 @@ impl HistogramBuilder {
 
     /// Packs the small rows and lists the wide ones. Returns `false` if too many are wide.
     #[inline(always)]
-    fn pack<S: Simd>(&mut self, simd: S, rows: &[i32], gradients: &[QuantizedPair]) -> bool {
-        let Self { gathered, packed_rows, wide_rows, .. } = self;
+    fn pack<S: Simd>(&mut self, simd: S, gradients: &[QuantizedPair]) -> bool {
+        let Self { rows, gathered, packed_rows, wide_rows, .. } = self;
         let ahead = rows_ahead(rows, GRADIENTS_AHEAD, gradients);
         let (early, late) = rows.split_at(ahead.len());
         gathered.clear();
@@ -167,23 +212,99 @@ impl HistogramBuilder {
     }
 }
 
+/// Reads spans of rows in chunks of up to [`CHUNK_ROWS`].
+struct Chunks<'a, I> {
+    spans: I,
+    rest: &'a [i32],
+}
+
+impl<'a, I: Iterator<Item = &'a [i32]>> Chunks<'a, I> {
+    /// Returns `false` if no rows were left.
+    #[inline(always)]
+    fn next(&mut self, chunk: &mut Vec<i32>) -> bool {
+        chunk.clear();
+        loop {
+            let len = self.rest.len().min(CHUNK_ROWS - chunk.len());
+            chunk.extend(self.rest.split_off(..len).unwrap_or_default());
+            if !self.rest.is_empty() {
+                return true;
+            }
+            let Some(span) = self.spans.next() else { return !chunk.is_empty() };
+            self.rest = span;
+        }
+    }
+}
+
+#[inline(always)]
+fn are_scattered(rows: &[i32]) -> bool {
+    let span = rows.last().zip(rows.first()).map_or(0, |(last, first)| (last - first) as usize);
+    span > MAX_SEQUENTIAL_SPACING * rows.len()
+}
+
 /// The row of `items` to prefetch at each position of `rows`, which is the one `distance` later. It
 /// is empty if the rows are close together or `items` fits the cache.
 #[inline(always)]
 fn rows_ahead<'a, T>(rows: &'a [i32], distance: usize, items: &[T]) -> &'a [i32] {
-    let span = rows.last().zip(rows.first()).map_or(0, |(last, first)| (last - first) as usize);
-    let is_scattered =
-        span > MAX_SEQUENTIAL_SPACING * rows.len() && size_of_val(items) > CACHED_BYTES;
-    rows.get(distance..).filter(|_| is_scattered).unwrap_or_default()
+    let is_worthwhile = are_scattered(rows) && size_of_val(items) > CACHED_BYTES;
+    rows.get(distance..).filter(|_| is_worthwhile).unwrap_or_default()
+}
+
+/// Adds rows to the wide bins of the dense `slots`, with which `histogram` starts.
+#[inline(always)]
+fn add_wide(
+    layout: &HistogramLayout,
+    rows: &[i32],
+    row_sums: &[Bin],
+    slots: Range<usize>,
+    histogram: &mut [Bin],
+) {
+    let tiles = histogram.as_chunks_mut().0[..slots.len()].chunks_mut(TILE_BYTES);
+    for (bins, first) in tiles.zip(slots.step_by(TILE_BYTES)).take_while(|_| !rows.is_empty()) {
+        add_rows(&layout.dense, first, rows, row_sums, bins);
+    }
+}
+
+/// Adds rows to their listed bins. `histogram` starts at bin `first_bin`.
+#[inline(always)]
+fn add_listed<S: Simd>(
+    simd: S,
+    layout: &HistogramLayout,
+    rows: &[i32],
+    sums_of: impl Fn(&i32) -> Bin,
+    histogram: &mut [Bin],
+    first_bin: usize,
+) {
+    for row in rows {
+        let (bins, row_sums) = (layout.listed_bins.row(*row as usize), sums_of(row));
+        for position in steps(bins.len(), 1) {
+            let bin = &mut histogram[bins[position] as usize - first_bin];
+            *bin = bin.plus(simd, row_sums);
+        }
+    }
 }
 
 /// Adds one byte's packed bins to the wide bins of the features that are bundled in it, and zeroes
-/// the packed bins.
+/// the packed bins. `histogram` starts at bin `first_bin`. Only a byte with one feature can
+/// `overwrite` its wide bins.
 #[inline(always)]
-fn drain(layout: &HistogramLayout, packed: &mut [i64], members: &[usize], histogram: &mut [Bin]) {
+fn drain(
+    layout: &HistogramLayout,
+    packed: &mut [i64],
+    members: &[usize],
+    histogram: &mut [Bin],
+    first_bin: usize,
+    overwrite: bool,
+) {
     let mut len = n_combinations(&layout.slots, members);
     for &slot in members {
-        let bins = &mut histogram[layout.slots[slot].bins.clone()];
+        let range = &layout.slots[slot].bins;
+        let bins = &mut histogram[range.start - first_bin..range.end - first_bin];
+        if overwrite {
+            bins.iter_mut()
+                .zip(packed)
+                .for_each(|(bin, packed)| *bin = widen(layout, std::mem::take(packed)));
+            return;
+        }
         len /= bins.len();
         if len == 1 {
             for (bin, packed) in bins.iter_mut().zip(&mut *packed) {
@@ -214,89 +335,58 @@ fn widen(layout: &HistogramLayout, packed: i64) -> Bin {
 }
 
 /// A packed or a wide bin.
-trait Sums: Copy {
-    fn accumulate<S: Simd>(&mut self, simd: S, row_sums: Self);
-}
+trait Sums: Copy + Add<Output = Self> {}
+impl Sums for i64 {}
+impl Sums for Bin {}
 
-impl Sums for i64 {
-    #[inline(always)]
-    fn accumulate<S: Simd>(&mut self, _: S, row_sums: Self) {
-        *self += row_sums;
-    }
-}
-
-impl Sums for Bin {
-    #[inline(always)]
-    fn accumulate<S: Simd>(&mut self, simd: S, row_sums: Self) {
-        *self = self.plus(simd, row_sums);
-    }
-}
-
-/// Adds each row's sums to its bin in each byte, taking [`BYTES_PER_PASS`] bytes at a time.
-#[inline(always)]
-fn add_rows<S: Simd, T: Sums>(
-    simd: S,
-    bytes: &RowMajorCodes,
+/// Adds each row's sums to its bin in each byte of the tile that starts at byte `first`.
+fn add_rows<T: Sums>(
+    bytes: &TiledCodes,
+    first: usize,
     rows: &[i32],
     row_sums: &[T],
     bins: &mut [[T; STRIDE]],
 ) {
-    for (index, bins) in bins.chunks_mut(BYTES_PER_PASS).enumerate() {
-        let words = bytes.memory[index * BYTES_PER_PASS..].as_chunks().0;
-        let stride = bytes.members.len().div_ceil(WORD);
-        macro_rules! by_rest {
-            ($($rest:literal)*) => {
-                match bins.len() % WORD {
-                    $($rest => run_pass::<S, T, $rest>(simd, words, stride, rows, row_sums, bins),)*
-                    _ => unreachable!("a word has eight bytes"),
+    let pass_bytes = if are_scattered(rows) { TILE_BYTES } else { BYTES_PER_SEQUENTIAL_PASS };
+    for (index, bins) in bins.chunks_mut(pass_bytes).enumerate() {
+        let (codes, stride) = bytes.starting_at(first + index * pass_bytes);
+        macro_rules! by_width {
+            ($($width:literal)*) => {
+                match bins.len() {
+                    $($width => run_pass::<T, $width>(codes, stride, rows, row_sums, bins),)*
+                    _ => unreachable!("a tile has at most 32 bytes"),
                 }
             };
         }
-        by_rest!(0 1 2 3 4 5 6 7);
+        by_width!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32);
     }
 }
 
-/// Adds rows to the bins of up to [`BYTES_PER_PASS`] bytes. `REST` is the number of bytes in the
-/// last, partial word, and `stride` is the number of words in a row.
-#[simd]
-fn run_pass<S: Simd, T: Sums, const REST: usize>(
-    simd: S,
-    words: &[[u8; WORD]],
+/// Adds rows to the bins of `WIDTH` bytes. `stride` is the distance between rows in `codes`. The
+/// width is a constant, so that the loop over a row unrolls into constant offsets.
+#[inline(never)]
+fn run_pass<T: Sums, const WIDTH: usize>(
+    codes: &[u8],
     stride: usize,
     rows: &[i32],
     row_sums: &[T],
     bins: &mut [[T; STRIDE]],
 ) {
-    let (full_words, rest) = bins.as_chunks_mut::<WORD>();
-    let rest = rest.first_chunk_mut::<REST>().expect("that many are left");
-    let n_words = full_words.len() + usize::from(REST > 0);
-    let ahead = rows_ahead(rows, ROWS_AHEAD, words);
+    // Loads limit the speed, so this many codes are loaded at once.
+    const LOADED: usize = size_of::<u32>();
+    let bins = &mut bins[..WIDTH];
+    let ahead = rows_ahead(rows, ROWS_AHEAD, codes);
     for (position, (&row, &row_sums)) in rows.iter().zip(row_sums).enumerate() {
         if let Some(&later) = ahead.get(position) {
-            prefetch(words, later as usize * stride);
-            prefetch(words, later as usize * stride + n_words - 1);
+            prefetch(codes, later as usize * stride);
         }
-        let words = &words[row as usize * stride..][..n_words];
-        // The loop has a constant length, so that it unrolls into constant offsets.
-        for index in 0..BYTES_PER_PASS / WORD {
-            if index < full_words.len() {
-                add_word(simd, &words[index], &mut full_words[index], row_sums);
+        let loads = codes[row as usize * stride..][..TILE_BYTES].as_chunks::<LOADED>().0;
+        for load in 0..WIDTH.div_ceil(LOADED) {
+            let word = u32::from_le_bytes(loads[load]);
+            for byte in 0..LOADED.min(WIDTH - LOADED * load) {
+                let bin = &mut bins[LOADED * load + byte][usize::from((word >> (8 * byte)) as u8)];
+                *bin = *bin + row_sums;
             }
         }
-        if REST > 0 {
-            add_word(simd, &words[full_words.len()], rest, row_sums);
-        }
-    }
-}
-
-#[inline(always)]
-fn add_word<S: Simd, T: Sums, const N: usize>(
-    simd: S,
-    codes: &[u8; WORD],
-    bins: &mut [[T; STRIDE]; N],
-    row_sums: T,
-) {
-    for (bins, &code) in bins.iter_mut().zip(codes) {
-        bins[usize::from(code)].accumulate(simd, row_sums);
     }
 }

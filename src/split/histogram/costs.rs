@@ -44,6 +44,31 @@ const PACKED_ROW: f64 = 8.0;
 const ROWS_ENSURED_IN_LANES: usize = 2;
 const MIN_FEATURES_TO_WASTE_DRAWS: f64 = 64.0;
 
+/// To add one row to a packed bin, and to a listed bin.
+const PACKED_UPDATE: f64 = 1.5;
+const LISTED_UPDATE: f64 = 3.0;
+
+impl HistogramLayout {
+    fn n_added_bytes(&self) -> usize {
+        self.bundled.as_ref().unwrap_or(&self.dense).members.len()
+    }
+
+    /// The cost of adding this many rows to a histogram.
+    pub fn cost_to_fill(&self, n_rows: usize) -> usize {
+        let per_row = PACKED_UPDATE * self.n_added_bytes() as f64
+            + LISTED_UPDATE * self.n_listed_per_row as f64;
+        (per_row * n_rows as f64) as usize
+    }
+
+    /// The cost of clearing a histogram, and adding it to another or subtracting it.
+    pub fn cost_to_merge(&self) -> usize {
+        let is_cached = size_of::<Bin>() * self.n_bins <= CACHED_BYTES;
+        let n_bundled_bins = self.bundled.as_ref().map_or(0, |bundled| bundled.n_bins);
+        let per_bin = if is_cached { CACHED_BIN } else { UNCACHED_BIN };
+        (per_bin * self.n_bins as f64 + CACHED_BIN * n_bundled_bins as f64) as usize
+    }
+}
+
 /// What is searched in a node.
 #[derive(Clone, Copy)]
 pub(crate) struct SearchSize {
@@ -61,7 +86,7 @@ impl SearchSize {
     }
 
     /// The cost of searching the dense numeric features in lanes.
-    pub fn cost_in_lanes(self, layout: &HistogramLayout) -> f64 {
+    fn cost_in_lanes(self, layout: &HistogramLayout) -> f64 {
         let n_rows = self.n_rows as f64;
         // Masked sums cover whole vectors of features, whichever of them were drawn.
         if self.random_thresholds {
@@ -72,31 +97,52 @@ impl SearchSize {
         self.feature_share * binned + MASKED_ROW * layout.n_few_valued_bins as f64 * n_rows
     }
 
+    /// The cost of searching this many features with the exact engine.
+    fn exact_cost(self, n_features: usize) -> f64 {
+        let Costs { exact_feature, exact_row, .. } = self.costs();
+        self.feature_share * n_features as f64 * (exact_feature + exact_row * self.n_rows as f64)
+    }
+
+    /// The cost of searching the binned features from the rows.
+    fn cost_from_rows(self, layout: &HistogramLayout) -> f64 {
+        let packing = if layout.n_numeric > 0 { PACKED_ROW * self.n_rows as f64 } else { 0.0 };
+        self.cost_in_lanes(layout)
+            + packing
+            + self.exact_cost(layout.slots.len() - layout.n_numeric)
+    }
+
+    /// The cost of searching them from a histogram, apart from adding the rows to it.
+    fn cost_from_histogram(self, layout: &HistogramLayout) -> f64 {
+        let scan = self.costs().scanned_bin * layout.n_bins as f64
+            + SCANNED_FEATURE * layout.n_numeric as f64;
+        layout.cost_to_merge() as f64 + self.feature_share * scan
+    }
+
+    /// The cost of searching all features, apart from adding the rows to a histogram.
+    pub fn cost(self, layout: &HistogramLayout, has_histogram: bool) -> usize {
+        let binned = if has_histogram {
+            self.cost_from_histogram(layout)
+        } else {
+            self.cost_from_rows(layout)
+        };
+        (binned + self.exact_cost(layout.unbinned.len())) as usize
+    }
+
     /// Whether the node is searched from a histogram. One with few rows for its bins is searched
     /// faster from the rows.
     pub fn needs_histogram(self, layout: &HistogramLayout) -> bool {
-        let has_lanes = layout.n_numeric > 0;
-        if layout.binning == Binning::Always || (has_lanes && self.n_rows > lanes::MAX_ROWS) {
+        if layout.binning == Binning::Always
+            || (layout.n_numeric > 0 && self.n_rows > lanes::MAX_ROWS)
+        {
             return true;
         }
-        let (costs, n_rows) = (self.costs(), self.n_rows as f64);
         let wastes_draws = self.random_thresholds
             && self.min_rows > ROWS_ENSURED_IN_LANES
             && self.feature_share * (layout.n_numeric as f64) < MIN_FEATURES_TO_WASTE_DRAWS;
-        let n_cheap = if wastes_draws { 0 } else { layout.n_numeric };
-        let n_others = self.feature_share * (layout.slots.len() - n_cheap) as f64;
-        let from_rows = self.cost_in_lanes(layout)
-            + if has_lanes { PACKED_ROW * n_rows } else { 0.0 }
-            + n_others * (costs.exact_feature + costs.exact_row * n_rows);
-
-        let is_cached = size_of::<Bin>() * layout.n_bins <= CACHED_BYTES;
-        let kept_bin = if is_cached { CACHED_BIN } else { UNCACHED_BIN };
-        let n_bytes = layout.bundled.as_ref().unwrap_or(&layout.dense).members.len();
-        let from_histogram = (kept_bin + self.feature_share * costs.scanned_bin)
-            * layout.n_bins as f64
-            + self.feature_share * SCANNED_FEATURE * layout.n_numeric as f64
-            + layout.bundled.as_ref().map_or(0.0, |bundled| CACHED_BIN * bundled.n_bins as f64)
-            + ADDED_BYTE * n_bytes as f64 * n_rows;
-        from_rows > from_histogram
+        let from_rows = self.cost_from_rows(layout)
+            + self.exact_cost(if wastes_draws { layout.n_numeric } else { 0 });
+        from_rows
+            > self.cost_from_histogram(layout)
+                + ADDED_BYTE * (layout.n_added_bytes() * self.n_rows) as f64
     }
 }

@@ -10,26 +10,31 @@
 use std::ops::Range;
 
 use memmap2::MmapMut;
-use rayon::prelude::*;
 
 use super::lanes::{self, MAX_VECTOR_BYTES};
 use super::{Bin, BinTotals, QuantizedPair};
-use crate::Result;
 use crate::data::{ByRow, Table};
 use crate::memory::{ensure_memory, huge_pages};
+use crate::{Result, parallel};
 
 /// The distance in bins from one dense feature to the next. It is constant, so that the kernel
 /// needs no table of offsets, and not 256, so that features do not compete for the same cache sets.
 pub(super) const STRIDE: usize = 260;
 /// The number of one-byte codes in a word. Each row's codes are padded to whole words.
 pub(super) const WORD: usize = 8;
+/// A *tile* has this many bytes of each row, whose bins stay in cache while rows are added to them.
+pub(super) const TILE_BYTES: usize = 4 * WORD;
+/// A *block* of this many dense features can be filled on its own. Gradients are packed again for
+/// each block, which is why it has two tiles.
+const BLOCK_FEATURES: usize = 2 * TILE_BYTES;
 /// The most combinations of bins that one byte can tell apart.
 const MAX_COMBINATIONS: usize = 256;
 /// With fewer sparse columns than this, they are stored as dense, to save a second lookup per row.
 const MIN_SPARSE: usize = 8;
 
-/// A task transposes this many rows, whose codes stay in the L1 cache.
-const ROWS_PER_TASK: usize = 256;
+/// This many rows are transposed at a time, since their codes stay in the L1 cache.
+const ROWS_TRANSPOSED_TOGETHER: usize = 256;
+const ROWS_PER_TASK: usize = 32 * ROWS_TRANSPOSED_TOGETHER;
 /// Bundling needs a second copy of the codes, so it must shrink a row below this share of its
 /// bytes.
 const MAX_BUNDLED_SHARE: f64 = 7.0 / 8.0;
@@ -61,10 +66,11 @@ pub(crate) fn used_ranges(slots: &[FeatureBins]) -> impl Iterator<Item = Range<u
         .map(|run| run[0].bins.start..run[run.len() - 1].bins.end)
 }
 
-/// The dense features' codes in row-major order, with each row padded to whole words. A whole
-/// vector can be loaded from any byte of any row.
-pub(super) struct RowMajorCodes {
-    pub memory: MmapMut,
+/// The dense features' codes, one tile after another. Each tile is in row-major order, with its rows
+/// padded to whole words. A whole vector can be loaded from any byte of any row.
+pub(super) struct TiledCodes {
+    memory: MmapMut,
+    n_rows: usize,
     /// For each byte of a row, the slots of the features that are bundled in it. Their codes are
     /// the digits of a mixed-radix number, most significant first.
     pub members: Vec<Vec<usize>>,
@@ -72,32 +78,43 @@ pub(super) struct RowMajorCodes {
     pub n_bins: usize,
 }
 
-impl RowMajorCodes {
-    pub fn row_bytes(&self) -> usize {
-        self.members.len().next_multiple_of(WORD)
+impl TiledCodes {
+    /// The codes from this byte of the first row on, and the distance from one row to the next.
+    #[inline(always)]
+    pub fn starting_at(&self, byte: usize) -> (&[u8], usize) {
+        let first = byte - byte % TILE_BYTES;
+        let stride = (self.members.len() - first).next_multiple_of(WORD).min(TILE_BYTES);
+        (&self.memory[first * self.n_rows + byte % TILE_BYTES..], stride)
     }
+
     fn new(table: &Table, slots: &[FeatureBins], members: Vec<Vec<usize>>) -> Result<Self> {
-        let n_words = members.len().div_ceil(WORD);
+        let n_rows = table.n_rows;
         let codes: Vec<_> =
-            slots.iter().map(|slot| table.columns[slot.feature].bytes(table.n_rows)).collect();
-        let mut memory = huge_pages(table.n_rows * n_words * WORD + MAX_VECTOR_BYTES)?;
-        let words = &mut memory.as_chunks_mut::<WORD>().0[..table.n_rows * n_words];
-        let tasks = words.par_chunks_mut(ROWS_PER_TASK * n_words.max(1));
-        tasks.enumerate().for_each(|(task, rows)| {
-            for (position, members) in members.iter().enumerate() {
-                for &slot in members {
-                    let radix = slots[slot].bins.len() as u8;
-                    let codes = &codes[slot][task * ROWS_PER_TASK..];
-                    let bytes =
-                        rows.as_flattened_mut()[position..].iter_mut().step_by(n_words * WORD);
-                    bytes
-                        .zip(codes)
-                        .for_each(|(byte, &code)| *byte = byte.wrapping_mul(radix) + code);
+            slots.iter().map(|slot| table.columns[slot.feature].bytes(n_rows)).collect();
+        let size = n_rows * members.len().next_multiple_of(WORD);
+        let mut memory = huge_pages(size + MAX_VECTOR_BYTES)?;
+        let tiles = memory[..size].chunks_mut(n_rows * TILE_BYTES).zip(members.chunks(TILE_BYTES));
+        let tasks = tiles.flat_map(|(tile, members)| {
+            let stride = members.len().next_multiple_of(WORD);
+            let parts = tile.chunks_mut(ROWS_PER_TASK * stride).zip((0..).step_by(ROWS_PER_TASK));
+            parts.map(move |(part, first_row)| (part, first_row, stride, members))
+        });
+        parallel::map(Vec::from_iter(tasks).into_iter(), |(part, first_row, stride, members)| {
+            let blocks = part.chunks_mut(ROWS_TRANSPOSED_TOGETHER * stride);
+            for (block, first_row) in blocks.zip((first_row..).step_by(ROWS_TRANSPOSED_TOGETHER)) {
+                for (position, members) in members.iter().enumerate() {
+                    for &slot in members {
+                        let radix = slots[slot].bins.len() as u8;
+                        let bytes = block[position..].iter_mut().step_by(stride);
+                        bytes
+                            .zip(&codes[slot][first_row..])
+                            .for_each(|(byte, &code)| *byte = byte.wrapping_mul(radix) + code);
+                    }
                 }
             }
         });
         let n_bins = members.iter().map(|members| n_combinations(slots, members)).sum();
-        Ok(Self { memory, members, n_bins })
+        Ok(Self { memory, n_rows, members, n_bins })
     }
 }
 
@@ -148,13 +165,17 @@ pub(crate) struct HistogramLayout {
     pub(super) last_present_codes: Vec<u8>,
     /// The ranges of a histogram that are in use.
     pub used_ranges: Vec<Range<usize>>,
+    /// The ranges of slots that can be filled on their own.
+    pub blocks: Vec<Range<usize>>,
     pub(super) binning: Binning,
+    /// The mean number of a row's `listed_bins`.
+    pub(super) n_listed_per_row: usize,
     /// The position of the lowest bit of the row count in the second word of a [`Bin`].
     pub count_shift: u32,
     /// The codes with one byte for each dense feature.
-    pub(super) dense: RowMajorCodes,
+    pub(super) dense: TiledCodes,
     /// The same codes with features of few bins sharing bytes, if that saves enough updates.
-    pub(super) bundled: Option<RowMajorCodes>,
+    pub(super) bundled: Option<TiledCodes>,
     /// Each row's bins in the features that are not dense, except for the skipped bins.
     pub(super) listed_bins: ByRow<u32>,
 }
@@ -207,7 +228,7 @@ impl HistogramLayout {
         let mut last_present_codes: Vec<_> = slots[..n_numeric].iter().map(last_present).collect();
         last_present_codes.extend([0; MAX_VECTOR_BYTES]);
 
-        let dense = RowMajorCodes::new(
+        let dense = TiledCodes::new(
             table,
             &slots[..n_dense],
             (0..n_dense).map(|slot| vec![slot]).collect(),
@@ -215,11 +236,16 @@ impl HistogramLayout {
         let bundles = Some(bundles(&slots[..n_dense]))
             .filter(|bundles| (bundles.len() as f64) < MAX_BUNDLED_SHARE * n_dense as f64);
         let bundled = bundles
-            .map(|bundles| RowMajorCodes::new(table, &slots[..n_dense], bundles))
+            .map(|bundles| TiledCodes::new(table, &slots[..n_dense], bundles))
             .transpose()?;
         let listed_bins = list_bins(table, &slots[n_dense..])?;
         let count_shift = (max_rows as u64).leading_zeros() - 1;
         let used_ranges = used_ranges(&slots).collect();
+        // Bundles mix any of the dense features, and a row's list mixes all the others.
+        let n_blocks = if bundled.is_some() { 1 } else { n_dense.div_ceil(BLOCK_FEATURES).max(1) };
+        let start =
+            |block: usize| if block < n_blocks { block * BLOCK_FEATURES } else { slots.len() };
+        let blocks = (0..n_blocks).map(|block| start(block)..start(block + 1)).collect();
         Ok(Self {
             slots,
             unbinned,
@@ -232,6 +258,8 @@ impl HistogramLayout {
             n_few_valued_bins,
             last_present_codes,
             used_ranges,
+            blocks,
+            n_listed_per_row: listed_bins.items.len() / table.n_rows,
             count_shift,
             dense,
             bundled,
@@ -247,6 +275,22 @@ impl HistogramLayout {
 
     pub fn histogram_len(&self) -> usize {
         self.slots.last().map_or(0, |slot| slot.bins.end).max(self.n_dense * STRIDE)
+    }
+
+    /// The part of a histogram that holds these slots, with any padding after them.
+    pub fn span_of(&self, slots: Range<usize>) -> Range<usize> {
+        let start =
+            |slot: usize| self.slots.get(slot).map_or(self.histogram_len(), |slot| slot.bins.start);
+        start(slots.start)..start(slots.end)
+    }
+
+    /// Divides the slots into at most `n_parts` ranges.
+    pub fn divide_slots(&self, n_parts: usize) -> impl Iterator<Item = Range<usize>> {
+        let first_from = |bin: usize| self.slots.partition_point(|slot| slot.bins.start < bin);
+        let parts = parallel::divide(self.histogram_len(), n_parts);
+        parts
+            .map(move |bins| first_from(bins.start)..first_from(bins.end))
+            .filter(|slots| !slots.is_empty())
     }
 
     /// The bin that holds just one row with this gradient pair.

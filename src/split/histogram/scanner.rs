@@ -110,11 +110,13 @@ impl HistogramScanner {
             return if rows.has_lost_rows { Err(Imprecise) } else { Ok(None) };
         };
         let (rules, layout) = (&node.rules, node.rules.layout);
-        let (codes, last_present) = (&layout.dense.memory[slot..], layout.last_present_codes[slot]);
+        let ((codes, stride), last_present) =
+            (layout.dense.starting_at(slot), layout.last_present_codes[slot]);
         let (mut left, mut has_missing) = (Bin::default(), false);
-        for (&start, &Bin(words)) in rows.starts.iter().zip(bins) {
-            let is_missing = codes[start] > last_present;
-            let goes_left = (i32::from(codes[start]) <= threshold) | (is_missing & missing_left);
+        for (&row, &Bin(words)) in rows.ids.iter().zip(bins) {
+            let code = codes[row as usize * stride];
+            let is_missing = code > last_present;
+            let goes_left = (i32::from(code) <= threshold) | (is_missing & missing_left);
             // A branch here could not be predicted.
             left = left + Bin(words.map(|word| word & -i64::from(goes_left)));
             has_missing |= is_missing;
@@ -177,7 +179,13 @@ impl HistogramScanner {
             }
         }
         self.candidates.score(simd, &self.totals);
-        BestSplit::better(self.candidates.best_split(&self.totals, rules.table), best_categorical)
+        // A tie goes to the earlier slot, so that dividing the slots among tasks cannot change it.
+        let position =
+            |split: &BestSplit| slots.iter().position(|slot| slot.feature == split.feature);
+        match (self.candidates.best_split(&self.totals, rules.table), best_categorical) {
+            (Some(a), Some(b)) if a.gain == b.gain && position(&b) < position(&a) => Some(b),
+            (a, b) => BestSplit::better(a, b),
+        }
     }
 
     /// Adds the candidates of a numeric feature from its bins.
@@ -202,6 +210,10 @@ impl HistogramScanner {
             candidates.missing_sums.extend(narrow(last));
         }
         candidates.set_direction(simd, totals, rules.directions.get(feature).copied().unwrap_or(0));
+        if let [only] = bins {
+            candidates.writer().put(0, narrow(*only));
+            return candidates.add(simd, totals, source, 1);
+        }
         // Only the thresholds that can leave enough rows on both sides are worth scoring.
         let count = |bin: Bin| rules.layout.unpack(bin).n_rows;
         let n_missing = if rules.table.columns[feature].has_missing { count(last) } else { 0 };

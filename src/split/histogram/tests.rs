@@ -26,6 +26,10 @@ fn table() -> Table {
     };
     let x = Array2::from_shape_fn((N_ROWS, 61), cell);
     let kinds = [&[Kind::Numeric; 60][..], &[Kind::Categorical { n_levels: MANY_LEVELS }]].concat();
+    encode(x, kinds)
+}
+
+fn encode(x: Array2<f64>, kinds: Vec<Kind>) -> Table {
     let features = Features::from(x.view());
     let data = Dataset::new(&features, Target::Numbers(&[0.0; N_ROWS]))
         .unwrap()
@@ -84,12 +88,33 @@ fn a_histogram_is_the_sum_of_each_row() {
             let (mut builder, mut histogram) = (HistogramBuilder::default(), layout.histogram());
             // The second build checks that the first left nothing behind in the buffers.
             for _ in 0..2 {
-                let sums = builder.build(simd, &layout, &rows, &pairs, Some(&mut histogram));
+                let sums = builder.build(simd, &layout, rows.chunks(1000), &pairs, 0..layout.slots.len(), &mut histogram);
                 assert_eq!(sums, total);
                 assert!(histogram == expected, "{n_rows} rows");
             }
         });
     }
+}
+
+#[test]
+fn blocks_of_features_are_filled_and_emptied_on_their_own() {
+    let mut rng = rng(2);
+    let cell = |(_, column)| if column < 140 { rng.unit() } else { (rng.unit() - 0.95).max(0.0) };
+    let table = encode(Array2::from_shape_fn((N_ROWS, 150), cell), vec![Kind::Numeric; 150]);
+    let layout = HistogramLayout::new(&table, Binning::WhereFaster, 1, N_ROWS).unwrap();
+    assert_eq!((layout.n_dense, &layout.blocks[..]), (140, &[0..64, 64..128, 128..150][..]));
+    let (pairs, rows) = (gradients(50), Vec::from_iter((0..N_ROWS as i32).step_by(2)));
+    let (removed, kept) = rows.split_at(70);
+    let expected = sum_each_row(&table, &layout, kept, &pairs);
+    for_each_simd!(simd => {
+        let (mut builder, mut histogram) = (HistogramBuilder::default(), expected.clone());
+        for slots in &layout.blocks {
+            let bins = &mut histogram[layout.span_of(slots.clone())];
+            builder.build(simd, &layout, rows.chunks(900), &pairs, slots.clone(), bins);
+            builder.remove(simd, &layout, removed.chunks(9), &pairs, slots.clone(), bins);
+        }
+        assert!(histogram == expected);
+    });
 }
 
 /// The highest gain of any threshold, with the missing values on either side.

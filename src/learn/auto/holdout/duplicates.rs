@@ -10,14 +10,13 @@
 //! the pairs whose duplicates also have similar targets. [`DuplicateFinder::groups`] then makes a
 //! group of each query row and its duplicates.
 
-use rayon::prelude::*;
-
 use super::distance::{Metric, Neighbour, Query, Searcher};
 use super::groups::{Grouping, Groups, with_total_sizes};
 use super::signature::{Signatures, surprisal_of_one_in};
 use crate::data::key;
 use crate::learn::boosting::HoldOut;
 use crate::math::{exp, ln};
+use crate::parallel::{map_init, n_threads};
 use crate::rng::Rng;
 use crate::{Progress, Result};
 
@@ -372,5 +371,5 @@ fn map_queries<T: Send>(
     job: impl Fn(&mut Searcher, &Query) -> T + Sync,
 ) -> Result<Vec<T>> {
     let run_job = |searcher: &mut Searcher, query| progress.check().map(|()| job(searcher, query));
-    queries.par_iter().map_init(Searcher::default, run_job).collect()
+    map_init(n_threads(), queries.iter(), run_job).into_iter().collect()
 }

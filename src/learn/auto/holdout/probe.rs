@@ -10,7 +10,7 @@ use crate::data::{Binned, Dataset, Table, Target};
 use crate::learn::boosting::{
     BoostParams, Booster, BoosterSettings, Context, Differences, HoldOut, Schedule, Validation,
 };
-use crate::parallel::map_with_workers;
+use crate::parallel::{map_init, n_threads};
 use crate::rng::{Purpose, Rng};
 use crate::{Progress, Result};
 
@@ -211,8 +211,7 @@ pub(super) fn leakages(
         Vec::from_iter(candidates.iter().map(|groups| Leakage::none(groups, target, sensitivity)));
     let n_at_once = if context.n_rows < MIN_ROWS_FOR_ONE_FOLD { 2 } else { 1 };
 
-    let mut workers = vec![(); data.communicator.max_concurrent(n_at_once)];
-    let n_threads = rayon::current_num_threads().div_ceil(workers.len());
+    let n_workers = data.communicator.max_concurrent(n_at_once).min(n_threads());
     let run_fold = |(): &mut (), fold: usize| {
         let mut rng = Rng::stream(seed, Purpose::HoldOuts, 2 + fold);
         let is_drawn = |_| rng.below(context.n_rows) < n_held_out;
@@ -221,8 +220,7 @@ pub(super) fn leakages(
         let mut leakages = no_leakages.clone();
         if data.communicator.count(held_out.excluded.len()) < context.n_rows {
             let held_out = Validation::HeldOut(&held_out);
-            let booster =
-                Booster::new(&context, &settings, seed, scores.clone(), held_out, n_threads)?;
+            let booster = Booster::new(&context, &settings, seed, scores.clone(), held_out)?;
             measure_leakage(
                 booster,
                 &context,
@@ -236,7 +234,7 @@ pub(super) fn leakages(
     };
     let mut leakages = no_leakages.clone();
     for first in (0..MAX_FOLDS).step_by(n_at_once) {
-        for found in map_with_workers(&mut workers, first..first + n_at_once, run_fold) {
+        for found in map_init(n_workers, first..first + n_at_once, run_fold) {
             for (total, of_fold) in leakages.iter_mut().zip(found?) {
                 total.increase = total.increase.plus(of_fold.increase);
                 total.min_loss += of_fold.min_loss;

@@ -11,10 +11,11 @@ use super::scorer::{LaneScorer, LaneSums, word_position};
 use super::{LaneChoice, MAX_LANES, MAX_VECTOR_BYTES, N_CODES, PackedRows};
 use crate::buffer::steps;
 use crate::split::NodeSearch;
+use crate::split::histogram::layout::{TILE_BYTES, TiledCodes};
 
 /// The codes of this many features are gathered at a time. They fill the narrowest vector of bytes,
 /// or the widest vector of sums.
-const TILE: usize = MAX_LANES;
+const GATHERED: usize = MAX_LANES;
 
 #[derive(Default)]
 pub(super) struct BinnedSearch {
@@ -22,8 +23,8 @@ pub(super) struct BinnedSearch {
     bins: Vec<i64>,
     /// The slots that the node may split on.
     slots: Vec<usize>,
-    /// The codes of a tile of those slots, for each of the node's rows.
-    tile: Vec<[u8; TILE]>,
+    /// The codes of [`GATHERED`] of those slots, for each of the node's rows.
+    gathered: Vec<[u8; GATHERED]>,
 }
 
 impl BinnedSearch {
@@ -39,23 +40,23 @@ impl BinnedSearch {
         self.slots.clear();
         self.slots.extend(slots.filter(|&slot| node.allows(layout.slots[slot].feature)));
         self.slots.first()?;
-        self.tile.resize(rows.words.len(), [0; TILE]);
+        self.gathered.resize(rows.words.len(), [0; GATHERED]);
         self.bins.resize((N_CODES + 2) * MAX_LANES, 0);
         // The bins start on a cache line, so that no load spans two.
         let to_cache_line = self.bins.as_ptr().align_offset(MAX_VECTOR_BYTES).min(MAX_LANES);
         let mut best = None;
         for (index, slots) in self.slots.chunks(n_lanes).enumerate() {
-            let offset = index * n_lanes % TILE;
+            let offset = index * n_lanes % GATHERED;
             if offset == 0 {
                 let slots =
-                    &self.slots[index * n_lanes..self.slots.len().min(index * n_lanes + TILE)];
-                gather_tile(simd, &layout.dense.memory, rows, slots, &mut self.tile);
+                    &self.slots[index * n_lanes..self.slots.len().min(index * n_lanes + GATHERED)];
+                gather(simd, &layout.dense, rows, slots, &mut self.gathered);
             }
             for first in steps(slots.len(), 8) {
                 let (offset, bins) = (offset + first, &mut self.bins[to_cache_line + first..]);
                 match slots.len() - first {
-                    ..=4 => fill::<S, 4>(simd, &self.tile, offset, rows, bins),
-                    _ => fill::<S, 8>(simd, &self.tile, offset, rows, bins),
+                    ..=4 => fill::<S, 4>(simd, &self.gathered, offset, rows, bins),
+                    _ => fill::<S, 8>(simd, &self.gathered, offset, rows, bins),
                 }
             }
             let bins = &mut self.bins[to_cache_line..][..N_CODES * n_lanes];
@@ -82,54 +83,58 @@ impl BinnedSearch {
     }
 }
 
-/// Copies the codes of up to [`TILE`] increasing `slots` out of each row. The rest of a tile is zero.
+/// Copies the codes of up to [`GATHERED`] increasing `slots` out of each row. Other bytes are zero.
 #[simd]
-fn gather_tile<S: Simd>(
+fn gather<S: Simd>(
     simd: S,
-    codes: &[u8],
+    codes: &TiledCodes,
     rows: &PackedRows,
     mut slots: &[usize],
-    tile: &mut [[u8; TILE]],
+    gathered: &mut [[u8; GATHERED]],
 ) {
-    if slots.len() == TILE && slots[TILE - 1] - slots[0] == TILE - 1 {
-        let codes = &codes[slots[0]..];
-        for (tile, &start) in tile.iter_mut().zip(&rows.starts) {
-            tile.copy_from_slice(&codes[start..][..TILE]);
+    // One load reaches no further than a vector, and no further than the end of a tile.
+    let end_of_load =
+        |first: usize| (first + GATHERED).min((first + 1).next_multiple_of(TILE_BYTES));
+    if slots.len() == GATHERED && slots[GATHERED - 1] < end_of_load(slots[0]) {
+        let (codes, stride) = codes.starting_at(slots[0]);
+        for (gathered, &id) in gathered.iter_mut().zip(&rows.ids) {
+            gathered.copy_from_slice(&codes[id as usize * stride..][..GATHERED]);
         }
         return;
     }
-    tile.fill([0; TILE]);
+    gathered.fill([0; GATHERED]);
     let mut n_gathered = 0;
     while let Some(&first) = slots.first() {
         // One shuffle moves all the slots that are within a vector of the first.
-        let mut sources = [u8::MAX; TILE];
+        let mut sources = [u8::MAX; GATHERED];
         while let Some(&slot) = slots.first()
-            && slot < first + TILE
+            && slot < end_of_load(first)
         {
             sources[n_gathered] = (slot - first) as u8;
             n_gathered += 1;
             slots = &slots[1..];
         }
-        let (codes, sources) = (&codes[first..], u8x16::load_array(simd, sources));
-        for (tile, &start) in tile.iter_mut().zip(&rows.starts) {
-            let row = u8x16::from_slice(simd, &codes[start..][..TILE]);
-            *tile = *(u8x16::load_array(simd, *tile) | row.swizzle_dyn_precise(sources));
+        let ((codes, stride), sources) =
+            (codes.starting_at(first), u8x16::load_array(simd, sources));
+        for (gathered, &id) in gathered.iter_mut().zip(&rows.ids) {
+            let row = u8x16::from_slice(simd, &codes[id as usize * stride..][..GATHERED]);
+            *gathered = *(u8x16::load_array(simd, *gathered) | row.swizzle_dyn_precise(sources));
         }
     }
 }
 
-/// Adds each row to its bins in `N` features, whose codes start at `offset` in the tile.
+/// Adds each row to its bins in `N` features, whose codes start at `offset` in `gathered`.
 #[simd]
 fn fill<S: Simd, const N: usize>(
     _: S,
-    tile: &[[u8; TILE]],
+    gathered: &[[u8; GATHERED]],
     offset: usize,
     rows: &PackedRows,
     bins: &mut [i64],
 ) {
     let bins = &mut bins[..N_CODES * S::i32s::LEN + N];
-    let offset = offset.min(TILE - N);
-    for (codes, &word) in tile.iter().zip(&rows.words) {
+    let offset = offset.min(GATHERED - N);
+    for (codes, &word) in gathered.iter().zip(&rows.words) {
         for position in 0..N {
             bins[usize::from(codes[offset + position]) * S::i32s::LEN + position] += word;
         }

@@ -5,18 +5,20 @@
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
+use fearless_simd::u8x32;
 use fearless_simd_macros::simd;
 
 use super::scorer::{LaneScorer, LaneSums};
-use super::{LaneChoice, MAX_VECTOR_BYTES, N_CODES, PackedRows};
+use super::{LaneChoice, N_CODES, PackedRows};
 use crate::buffer::steps;
 use crate::simd::lane_numbers;
 use crate::split::NodeSearch;
+use crate::split::histogram::layout::TILE_BYTES;
 
 #[derive(Default)]
 pub(super) struct MaskedSearch {
-    /// One vector of codes for each of the node's rows.
-    codes: Vec<u8>,
+    /// One tile of codes for each of the node's rows.
+    codes: Vec<[u8; TILE_BYTES]>,
 }
 
 impl MaskedSearch {
@@ -28,23 +30,25 @@ impl MaskedSearch {
         rows: &PackedRows,
         slots: Range<usize>,
     ) -> Option<LaneChoice> {
-        let (layout, n_lanes, n_bytes) = (node.rules.layout, S::i32s::LEN, S::u8s::LEN);
-        self.codes.resize(rows.words.len() * n_bytes, 0);
+        let (layout, n_lanes) = (node.rules.layout, S::i32s::LEN);
+        self.codes.resize(rows.words.len(), [0; TILE_BYTES]);
         let mut best = None;
-        for first in steps(slots.len(), n_bytes).map(|offset| slots.start + offset) {
-            let last_present = &layout.last_present_codes[first..][..n_bytes];
+        let mut first = slots.start;
+        while first < slots.end {
+            let end = (first + 1).next_multiple_of(TILE_BYTES).min(slots.end);
+            let last_present = &layout.last_present_codes[first..][..TILE_BYTES];
             let ranges = gather(
                 simd,
-                &layout.dense.memory[first..],
+                layout.dense.starting_at(first),
                 rows,
                 last_present,
                 node.rules.min_rows,
                 &mut self.codes,
             );
-            for offset in steps(n_bytes.min(slots.end - first), n_lanes) {
-                let slot_of = |lane: usize| (first + offset + lane).min(slots.end - 1);
+            for offset in steps(end - first, n_lanes) {
+                let slot_of = |lane: usize| (first + offset + lane).min(end - 1);
                 let indices = lane_numbers::<S, S::i32s>(simd) + (first + offset) as i32;
-                let mut is_searched = indices.simd_lt(slots.end as i32);
+                let mut is_searched = indices.simd_lt(end as i32);
                 if !node.allowed.is_empty() {
                     let allows = |lane| node.allows(layout.slots[slot_of(lane)].feature).into();
                     is_searched &= S::i32s::from_fn(simd, allows).simd_gt(0);
@@ -62,6 +66,7 @@ impl MaskedSearch {
                 vector.try_thresholds(simd, node, rows, &mut scorer);
                 scorer.update(&mut best, slot_of);
             }
+            first = end;
         }
         best
     }
@@ -70,7 +75,7 @@ impl MaskedSearch {
 /// One feature in each lane, with the range of its codes in the node.
 struct FeatureVector<'a, S: Simd> {
     /// The gathered codes. Those of these features start at `offset` in each row.
-    codes: &'a [u8],
+    codes: &'a [[u8; TILE_BYTES]],
     offset: usize,
     /// Each lane's slot.
     indices: S::i32s,
@@ -134,7 +139,7 @@ impl<S: Simd> FeatureVector<'_, S> {
         let zero = LaneSums::splat(simd, 0);
         let mut right = zero;
         let pairs = rows.gradients.iter().zip(&rows.hessians_and_counts);
-        for (codes, (&gradient, &rest)) in self.codes.chunks_exact(S::u8s::LEN).zip(pairs) {
+        for (codes, (&gradient, &rest)) in self.codes.iter().zip(pairs) {
             let goes_right = widen(simd, &codes[self.offset..]).simd_gt(thresholds);
             right.gradient += goes_right.select(S::i32s::splat(simd, gradient), zero.gradient);
             right.hessian_and_count +=
@@ -146,28 +151,28 @@ impl<S: Simd> FeatureVector<'_, S> {
 
 /// The extremes of each feature's codes in a node.
 struct CodeRanges {
-    lowest: [u8; MAX_VECTOR_BYTES],
-    highest: [u8; MAX_VECTOR_BYTES],
+    lowest: [u8; TILE_BYTES],
+    highest: [u8; TILE_BYTES],
     /// The highest that is not a missing value, or zero if all are missing.
-    highest_present: [u8; MAX_VECTOR_BYTES],
+    highest_present: [u8; TILE_BYTES],
 }
 
-/// Copies one vector of each row's `codes` into `gathered`, and finds the ranges to draw from.
+/// Copies a tile of each row's `codes` into `gathered`, and finds the ranges to draw from.
 #[inline(always)]
 fn gather<S: Simd>(
     simd: S,
-    codes: &[u8],
+    (codes, stride): (&[u8], usize),
     rows: &PackedRows,
     last_present: &[u8],
     min_rows: usize,
-    gathered: &mut [u8],
+    gathered: &mut [[u8; TILE_BYTES]],
 ) -> CodeRanges {
-    let last_present = S::u8s::from_slice(simd, last_present);
-    let zero = S::u8s::splat(simd, 0);
+    let last_present = u8x32::from_slice(simd, last_present);
+    let zero = u8x32::splat(simd, 0);
     let (mut lowest, mut highest, mut highest_present) = (!zero, zero, zero);
     let (mut second_lowest, mut second_highest) = (!zero, zero);
-    for (&start, copy) in rows.starts.iter().zip(gathered.chunks_exact_mut(S::u8s::LEN)) {
-        let row = S::u8s::from_slice(simd, &codes[start..][..S::u8s::LEN]);
+    for (&id, copy) in rows.ids.iter().zip(gathered) {
+        let row = u8x32::from_slice(simd, &codes[id as usize * stride..][..TILE_BYTES]);
         row.store_slice(copy);
         second_lowest = second_lowest.min(lowest.max(row));
         second_highest = second_highest.max(highest.min(row));
@@ -182,12 +187,7 @@ fn gather<S: Simd>(
         highest = is_complete.select(second_highest, highest);
         highest_present = is_complete.select(second_highest, highest_present);
     }
-    let mut arrays = [[0; MAX_VECTOR_BYTES]; 3];
-    lowest.store_slice(&mut arrays[0][..S::u8s::LEN]);
-    highest.store_slice(&mut arrays[1][..S::u8s::LEN]);
-    highest_present.store_slice(&mut arrays[2][..S::u8s::LEN]);
-    let [lowest, highest, highest_present] = arrays;
-    CodeRanges { lowest, highest, highest_present }
+    CodeRanges { lowest: *lowest, highest: *highest, highest_present: *highest_present }
 }
 
 /// The first vector of `codes`, as 32-bit integers.

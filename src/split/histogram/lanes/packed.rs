@@ -15,8 +15,7 @@ const HESSIAN_AND_COUNT_BITS: u32 = 31;
 /// A node's rows, in the form that the kernels read.
 #[derive(Default)]
 pub(crate) struct PackedRows {
-    /// Where each row starts in the row-major codes.
-    pub starts: Vec<usize>,
+    pub ids: Vec<u32>,
     /// Each row's gradient in the high half, and its hessian above a count of one in the low half.
     pub(super) words: Vec<i64>,
     /// The same words in two halves, from which a vector can be filled in one instruction.
@@ -53,9 +52,8 @@ impl PackedRows {
         self.gradients.extend(self.words.iter().map(|&word| (word >> 32) as i32));
         self.hessians_and_counts.clear();
         self.hessians_and_counts.extend(self.words.iter().map(|&word| word as u32));
-        let row_bytes = layout.dense.row_bytes();
-        self.starts.clear();
-        self.starts.extend(rows.iter().map(|&row| row as usize * row_bytes));
+        self.ids.clear();
+        self.ids.extend(rows.iter().map(|&row| row as u32));
         self.total = self.words.iter().sum();
         self.has_lost_rows = self.words.iter().fold(false, |any, &word| any | (word as u32 == 1));
         (self.count_bits, self.shifts) = (count_bits, shifts);
