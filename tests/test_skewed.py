@@ -210,15 +210,18 @@ def test_the_unit_of_weights_does_not_matter(loss):
 
 
 @pytest.mark.parametrize(("quantile", "x", "expected"), [(0.95, 0.5, 6.6), (0.05, 9.5, 93.4)])
-@pytest.mark.parametrize("shape", [(1000, 1), (50_000, 8)])
-def test_quantile_loss_reaches_rows_far_from_the_initial_score(quantile, x, expected, shape):
+def test_quantile_loss_reaches_rows_far_from_the_initial_score(quantile, x, expected):
     rng = np.random.default_rng(0)
-    X = 10 * rng.random(shape)
-    y = 10 * X[:, 0] + rng.normal(size=len(X))
+    X = 10 * rng.random((1000, 1))
+    y = 10 * X[:, 0] + rng.normal(size=1000)
     ours = Regressor(100, loss="quantile", quantile=quantile).fit(X, y)
     theirs = ensemble.HistGradientBoostingRegressor(loss="quantile", quantile=quantile).fit(X, y)
-    assert abs(ours.predict([[x] * shape[1]])[0] - expected) < 2.4
+    assert abs(ours.predict([[x]])[0] - expected) < 2.4
     assert ours.score(X, y) > theirs.score(X, y) - 1e-3
+    # With many rows and useless features, splits of noise must not take all the leaves.
+    X = 10 * rng.random((50_000, 8))
+    ours.fit(X, 10 * X[:, 0] + rng.normal(size=len(X)))
+    assert abs(ours.predict([[x] * 8])[0] - expected) < 1
 
 
 @pytest.mark.parametrize("n_rows", [60, 700])

@@ -222,6 +222,15 @@ impl TreeParams {
                 continue;
             }
             let is_clearly_worse = increase > MIN_CLEAR_INCREASE;
+            // With a noisy target, one step may gain too little to show where two steps would.
+            if !is_clearly_worse && MIN_LEAVES * larger < n_rows {
+                let error = error_of(max_features, LEAF_SIZE_FACTOR * larger)?;
+                if error.relative_increase_from(best_error) < -MIN_GAIN_FROM_LEAVES {
+                    min_samples_leaf = LEAF_SIZE_FACTOR * larger;
+                    best_error = error;
+                    continue;
+                }
+            }
             let variance_dominates = best_error.variance > MAX_VARIANCE_OF_NOISE * best_error.bias;
             has_little_noise = is_clearly_worse && variance_dominates && min_samples_leaf == 1;
             if !is_clearly_worse {

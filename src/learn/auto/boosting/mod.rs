@@ -34,6 +34,9 @@ const MIN_SHARE_WITH_DUPLICATES: f64 = 0.25;
 /// of them. So a hold-out of ordered rows cannot stop a booster before the sum of its rounds'
 /// learning rates reaches this.
 const MIN_LEARNING_RATE_SUM_IF_ORDERED: f64 = 3.0;
+/// A plain booster that still improves on random rows at this sum may be memorising them, so weaker
+/// evidence of a leak is then enough.
+const SUSPECT_LEARNING_RATE_SUM: f64 = 30.0;
 
 impl BoostParams {
     /// Fits on the current rayon pool.
@@ -120,25 +123,28 @@ impl Fit<'_> {
             return self
                 .mean_of(&[settings], validation.map_or(Validation::None, Validation::Separate));
         }
-        let groups = self.groups(Sensitivity::High)?;
-        let settings = self.with_min_rounds(settings, groups.as_ref());
-        match groups.as_ref().filter(|groups| groups.grouping != Grouping::Given) {
-            Some(found) => self.refit_after_stopping(settings, found),
-            None => {
-                let hold_outs = self.hold_outs(groups.as_ref(), PLAIN_VALIDATION_SHARE, 1)?;
-                self.mean_of(&[settings], Validation::HeldOut(&hold_outs[0]))
-            }
+        let groups = self.groups(Sensitivity::Normal)?;
+        if let Some(found) = groups.as_ref().filter(|groups| groups.grouping != Grouping::Given) {
+            return self.refit_after_stopping(settings, found);
         }
+        let hold_out = self.hold_outs(groups.as_ref(), PLAIN_VALIDATION_SHARE, 1)?.remove(0);
+        let stopped =
+            self.mean_of(std::slice::from_ref(&settings), Validation::HeldOut(&hold_out))?;
+        let learning_rate_sum = stopped.boosters[0].n_rounds as f64 * settings.learning_rate;
+        if groups.is_none()
+            && learning_rate_sum > SUSPECT_LEARNING_RATE_SUM
+            && let Some(found) = self.groups(Sensitivity::High)?
+        {
+            return self.refit_after_stopping(settings, &found);
+        }
+        Ok(stopped)
     }
 
     /// Stops early on hold-outs of the groups that were found, and then fits that many rounds on all
     /// rows. The last of ordered rows are the most like future rows, and a hold-out of duplicates
     /// takes too many rows to do without.
-    fn refit_after_stopping(
-        &self,
-        mut settings: BoosterSettings,
-        groups: &Groups,
-    ) -> Result<Boosted> {
+    fn refit_after_stopping(&self, settings: BoosterSettings, groups: &Groups) -> Result<Boosted> {
+        let mut settings = self.with_min_rounds(settings, Some(groups));
         let (mut n_folds, mut rounds_factor) = (1, 1.0);
         if groups.are_duplicates() {
             // A fold of duplicates scores few rows, so its best round is noisy.

@@ -38,7 +38,7 @@ const ORDERED: Evidence = Evidence { excess: 0.03, z_score: 2.5 };
 const WIDE_FOR_NUMBERS: Evidence = Evidence { excess: 0.08, z_score: 2.5 };
 const WIDE_FOR_CLASSES: Evidence = Evidence { excess: 0.05, z_score: 1.25 };
 /// The evidence for wide groups under [`Sensitivity::High`].
-const WIDE_IF_SENSITIVE: Evidence = Evidence { excess: 0.03, z_score: 1.25 };
+const WIDE_IF_SENSITIVE: Evidence = Evidence { excess: 0.015, z_score: 1.0 };
 /// Beyond this many standard errors, more rows or rounds would not change a verdict.
 const CERTAIN_Z_SCORE: f64 = 4.0;
 /// Another fold is worth its time only if the increase in loss is this many standard errors, and
@@ -95,12 +95,11 @@ pub(super) fn targets(data: &Dataset) -> Vec<f64> {
         .collect()
 }
 
-/// How much a fit would suffer from a weak leak.
+/// How readily similar rows are taken for a leak.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::learn::auto) enum Sensitivity {
     Normal,
-    /// The fit memorises rows more readily than the probe does, as a booster with no
-    /// regularization does over a thousand rounds.
+    /// For a fit that has itself shown signs of memorising rows.
     High,
 }
 
