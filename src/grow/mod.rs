@@ -21,6 +21,12 @@ pub(crate) trait Splitter {
     fn find_split(&mut self, node: &mut Self::Node) -> Option<BestSplit>;
     /// Partitions the node's rows, and returns the model's form of the split with the two children.
     fn apply_split(&mut self, node: Self::Node, best_split: BestSplit) -> (Split, [Self::Node; 2]);
+    /// In depth-first growth, adds the node's whole subtree if another splitter is faster for it.
+    /// Returns whether it did.
+    #[inline(always)]
+    fn grow_whole(&mut self, _: &Self::Node, _: GrowthLimits, _: &mut Builder) -> bool {
+        false
+    }
     /// How many of the next splits in line may be applied in one batch, if the tree may have
     /// `splits_left` more.
     fn look_ahead(&self, _splits_left: usize) -> usize {
@@ -85,16 +91,36 @@ pub(crate) fn grow<P: Splitter>(
         let top = TopLevels::grow(splitter, root, limits, |_| true);
         return top.build(builder, |node, builder| splitter.leaf(node, builder));
     }
-    builder.unfold((root, 0), |(mut node, depth), builder| {
-        if splitter.hidden_gain(&node).is_some() {
-            splitter.refine(&mut node);
-        }
-        let Some(best_split) = limits.find_split(splitter, &mut node, depth) else {
-            splitter.leaf(node, builder);
-            return None;
-        };
-        let (split, children) = splitter.apply_split(node, best_split);
-        builder.split(&split);
-        Some(children.map(|child| (child, depth + 1)))
-    })
+    grow_depth_first(splitter, root, limits, builder);
+    builder.finish()
+}
+
+/// Adds the subtree below `root` to the builder.
+#[inline(always)]
+fn grow_depth_first<P: Splitter>(
+    splitter: &mut P,
+    root: P::Node,
+    limits: GrowthLimits,
+    builder: &mut Builder,
+) {
+    builder.add_subtree(
+        (root, 0),
+        #[inline(always)]
+        |(mut node, depth), builder| {
+            let below = GrowthLimits { max_depth: limits.max_depth - depth, ..limits };
+            if splitter.grow_whole(&node, below, builder) {
+                return None;
+            }
+            if splitter.hidden_gain(&node).is_some() {
+                splitter.refine(&mut node);
+            }
+            let Some(best_split) = limits.find_split(splitter, &mut node, depth) else {
+                splitter.leaf(node, builder);
+                return None;
+            };
+            let (split, [left, right]) = splitter.apply_split(node, best_split);
+            builder.split(&split);
+            Some([(left, depth + 1), (right, depth + 1)])
+        },
+    );
 }

@@ -25,8 +25,7 @@ impl Partitioner {
     /// Routes the rows that were searched. Returns the model's form of the split, and the threshold
     /// code to partition by.
     ///
-    /// A binned feature's threshold is the edge of a bin. Any other lies midway between the node's
-    /// values on either side or, if `is_random`, where the drawn code fell between them.
+    /// A binned feature's threshold is the edge of a bin. Any other is a [`PendingThreshold`].
     #[inline(always)]
     pub fn route<S: Simd>(
         &mut self,
@@ -45,25 +44,19 @@ impl Partitioner {
             CodeRule::Threshold(_) if !column.edges.is_empty() => {
                 Rule::Threshold(column.edges[threshold_code as usize])
             }
+
             CodeRule::Threshold(_) => {
-                let codes = &mut self.codes;
-                let [below, above] = neighbours(simd, codes, ids.len(), threshold_code);
-                let values = match column.values() {
-                    Some(values) => [values[below as usize], values[above as usize]],
-                    None => {
-                        let positions = [find(simd, codes, below), find(simd, codes, above)];
-                        features.values(
-                            positions.map(|position| table.source_row(ids[position] as u32)),
-                            feature,
-                        )
-                    }
-                };
-                let share = if is_random {
-                    (f64::from(threshold_code - below) + 0.5) / f64::from(above - below)
-                } else {
-                    0.5
-                };
-                Rule::Threshold(threshold_between(values, share))
+                let neighbours = neighbours(simd, &mut self.codes, ids.len(), threshold_code);
+                let drawn = is_random.then_some(threshold_code);
+                let pending = PendingThreshold::new(
+                    table,
+                    feature,
+                    neighbours,
+                    drawn,
+                    #[inline(always)]
+                    |code| ids[find(simd, &self.codes, code)],
+                );
+                Rule::Threshold(pending.between(pending.values(table, features)))
             }
             CodeRule::Levels(listed) => {
                 let level_of = column.levels.as_deref().unwrap_or_default();
@@ -149,5 +142,48 @@ impl Partitioner {
         arrays: [&mut Buffer<i32>; N],
     ) -> usize {
         partition(simd, &mut self.codes, threshold_code, positions, arrays, &mut self.scratch)
+    }
+}
+
+/// The threshold between a node's two codes on either side of a split, whose values are still to be
+/// read. It lies midway between those, or where a drawn code fell between them.
+pub(super) struct PendingThreshold {
+    feature: usize,
+    /// The two codes if the column keeps their values, and otherwise a row with each.
+    sources: [i32; 2],
+    share: f64,
+}
+
+impl PendingThreshold {
+    /// `row_with` finds a row that has a code.
+    #[inline(always)]
+    pub fn new(
+        table: &Table,
+        feature: usize,
+        [below, above]: [i32; 2],
+        drawn: Option<i32>,
+        row_with: impl Fn(i32) -> i32,
+    ) -> Self {
+        let has_values = table.columns[feature].values().is_some();
+        let sources = if has_values { [below, above] } else { [row_with(below), row_with(above)] };
+        let share =
+            drawn.map_or(0.5, |code| (f64::from(code - below) + 0.5) / f64::from(above - below));
+        Self { feature, sources, share }
+    }
+
+    /// The values on both sides. Reading them usually misses the cache.
+    #[inline(always)]
+    pub fn values(&self, table: &Table, features: &Features) -> [f64; 2] {
+        match table.columns[self.feature].values() {
+            Some(values) => self.sources.map(|code| values[code as usize]),
+            None => {
+                features.values(self.sources.map(|row| table.source_row(row as u32)), self.feature)
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn between(&self, values: [f64; 2]) -> f64 {
+        threshold_between(values, self.share)
     }
 }

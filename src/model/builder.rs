@@ -3,6 +3,7 @@
 
 use super::node::{self, Node, Split};
 use super::tree::{Leaf, NodeView, Tree, Value};
+use crate::data::key;
 
 /// Builds a tree from its nodes in preorder. Its buffers are reused for the next tree.
 #[derive(Default)]
@@ -45,6 +46,17 @@ impl Builder {
         }
     }
 
+    pub fn n_nodes(&self) -> usize {
+        self.tree.nodes.len()
+    }
+
+    /// Replaces the thresholds of the splits from node `first` on, which must all be numeric.
+    #[inline(always)]
+    pub fn set_thresholds(&mut self, first: usize, thresholds: impl Iterator<Item = f64>) {
+        let splits = self.tree.nodes[first..].iter_mut().filter(|node| !node.is_leaf());
+        splits.zip(thresholds).for_each(|(node, threshold)| node.payload = key::of(threshold));
+    }
+
     pub fn add(&mut self, node: NodeView) {
         match node {
             NodeView::Split(split) => self.split(&split),
@@ -75,14 +87,25 @@ impl Builder {
         payload
     }
 
-    /// Builds a tree from the root down, without recursion. `expand` adds one node for an item,
-    /// and returns the items of its children if that was a split.
+    /// Builds a tree from the root down, as [`Self::add_subtree`] does.
     #[inline(always)]
     pub fn unfold<T>(
         &mut self,
         root: T,
-        mut expand: impl FnMut(T, &mut Self) -> Option<[T; 2]>,
+        expand: impl FnMut(T, &mut Self) -> Option<[T; 2]>,
     ) -> Tree {
+        self.add_subtree(root, expand);
+        self.finish()
+    }
+
+    /// Adds a subtree from its root down, without recursion. `expand` adds either a split for an
+    /// item and returns the items of its children, or else all the item's nodes.
+    #[inline(always)]
+    pub fn add_subtree<T>(
+        &mut self,
+        root: T,
+        mut expand: impl FnMut(T, &mut Self) -> Option<[T; 2]>,
+    ) {
         let mut right_children = Vec::new();
         let mut next = Some(root);
         while let Some(item) = next {
@@ -94,7 +117,6 @@ impl Builder {
                 None => right_children.pop(),
             };
         }
-        self.finish()
     }
 
     /// Returns a copy of the tree without spare capacity, and resets the builder.

@@ -27,6 +27,7 @@ mod row_stats;
 
 pub(crate) use candidates::{BestSplit, CodeRule};
 pub use exact::Thresholds;
+pub(crate) use exact::subtree;
 pub(crate) use exact::{ExactSearch, SearchedRows};
 pub(crate) use fixed_point::FixedPoint;
 pub(crate) use histogram::{
@@ -35,4 +36,5 @@ pub(crate) use histogram::{
     PackedRows, QuantizedPair, SearchSize, SplitRules, used_ranges,
 };
 pub(crate) use moments::Moments;
+pub(crate) use row_stats::is_above_rounding;
 pub(crate) use row_stats::{LeafLimits, RowStats};

@@ -369,13 +369,11 @@ impl<F: FixedPoint> RowStats<F> {
     #[inline(always)]
     pub fn is_above_rounding(&self, gain: f64) -> bool {
         let [weight, sum] = [0, 1].map(|statistic| self.statistics[statistic].total.as_() as f64);
-        // Rounding moves a sum by at most half a unit for each unit of weight, and scoring it in
-        // `f32` by 2⁻²⁴ of its size. These bounds are 64 and 256 times as large.
-        const ERROR_PER_WEIGHT: f64 = 32.0;
-        const RELATIVE_ERROR: f64 = 1.0 / 65536.0;
-        let noise_bound = ERROR_PER_WEIGHT * weight + RELATIVE_ERROR * sum.abs();
-        gain * self.scoring.target_scale * self.scoring.target_scale * weight
-            >= noise_bound * noise_bound
+        is_above_rounding(
+            gain * self.scoring.target_scale * self.scoring.target_scale * weight,
+            weight,
+            sum,
+        )
     }
 
     /// Copies `all` for the search of a sparse column, merging the rows that have its `default_code` code
@@ -434,4 +432,16 @@ impl<F: FixedPoint> RowStats<F> {
             self.statistics.iter_mut().filter(|statistic| statistic.array != WEIGHTS);
         over_all_rows.for_each(|statistic| statistic.rows = 0..self.len);
     }
+}
+
+/// Whether a squared-error score is far larger than rounding errors could explain, in a node with
+/// this weight and this sum of quantized targets.
+#[inline(always)]
+pub(crate) fn is_above_rounding(score: f64, weight: f64, sum: f64) -> bool {
+    // Rounding moves a sum by at most half a unit for each unit of weight, and scoring it in
+    // `f32` by 2⁻²⁴ of its size. These bounds are 64 and 256 times as large.
+    const ERROR_PER_WEIGHT: f64 = 32.0;
+    const RELATIVE_ERROR: f64 = 1.0 / 65536.0;
+    let noise_bound = ERROR_PER_WEIGHT * weight + RELATIVE_ERROR * sum.abs();
+    score >= noise_bound * noise_bound
 }

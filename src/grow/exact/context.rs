@@ -41,7 +41,8 @@ pub(crate) struct ExactContext<'a> {
 
 /// One thread's buffers for drawing a node's features.
 pub(super) struct FeatureDraws {
-    sampler: Sampler,
+    pub sampler: Sampler,
+
     /// Which sparse columns vary in the current node.
     varying: NodeEntries,
 }
@@ -62,14 +63,52 @@ impl ExactContext<'_> {
     pub(super) fn may_split(&self, rows: Rows) -> bool {
         let n_copies =
             || (0..rows.len).map(|position| rows.copies(position) as usize).sum::<usize>();
-        let min_rows = self.min_rows_to_split;
-        rows.len / 2 >= self.min_leaf_rows
-            && (rows.len >= min_rows || (self.count_repeats && n_copies() >= min_rows))
-            && !self.targets.are_equal(rows)
+        self.is_large_enough(rows.len, n_copies) && !self.targets.are_equal(rows)
     }
 
     #[inline(always)]
-    fn next_feature(&self, n_tried: usize, sampler: &mut Sampler, rng: &mut Rng) -> usize {
+    pub(super) fn is_large_enough(&self, n_rows: usize, n_copies: impl Fn() -> usize) -> bool {
+        let min_rows = self.min_rows_to_split;
+        n_rows / 2 >= self.min_leaf_rows
+            && (n_rows >= min_rows || (self.count_repeats && n_copies() >= min_rows))
+    }
+
+    /// Whether small subtrees can have their own splitter. It knows only dense numeric features,
+    /// squared error and Gini, and its sums are too coarse for an exact search.
+    pub(super) fn suits_small_subtrees(&self) -> bool {
+        let suits_targets = match self.targets {
+            Targets::Numbers { .. } => self.thresholds != Thresholds::All,
+            // Classes are soon pure, so their few small nodes gain only with random thresholds.
+            Targets::Classes { .. } => {
+                self.criterion == Criterion::Gini && self.thresholds == Thresholds::Random
+            }
+            Targets::Vectors(_) => false,
+        };
+        suits_targets
+            && self.directions.is_empty()
+            && self.min_leaf_weight_share == 0.0
+            && matches!(self.index, RowIndex::None)
+            && self
+                .table
+                .columns
+                .iter()
+                .all(|column| column.levels.is_none() && column.only_sparse().is_none())
+    }
+
+    /// How many features a node tries, if they give a valid split.
+    #[inline(always)]
+    pub(super) fn min_features(&self, n_rows: usize) -> usize {
+        // All splits of two rows are equally good, so the first one found will do.
+        if n_rows == 2 { 1 } else { self.n_drawn.unwrap_or(self.table.columns.len()) }
+    }
+
+    #[inline(always)]
+    pub(super) fn next_feature(
+        &self,
+        n_tried: usize,
+        sampler: &mut Sampler,
+        rng: &mut Rng,
+    ) -> usize {
         if self.n_drawn.is_some() { sampler.draw(rng) } else { n_tried }
     }
 
@@ -86,8 +125,7 @@ impl ExactContext<'_> {
     ) -> Option<BestSplit> {
         let n_features = self.table.columns.len();
         let ids = rows.ids(simd);
-        // All splits of two rows are equally good, so the first one found will do.
-        let min_features = if rows.len == 2 { 1 } else { self.n_drawn.unwrap_or(n_features) };
+        let min_features = self.min_features(rows.len);
         search.start(stats);
         draws.sampler.reset();
         self.index.read(ids.as_slice(), min_features, n_features, &mut draws.varying);
@@ -182,18 +220,18 @@ impl ExactContext<'_> {
     pub(super) fn split_two_rows(
         &self,
         rows: Rows,
-        draws: &mut FeatureDraws,
+        sampler: &mut Sampler,
         mut rng: Rng,
     ) -> Option<BestSplit> {
         let Self { table, targets: Targets::Numbers { values, .. }, .. } = self else {
             return None;
         };
-        if self.min_leaf_weight_share > 0.0 || self.thresholds == Thresholds::Random {
+        if self.min_leaf_weight_share > 0.0 {
             return None;
         }
-        draws.sampler.reset();
+        sampler.reset();
         for tried in 0..table.columns.len() {
-            let feature = self.next_feature(tried, &mut draws.sampler, &mut rng);
+            let feature = self.next_feature(tried, sampler, &mut rng);
             let column = &table.columns[feature];
             let [first, second] = [0, 1].map(|position| table.code(column, rows.id(position)));
             if first == second {
@@ -209,7 +247,11 @@ impl ExactContext<'_> {
             let (left, right) = (rows.weight(left_position), rows.weight(1 - left_position));
             let difference = values[rows.id(0)] - values[rows.id(1)];
             let gain = gain::squared_error(left, right, difference);
-            let rule = CodeRule::Threshold(first.min(second));
+            let mut threshold = first.min(second);
+            if self.thresholds == Thresholds::Random {
+                threshold += rng.below(first.abs_diff(second) as usize) as i32;
+            }
+            let rule = CodeRule::Threshold(threshold);
             return Some(BestSplit {
                 gain,
                 feature,

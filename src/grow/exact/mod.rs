@@ -1,6 +1,7 @@
 //! Growing single trees and the trees of a forest with the exact engine.
 
 mod context;
+mod small_subtree;
 mod splitter;
 mod subtrees;
 mod targets;

@@ -7,12 +7,14 @@ use fearless_simd_macros::simd;
 
 use super::Targets;
 use super::context::{ExactContext, FeatureDraws};
+use super::small_subtree::{Borrowed, SubtreeWorkspace};
 use crate::buffer::Buffer;
 use crate::data::Sample;
-use crate::grow::Splitter;
 use crate::grow::partitioner::Partitioner;
+use crate::grow::{GrowthLimits, Splitter};
 use crate::model::{Builder, Criterion, Entry, Split};
 use crate::rng::Rng;
+use crate::split::subtree::MAX_SUBTREE_ROWS;
 use crate::split::{BestSplit, ExactSearch, FixedPoint, LeafLimits, Moments, RowStats, Thresholds};
 
 /// A bucketed search sums in 32 bits if the node's rows have at most this many copies in all. With
@@ -91,6 +93,8 @@ pub(crate) struct ExactSplitter<'a, S> {
     /// searched on one thread.
     pub(super) parallel_searches: Vec<ExactSearch<i64>>,
     partitioner: Partitioner,
+    /// It is `None` if the context does not suit the splitter of small subtrees.
+    small_subtrees: Option<Box<SubtreeWorkspace>>,
     /// The buffer for a leaf's class shares or vector of values.
     entries: Vec<Entry>,
 }
@@ -108,6 +112,7 @@ impl<'a, S: Simd> ExactSplitter<'a, S> {
             wide: SearchWorkspace::new(context),
             parallel_searches: Vec::new(),
             partitioner: Partitioner::default(),
+            small_subtrees: context.suits_small_subtrees().then(Box::default),
             entries: Vec::new(),
         }
     }
@@ -252,7 +257,7 @@ impl<S: Simd> Splitter for ExactSplitter<'_, S> {
             || (self.has_many_copies && rows.total_weight() > MAX_NARROW_COPIES);
 
         let shortcut = match rows.len {
-            2 => context.split_two_rows(rows, &mut self.draws, node.rng.clone()),
+            2 => context.split_two_rows(rows, &mut self.draws.sampler, node.rng.clone()),
             _ => None,
         };
         let mut best_split = match shortcut {
@@ -260,6 +265,7 @@ impl<S: Simd> Splitter for ExactSplitter<'_, S> {
             None if needs_wide => self.find_split_wide(self.simd, node)?,
             None => self.find_split_narrow(self.simd, node)?,
         };
+
         // Convert the gain back to the units of the original targets.
         match &context.targets {
             Targets::Numbers { unit, .. } => best_split.gain = best_split.gain * unit * unit,
@@ -272,6 +278,33 @@ impl<S: Simd> Splitter for ExactSplitter<'_, S> {
     #[inline(always)]
     fn apply_split(&mut self, node: ExactNode, best_split: BestSplit) -> (Split, [ExactNode; 2]) {
         self.apply_split_with(self.simd, node, best_split)
+    }
+
+    #[inline(always)]
+    fn grow_whole(
+        &mut self,
+        node: &ExactNode,
+        limits: GrowthLimits,
+        builder: &mut Builder,
+    ) -> bool {
+        let len = node.positions.len();
+        let Some(workspace) = &mut self.small_subtrees else { return false };
+        let has_small_copies = self.sample.weights.is_none() && !self.has_many_copies;
+        if len > MAX_SUBTREE_ROWS
+            || !has_small_copies
+            || !self.context.may_split(self.sample.rows(node.positions.clone()))
+        {
+            return false;
+        }
+        let tree = Borrowed {
+            context: self.context,
+            sample: &mut self.sample,
+            next_position: node.positions.start,
+            sampler: &mut self.draws.sampler,
+            entries: &mut self.entries,
+        };
+        workspace.grow(self.simd, tree, len, node.rng.clone(), limits, builder);
+        true
     }
 
     fn undo_split(&mut self, [left, right]: [ExactNode; 2]) -> ExactNode {
