@@ -1,6 +1,5 @@
 //! One round of boosting: draw the rows, and grow a tree for each output on the available threads.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use ndarray::{Array2, Axis};
@@ -11,8 +10,11 @@ use crate::Result;
 use crate::grow::histogram::{Constraints, Workspace};
 use crate::model::Tree;
 use crate::objective::{Gradients, Scores};
-use crate::parallel::{map_with_workers, n_threads};
+use crate::parallel::{self, map_with_workers, n_threads};
 use crate::rng::{Purpose, Rng};
+
+/// The most rounds whose samples of rows are drawn at once. Each takes a byte for each row.
+const MAX_SAMPLES_AHEAD: usize = 16;
 
 /// About the memory, for each row, that one tree takes while it grows. One search of a feature
 /// without bins takes about the same.
@@ -29,6 +31,8 @@ pub(super) struct Rounds<'a> {
     /// For each row, whether trees may be grown on it. It is empty if no row is held out.
     is_trainable: Vec<bool>,
     n_trainable: usize,
+    /// The samples of the next few rounds, with the next one last.
+    samples: Vec<Vec<bool>>,
 }
 
 impl<'a> Rounds<'a> {
@@ -45,7 +49,16 @@ impl<'a> Rounds<'a> {
         excluded.iter().for_each(|&row| is_trainable[row as usize] = false);
         let constraints = context.constraints(settings.max_features)?;
         let n_trainable = n_rows - excluded.len();
-        Ok(Self { context, settings, constraints, row_hessian, seed, is_trainable, n_trainable })
+        Ok(Self {
+            context,
+            settings,
+            constraints,
+            row_hessian,
+            seed,
+            is_trainable,
+            n_trainable,
+            samples: Vec::new(),
+        })
     }
 
     /// Whether two rounds on the same gradients would give the same trees.
@@ -84,7 +97,7 @@ impl<'a> Rounds<'a> {
     /// Grows a tree for each output, and adds it to the scores. `n_done` is the number of rounds
     /// that this fit has added so far.
     pub fn grow_round(
-        &self,
+        &mut self,
         n_done: usize,
         workspaces: &mut Vec<Workspace>,
         scores: &mut Scores,
@@ -97,14 +110,16 @@ impl<'a> Rounds<'a> {
         let n_at_once = self.n_at_once(n_outputs);
         workspaces.resize_with(workspaces.len().max(n_at_once), Workspace::default);
         let workspaces = &mut workspaces[..n_at_once];
-        let is_drawn = self.draw_rows(round);
+        let sample = self.next_sample(round, settings.n_rounds - n_done);
+        let is_trainable = Some(&self.is_trainable[..]).filter(|rows| !rows.is_empty());
+        let is_drawn = sample.as_deref().or(is_trainable);
         let learning_rate = settings.learning_rate
             * settings.schedule.factor((n_done as f64 + 0.5) / settings.n_rounds as f64);
         let task = |(output, pairs)| TreeTask {
             pairs,
             bounds: bounds[output],
             units: *units,
-            is_drawn: is_drawn.as_deref(),
+            is_drawn,
             rng: Rng::stream(self.seed, Purpose::Splits, round * n_outputs + output),
             learning_rate,
         };
@@ -130,15 +145,23 @@ impl<'a> Rounds<'a> {
         trees
     }
 
-    /// Whether each row is in a round's sample, or `None` if all are. The sample has exactly the
-    /// share that was asked for, and every such subset is equally likely.
-    fn draw_rows(&self, round: usize) -> Option<Cow<'_, [bool]>> {
+    /// Whether each row is in a round's sample, or `None` if rows are not sampled. One sample must be
+    /// drawn in sequence, so threads draw those of several rounds at once.
+    fn next_sample(&mut self, round: usize, n_rounds_left: usize) -> Option<Vec<bool>> {
+        let n_to_draw = ((self.context.params.subsample * self.n_trainable as f64) as usize).max(1);
+        if self.samples.is_empty() && n_to_draw < self.n_trainable {
+            let n_ahead = n_threads().min(MAX_SAMPLES_AHEAD).min(n_rounds_left);
+            self.samples = parallel::map((round..round + n_ahead).rev(), |round| {
+                self.draw_rows(round, n_to_draw)
+            });
+        }
+        self.samples.pop()
+    }
+
+    /// Draws exactly this many rows. Every such subset is equally likely.
+    fn draw_rows(&self, round: usize, mut n_to_draw: usize) -> Vec<bool> {
         let mut rng = Rng::stream(self.seed, Purpose::Rows, round);
         let mut n_left = self.n_trainable;
-        let mut n_to_draw = ((self.context.params.subsample * n_left as f64) as usize).max(1);
-        if n_to_draw == n_left {
-            return (!self.is_trainable.is_empty()).then_some(Cow::Borrowed(&self.is_trainable));
-        }
         let draw = |row: usize| {
             let is_trainable = self.is_trainable.get(row).copied().unwrap_or(true);
             let is_drawn = is_trainable & (rng.below(n_left) < n_to_draw);
@@ -146,7 +169,7 @@ impl<'a> Rounds<'a> {
             n_left -= usize::from(is_trainable);
             is_drawn
         };
-        Some((0..self.context.table.n_rows).map(draw).collect())
+        (0..self.context.table.n_rows).map(draw).collect()
     }
 }
 
