@@ -29,8 +29,10 @@ def _max_features(work: Workload) -> int:
     return max(1, int(np.sqrt(p)) if work.n_classes else p // 3)
 
 
-def _like_sklearn(module: Any, work: Workload, threads: int, **extra: Any) -> tuple[Any, Callable]:
-    cls = module.RandomForestClassifier if work.n_classes else module.RandomForestRegressor
+def like_sklearn(
+    module: Any, work: Workload, threads: int, family: str = "RandomForest", **extra: Any
+) -> tuple[Any, Callable]:
+    cls = getattr(module, family + ("Classifier" if work.n_classes else "Regressor"))
     model = cls(
         N_TREES, max_features=_max_features(work), min_samples_leaf=1, n_jobs=threads, **extra
     )
@@ -41,20 +43,20 @@ def _like_sklearn(module: Any, work: Workload, threads: int, **extra: Any) -> tu
 def forestrs(work: Workload, threads: int) -> tuple[Any, Callable]:
     import forestrs
 
-    return _like_sklearn(forestrs, work, threads)
+    return like_sklearn(forestrs, work, threads)
 
 
 def scikit_learn(work: Workload, threads: int) -> tuple[Any, Callable]:
     from sklearn import ensemble
 
     extra = {} if isinstance(work.x, np.ndarray) else {"categorical_features": "from_dtype"}
-    return _like_sklearn(ensemble, work, threads, **extra)
+    return like_sklearn(ensemble, work, threads, **extra)
 
 
 def intelex(work: Workload, threads: int) -> tuple[Any, Callable]:
     from sklearnex import ensemble
 
-    return _like_sklearn(ensemble, work, threads)
+    return like_sklearn(ensemble, work, threads)
 
 
 def ydf(work: Workload, threads: int) -> tuple[Any, Callable]:

@@ -17,7 +17,7 @@ from statistics import geometric_mean
 
 import workloads
 
-SUITES = ["forests", "trees", "pruning", "boosting", "tuning"]
+SUITES = ["forests", "extra_trees", "trees", "pruning", "boosting", "tuning"]
 TIMES = ["fit_s", "predict_us"]
 # A peer is timed again only if it is within this factor of the fastest peer, to fit or to predict.
 RETIME_WITHIN_FACTOR = 1.5

@@ -37,7 +37,7 @@ def compare(title: str, calls: dict[str, Call]) -> None:
                 times[name].append(time.perf_counter() - start)
     medians = {name: np.median(each) for name, each in times.items()}
     peer = min((name for name in calls if not name.startswith("forestrs")), key=medians.get)
-    for name in (name for name in calls if name.startswith("forestrs") or name == peer):
+    for name in (name for name in calls if name.startswith(("forestrs", "onnxruntime@1", peer))):
         p50, p99 = np.percentile(times[name], [50, 99]) * 1e6
         print(f"{title:26}{name:22}{p50:10.1f}{p99:10.1f}{medians[peer] / medians[name]:7.2f}")
 
@@ -53,10 +53,22 @@ def onnx_predictor(graph: Any, threads: int) -> Callable[[Any], Any]:
     return lambda x: session.run(None, {"X": np.asarray(x, dtype)})
 
 
+def lignum_predictors(lightgbm_model: Any) -> dict[str, Callable]:
+    """Returns lignum's interpreter and its compiled form of the model, which needs a C compiler."""
+    import lignum
+
+    with tempfile.TemporaryDirectory() as folder:
+        text, library = f"{folder}/model.txt", f"{folder}/model.so"
+        lightgbm_model.save_model(text)
+        lignum.load(text).compile(library=library)
+        compiled = lignum.load(text, compiled=library)
+        return {"lignum": lignum.load(text).predict, "lignum-compiled": compiled.predict}
+
+
 def time_small_calls(title: str, ours: Any, peers: dict[str, Callable], x: np.ndarray) -> None:
     names = ours.feature_names_in_.tolist()
     predict = getattr(ours, "predict_proba", ours.predict)
-    for size in (1, 10, 100, 1000):
+    for size in (1, 4, 16, 64, 1000):
         batches = [x[start : start + size] for start in range(0, len(x) - size + 1, size)][:2000]
         calls = {name: (call, batches) for name, call in ({"forestrs": predict} | peers).items()}
         if size == 1:
@@ -124,13 +136,14 @@ def main() -> None:
     )
     peers = {"lightgbm": predict, "hessboost": boosting.hessboost(work, threads)[1]}
     peers |= {f"onnxruntime@{n}": onnx_predictor(graph, n) for n in {1, threads}}
+    peers |= lignum_predictors(lightgbm_model)
     time_small_calls("booster", booster, peers, work.x_test)
 
     forest = forests.forestrs(named, None)[0]
     theirs = forests.scikit_learn(work, threads)[0]
     # onnxruntime runs our own forest, because skl2onnx cannot import scikit-learn 1.10.
     graph = forest.to_onnx()
-    peers = {name: forests.LIBRARIES[name](work, threads)[1] for name in ("fastforest", "intelex")}
+    peers = {"intelex": forests.intelex(work, threads)[1]}
     peers |= {f"onnxruntime@{n}": onnx_predictor(graph, n) for n in {1, threads}}
     time_small_calls("forest", forest, peers, work.x_test)
     time_files(forest, theirs)

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::{BitsetTrees, Model, Output, Tree};
+use super::{BitsetTrees, LeafMasks, Model, Output, Tree};
 use crate::math::exp;
 
 /// How raw scores relate to predictions.
@@ -28,7 +28,14 @@ pub(crate) struct Additive {
     pub initial_scores: Vec<f64>,
     pub link: Link,
     #[serde(skip)]
-    bitset: Arc<OnceLock<Option<BitsetTrees>>>,
+    compiled: Arc<Compiled>,
+}
+
+/// The forms in which a booster's trees predict fastest. Each is made on first use.
+#[derive(Debug, Default)]
+struct Compiled {
+    bitset: OnceLock<Option<BitsetTrees>>,
+    leaf_masks: OnceLock<Option<LeafMasks>>,
 }
 
 impl PartialEq for Additive {
@@ -39,7 +46,7 @@ impl PartialEq for Additive {
 
 impl Additive {
     pub fn new(initial_scores: Vec<f64>, link: Link) -> Self {
-        Self { initial_scores, link, bitset: Arc::default() }
+        Self { initial_scores, link, compiled: Arc::default() }
     }
 
     /// Whether it has the number of scores and the link that such an output needs.
@@ -112,8 +119,23 @@ impl Model {
         model
     }
 
-    /// A booster's trees in the form that predicts batches fastest, made on first use.
+    /// A booster's trees in the form that predicts batches fastest.
     pub(crate) fn bitset(&self) -> Option<&BitsetTrees> {
-        self.additive.as_ref()?.bitset.get_or_init(|| BitsetTrees::new(&self.trees)).as_ref()
+        self.additive
+            .as_ref()?
+            .compiled
+            .bitset
+            .get_or_init(|| BitsetTrees::new(&self.trees))
+            .as_ref()
+    }
+
+    /// A booster's trees in the form that predicts a few rows fastest.
+    pub(crate) fn leaf_masks(&self) -> Option<&LeafMasks> {
+        self.additive
+            .as_ref()?
+            .compiled
+            .leaf_masks
+            .get_or_init(|| LeafMasks::new(&self.trees))
+            .as_ref()
     }
 }

@@ -5,12 +5,13 @@ use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 use super::bitset::Buffers;
 use super::conditions::Block;
 use super::keys::Keys;
+use super::leaf_masks::{self, MaskBuffers};
 use super::row_set::BLOCK;
 use super::walk::walk;
 use crate::data::Features;
 use crate::error::ensure;
 use crate::memory::ensure_memory;
-use crate::model::Model;
+use crate::model::{BitsetTrees, LeafMasks, Model};
 use crate::simd::with_simd;
 use crate::{Error, Progress, Result};
 
@@ -18,6 +19,23 @@ use crate::{Error, Progress, Result};
 /// condition.
 const MIN_BITSET_ROWS: usize = 5;
 const MIN_BITSET_TREES: usize = 2;
+
+/// Leaf masks are not worth compiling for more rows or for fewer trees than these.
+const MAX_MASKED_ROWS: usize = 64;
+const MIN_MASKED_TREES: usize = 16;
+/// Approximate CPU cycles: for one split of the bitset kernel on a block of any size, for one row
+/// on one tree of it, and for one row to walk one level of a tree.
+const BITSET_SPLIT_CYCLES: usize = 8;
+const BITSET_TREE_CYCLES: usize = 2;
+const WALKED_LEVEL_CYCLES: usize = 12;
+
+/// The ways to take rows through a booster's trees. All give the same bits.
+#[derive(Clone, Copy)]
+enum Kernel<'a> {
+    Walk,
+    LeafMasks(&'a LeafMasks),
+    Bitset(&'a BitsetTrees),
+}
 
 impl Model {
     /// A booster's [`Model::n_scores`] raw scores for each row, before the inverse link is applied.
@@ -40,6 +58,24 @@ impl Model {
         Ok(outputs)
     }
 
+    fn fastest_kernel(&self, n_rows: usize) -> Kernel<'_> {
+        let n_trees = self.trees.len();
+        if n_rows <= MAX_MASKED_ROWS
+            && n_trees >= MIN_MASKED_TREES
+            && let Some(masks) = self.leaf_masks()
+        {
+            let n_levels = (masks.n_splits / n_trees + 1).ilog2() as usize + 1;
+            let walking = n_rows * n_trees * n_levels * WALKED_LEVEL_CYCLES;
+            let by_bitset =
+                masks.n_splits * BITSET_SPLIT_CYCLES + n_rows * n_trees * BITSET_TREE_CYCLES;
+            if n_rows * masks.cycles_per_row < walking.min(by_bitset) {
+                return Kernel::LeafMasks(masks);
+            }
+        }
+        let is_batch = n_rows >= MIN_BITSET_ROWS && n_trees >= MIN_BITSET_TREES;
+        is_batch.then(|| self.bitset()).flatten().map_or(Kernel::Walk, Kernel::Bitset)
+    }
+
     pub(super) fn sum_trees(
         &self,
         features: &Features,
@@ -49,21 +85,25 @@ impl Model {
         let additive = self.additive.as_ref().ok_or_else(not_a_booster)?;
         let n_scores = additive.initial_scores.len();
         let width = if applies_link { self.output.width() } else { n_scores };
-        let is_batch = features.n_rows() >= MIN_BITSET_ROWS && self.trees.len() >= MIN_BITSET_TREES;
-        let bitset = is_batch.then(|| self.bitset()).flatten();
-        let max_rows = if bitset.is_some() { BLOCK } else { self.max_block_rows() };
-        let fill = |(keys, buffers): &mut (Keys, Buffers),
+        let kernel = self.fastest_kernel(features.n_rows());
+        let max_rows = if let Kernel::Bitset(_) = kernel { BLOCK } else { self.max_block_rows() };
+        let fill = |(keys, buffers, mask_buffers): &mut (Keys, Buffers, MaskBuffers),
                     first_row: usize,
                     outputs: &mut [f64]| {
             let n_rows = outputs.len() / width;
             outputs
                 .chunks_mut(width)
                 .for_each(|row| row[..n_scores].copy_from_slice(&additive.initial_scores));
-            if let Some(bitset) = bitset {
+            if let Kernel::Bitset(bitset) = kernel {
                 let outputs =
                     ArrayViewMut2::from_shape((n_rows, width), outputs).expect("whole rows");
                 let block = Block { features, kinds: &self.kinds, first_row };
                 with_simd!(simd => buffers.add_trees(simd, bitset, n_scores, block, outputs));
+            } else if let Kernel::LeafMasks(masks) = kernel {
+                keys.read(features, &self.kinds, first_row..first_row + n_rows);
+                with_simd!(simd => for (row, outputs) in keys.rows().zip(outputs.chunks_mut(width)) {
+                    leaf_masks::add_trees(simd, masks, row, mask_buffers, &mut outputs[..n_scores]);
+                });
             } else if !self.trees.is_empty() {
                 keys.read(features, &self.kinds, first_row..first_row + n_rows);
                 walk(

@@ -111,6 +111,11 @@ impl Keys {
         }
     }
 
+    /// Each row's key for each feature.
+    pub fn rows(&self) -> impl Iterator<Item = &[i64]> {
+        self.keys.chunks(self.stride).map(|row| &row[1..])
+    }
+
     pub fn as_slice(&self) -> &[i64] {
         &self.keys
     }

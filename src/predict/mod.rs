@@ -6,6 +6,7 @@ mod bitset;
 mod boosted;
 mod conditions;
 mod keys;
+mod leaf_masks;
 mod out_of_bag;
 mod row_set;
 #[cfg(test)]

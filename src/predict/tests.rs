@@ -7,9 +7,9 @@ use ndarray::{Array2, ArrayView1, ShapeBuilder};
 use super::bitset::Buffers;
 use super::conditions::Block;
 use super::row_set::BLOCK;
-use super::{Keys, walk};
+use super::{Keys, leaf_masks, walk};
 use crate::data::{Features, Kind};
-use crate::model::{BitsetTrees, Builder, Leaf, Rule, Split, Tree, Value};
+use crate::model::{BitsetTrees, Builder, Leaf, LeafMasks, Rule, Split, Tree, Value};
 use crate::rng::Rng;
 use crate::testing::{for_each_simd, rng};
 
@@ -106,8 +106,9 @@ fn each_form_of_the_walk_reaches_the_right_leaves() {
 }
 
 #[test]
-fn bitsets_give_the_sums_of_the_right_leaves() {
+fn bitsets_and_leaf_masks_give_the_sums_of_the_right_leaves() {
     let trees = random_trees(KINDS.len());
+    let masks = LeafMasks::new(&trees).unwrap();
     let bitset = BitsetTrees::new(&trees).unwrap();
     for (n_rows, n_scores) in [(1, 1), (31, 1), (33, 3), (BLOCK - 1, 1), (BLOCK, 2)] {
         let x = random_rows(n_rows, KINDS.len(), true);
@@ -121,6 +122,13 @@ fn bitsets_give_the_sums_of_the_right_leaves() {
             let block = Block { features: &features, kinds: &KINDS, first_row: 0 };
             Buffers::default().add_trees(simd, &bitset, n_scores, block, sums.view_mut());
             assert_eq!(sums, expected);
+            let (mut keys, mut buffers) = (Keys::default(), Default::default());
+            keys.read(&features, &KINDS, 0..n_rows);
+            for (row, expected) in keys.rows().zip(expected.rows()) {
+                let mut scores = vec![0.0; n_scores];
+                leaf_masks::add_trees(simd, &masks, row, &mut buffers, &mut scores);
+                assert_eq!(scores, expected.to_vec());
+            }
         });
     }
 }

@@ -66,8 +66,8 @@ impl PyModel {
     fn from_bytes(py: Python, saved: &[u8]) -> PyResult<(Self, String)> {
         let (model, description) = run(py, None, None, |_| Model::from_described_bytes(saved))?;
         let description = SavedModel::completed(&model, description)?;
-        // Build the bitset form now, so that the workers that a server forks share one copy of it.
-        py.detach(|| model.bitset());
+        // Compile the trees now, so that the workers that a server forks share one copy.
+        py.detach(|| (model.bitset(), model.leaf_masks()));
         Ok((Self(model), description))
     }
 
