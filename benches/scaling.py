@@ -23,11 +23,11 @@ CASES = {
     "plain": (100_000, 30, PLAIN),
     "default-booster": (100_000, 30, BOOSTER),
     "default-forest": (100_000, 30, FOREST),
-    "plain-large": (5_000_000, 50, PLAIN),
+    "plain-large": (5_000_000, 50, partial(BOOSTER, 100, learning_rate=0.1, max_leaf_nodes=63)),
     "forest-large": (
         5_000_000,
         50,
-        partial(FOREST, 128, max_features=7, max_samples=0.1, oob_score=True),
+        partial(FOREST, 64, max_features=7, max_samples=0.05, oob_score=True),
     ),
 }
 
@@ -39,7 +39,7 @@ def timed(call: Callable[[], Any]) -> tuple[float, float, Any]:
     return time.perf_counter() - start, time.process_time() - processor_start, result
 
 
-def report(name: str, projected_threads: list[int]) -> None:
+def report(name: str, measured_threads: list[int], projected_threads: list[int]) -> None:
     n_rows, n_columns, estimator = CASES[name]
     x, y = dense(n_rows, 0, n_columns)
 
@@ -49,7 +49,7 @@ def report(name: str, projected_threads: list[int]) -> None:
     alone, *_ = timed(partial(fit, 1))
     print(f"{name}, {n_rows} x {n_columns}: {alone:.2f} s on one thread")
     print(f"  {'':12}{'threads':>8}{'speed-up':>10}{'processor time':>16}")
-    for n_jobs in (len(os.sched_getaffinity(0)), 32):
+    for n_jobs in measured_threads:
         seconds, processor_seconds, _ = timed(partial(fit, n_jobs))
         print(
             f"  {'measured':12}{n_jobs:8}{alone / seconds:10.2f}{processor_seconds / alone:16.2f}"
@@ -63,10 +63,11 @@ def report(name: str, projected_threads: list[int]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", choices=CASES, help="default: all")
-    parser.add_argument("--threads", type=int, nargs="+", default=[2, 16, 64])
+    parser.add_argument("--measure", type=int, nargs="*", default=[os.process_cpu_count(), 32])
+    parser.add_argument("--project", type=int, nargs="*", default=[2, 16, 64])
     options = parser.parse_args()
     for name in options.cases or CASES:
-        report(name, options.threads)
+        report(name, options.measure, options.project)
 
 
 if __name__ == "__main__":

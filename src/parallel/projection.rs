@@ -2,8 +2,7 @@
 //!
 //! The fit is planned for that many threads, and its tasks run one after another. Each step then
 //! counts as its busiest worker plus the time of an empty step on two threads for each doubling of
-//! its workers. This leaves out memory
-//! bandwidth and the traffic between caches.
+//! its workers. This leaves out memory bandwidth and the traffic between caches.
 
 use std::cell::Cell;
 use std::sync::Mutex;

@@ -18,7 +18,7 @@ use super::reduce::merge_and_subtract;
 use super::row_search::{Found, RowSearch};
 use super::rows::{Spans, needs_all_rows};
 use super::workspace::Worker;
-use super::{NodeRows, TreeContext};
+use super::{NodeSpans, TreeContext};
 use crate::model::Split;
 use crate::split::{BestSplit, Bin, NodeSearch, NodeSums};
 
@@ -33,7 +33,7 @@ struct ParentSplit<'j> {
 
 pub(super) struct Job<'j, 'r> {
     /// The rows, until the sum stage hands them to the nodes.
-    pub rows: NodeRows<'r>,
+    pub rows: NodeSpans<'r>,
     parent: Option<ParentSplit<'j>>,
     pub summed: &'j mut HistogramNode<'r>,
     pub sibling: Option<&'j mut HistogramNode<'r>>,
@@ -50,7 +50,7 @@ pub(super) struct Job<'j, 'r> {
 }
 
 pub(super) struct SumTask<'t, 'r> {
-    rows: NodeRows<'r>,
+    rows: NodeSpans<'r>,
     /// The split, and whether its left child is the one to sum.
     split: Option<(&'t BestSplit, bool)>,
     fills_histogram: bool,
@@ -59,7 +59,7 @@ pub(super) struct SumTask<'t, 'r> {
 pub(super) struct Summed<'r> {
     split: Option<Split>,
     /// The rows of the summed node and of its sibling.
-    rows: [NodeRows<'r>; 2],
+    rows: [NodeSpans<'r>; 2],
     sums: NodeSums,
     histogram: Option<Vec<Bin>>,
 }
@@ -150,7 +150,7 @@ impl<'j, 'r> Job<'j, 'r> {
         Vec::from_iter(parts.map(|rows| job.sum_task(rows))).into_iter()
     }
 
-    fn sum_task(&self, rows: NodeRows<'r>) -> SumTask<'_, 'r> {
+    fn sum_task(&self, rows: NodeSpans<'r>) -> SumTask<'_, 'r> {
         let split = self.parent.as_ref().map(|parent| (&parent.best_split, parent.summed_is_left));
         SumTask { rows, split, fills_histogram: self.builds_histogram && !self.fills_by_features }
     }
@@ -286,7 +286,7 @@ impl<'r> SumTask<'_, 'r> {
                 );
                 (Some(split), if summed_is_left { [left, right] } else { [right, left] })
             }
-            None => (None, [self.rows, NodeRows::default()]),
+            None => (None, [self.rows, NodeSpans::default()]),
         };
         let mut histogram = self.fills_histogram.then(|| context.histograms.take(layout));
         let spans = rows[0].drawn.spans();

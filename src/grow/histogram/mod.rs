@@ -19,6 +19,6 @@ pub(crate) use constraints::Constraints;
 pub(crate) use node::{Penalties, TreeContext};
 pub(crate) use quantize::Scales;
 pub(crate) use refine::Refiner;
-pub(crate) use rows::NodeRows;
+pub(crate) use rows::NodeSpans;
 pub(crate) use splitter::{GrownLeaf, HistogramSplitter};
 pub(crate) use workspace::Workspace;

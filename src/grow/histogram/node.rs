@@ -1,7 +1,7 @@
 //! A node of a boosted tree, and the rules that all nodes of the tree share.
 
 use super::constraints::{AllowedSets, Constraints};
-use super::rows::NodeRows;
+use super::rows::NodeSpans;
 use super::workspace::HistogramPool;
 use super::{Refiner, Scales};
 use crate::Progress;
@@ -24,7 +24,7 @@ pub(crate) struct Penalties {
 /// A node of a boosted tree that has been neither split nor made a leaf.
 pub(crate) struct HistogramNode<'a> {
     /// The node's rows on this worker.
-    pub(super) rows: NodeRows<'a>,
+    pub(super) rows: NodeSpans<'a>,
     /// The number of its drawn rows on all workers.
     pub(super) n_rows: usize,
     pub(super) sums: NodeSums,

@@ -21,8 +21,9 @@ const BLOCK_ROWS: usize = 4096;
 #[derive(Default)]
 pub(crate) struct Spans<'a>(Vec<&'a mut [i32]>);
 
+/// A node's rows.
 #[derive(Default)]
-pub(crate) struct NodeRows<'a> {
+pub(crate) struct NodeSpans<'a> {
     /// The rows that the tree is grown on.
     pub drawn: Spans<'a>,
     /// The rows that were held out or not drawn. They are partitioned only to find their leaves.
@@ -131,7 +132,7 @@ fn copy(spans: &[&mut [i32]], buffer: &mut Buffer<i32>) -> usize {
     })
 }
 
-impl<'a> NodeRows<'a> {
+impl<'a> NodeSpans<'a> {
     /// Fills `ids` with the rows from `first` on. `is_drawn` marks the drawn ones among those, and
     /// is `None` if all are.
     #[inline(always)]
@@ -172,7 +173,7 @@ impl<'a> NodeRows<'a> {
         table: &Table,
         features: &Features,
         best_split: &BestSplit,
-    ) -> (Split, [NodeRows<'a>; 2]) {
+    ) -> (Split, [NodeSpans<'a>; 2]) {
         let max_rows = if needs_all_rows(table, best_split) { usize::MAX } else { BLOCK_ROWS };
         let mut split = None;
         let [left, right] = self.drawn.partition(

@@ -5,7 +5,7 @@ use fearless_simd::Simd;
 use super::job::Job;
 use super::node::{HistogramNode, Method};
 use super::workspace::{Worker, max_scratch_histograms};
-use super::{NodeRows, Scales, TreeContext};
+use super::{NodeSpans, Scales, TreeContext};
 use crate::grow::Splitter;
 use crate::model::{Builder, Leaf, Split, Value};
 use crate::parallel::n_threads;
@@ -19,7 +19,7 @@ const SPLITS_PER_EXCHANGE: usize = 8;
 
 /// A leaf of the tree just grown.
 pub(crate) struct GrownLeaf<'a> {
-    pub rows: NodeRows<'a>,
+    pub rows: NodeSpans<'a>,
     /// The number of its drawn rows on all workers.
     pub n_rows: u32,
 }
@@ -34,7 +34,7 @@ pub(crate) struct HistogramSplitter<'a, 'r, S> {
 
 impl<'r, S: Simd> HistogramSplitter<'_, 'r, S> {
     /// Starts a tree on these rows, whose gradients have been quantized at `scales`.
-    pub fn root(&mut self, rows: NodeRows<'r>, scales: Scales, rng: Rng) -> HistogramNode<'r> {
+    pub fn root(&mut self, rows: NodeSpans<'r>, scales: Scales, rng: Rng) -> HistogramNode<'r> {
         let TreeContext { constraints, communicator, .. } = self.context;
         let mut root = HistogramNode::new(rows.drawn.len(), scales, 0, rng, constraints.at_root());
         root.rows = rows;

@@ -4,7 +4,7 @@ use super::Context;
 use super::leaves::{RowLeaves, Totals};
 use super::round::Rounds;
 use crate::grow::histogram::{
-    GrownLeaf, HistogramSplitter, NodeRows, Penalties, Refiner, Scales, TreeContext, Workspace,
+    GrownLeaf, HistogramSplitter, NodeSpans, Penalties, Refiner, Scales, TreeContext, Workspace,
 };
 use crate::grow::{self, GrowthLimits};
 use crate::model::{Builder, Leaf, Link, NodeView, Tree, Value};
@@ -205,7 +205,7 @@ impl TreeTask<'_> {
         scales: Scales,
         ids: &'r mut Vec<i32>,
         quantized: &mut Vec<QuantizedPair>,
-    ) -> NodeRows<'r> {
+    ) -> NodeSpans<'r> {
         let n_rows = self.pairs.len();
         ids.resize(n_rows, 0);
         quantized.resize(n_rows, QuantizedPair::default());
@@ -218,10 +218,10 @@ impl TreeTask<'_> {
                 for (quantized, &pair) in quantized.iter_mut().zip(&self.pairs[rows.clone()]) {
                     *quantized = scales.quantize(pair);
                 }
-                NodeRows::new(ids, rows.start, self.is_drawn.map(|is_drawn| &is_drawn[rows]))
+                NodeSpans::new(ids, rows.start, self.is_drawn.map(|is_drawn| &is_drawn[rows]))
             })
         });
-        let mut rows = NodeRows::default();
+        let mut rows = NodeSpans::default();
         parts.into_iter().for_each(|part| rows.append(part));
         rows
     }

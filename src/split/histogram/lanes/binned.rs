@@ -23,7 +23,7 @@ pub(super) struct BinnedSearch {
     bins: Vec<i64>,
     /// The slots that the node may split on.
     slots: Vec<usize>,
-    /// The codes of [`GATHERED`] of those slots, for each of the node's rows.
+    /// The codes of some of those slots, for each of the node's rows.
     gathered: Vec<[u8; GATHERED]>,
 }
 
